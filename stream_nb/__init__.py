@@ -1,0 +1,1 @@
+"""Streaming Naive Bayes on Kafka and Redis."""

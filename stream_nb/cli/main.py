@@ -1,0 +1,36 @@
+"""The `stream-nb` command."""
+
+import os
+import sys
+from pathlib import Path
+
+import click
+
+from stream_nb.cli.common import say
+from stream_nb.errors import StreamNBError
+
+
+@click.group(epilog="Example: stream-nb demo", context_settings={"help_option_names": ["-h", "--help"]})
+@click.option("--config", type=click.Path(path_type=Path), help="Settings file [default: ./stream-nb.toml].")
+@click.version_option(package_name="stream-nb")
+def cli(config: Path | None) -> None:
+    """Streaming Naive Bayes on Kafka and Redis."""
+
+
+def main() -> None:
+    # The matrices here are small: BLAS threads would only spin.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        sys.exit(cli(prog_name="stream-nb", standalone_mode=False))
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        sys.exit(2)
+    except click.UsageError as error:
+        command = error.ctx.command_path if error.ctx else "stream-nb"
+        say(f"error: {error.format_message()} See `{command} --help`.", err=True)
+        sys.exit(2)
+    except (StreamNBError, OSError) as error:
+        say(f"error: {error}", err=True)
+        sys.exit(1)
+    except click.Abort:
+        sys.exit(130)

@@ -1,0 +1,28 @@
+"""What is classified."""
+
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+from msgspec import Struct
+
+
+class Content(Protocol):
+    """The part of a document or a claim that a model looks at."""
+
+    @property
+    def text(self) -> str | None: ...
+
+    @property
+    def features(self) -> Mapping[str, Any] | None: ...
+
+
+class Document(Struct, gc=False, omit_defaults=True):
+    id: str = ""
+    text: str | None = None
+    features: dict[str, Any] | None = None
+    author: str | None = None
+
+
+def class_key(name: str) -> str:
+    """What two spellings of one class have in common."""
+    return name.strip().casefold()

@@ -1,0 +1,163 @@
+"""One frozen settings object, from a TOML file and STREAM_NB_* variables."""
+
+import os
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, field
+
+from stream_nb.errors import InvalidInput
+from stream_nb.model.spec import ModelSpec, Positive, Table, milliseconds
+
+ENV_PREFIX = "STREAM_NB_"
+CONFIG_VARIABLE = "STREAM_NB_CONFIG"
+DEFAULT_FILE = Path("stream-nb.toml")
+
+Name = Annotated[str, Meta(pattern=r"^[A-Za-z0-9._-]{1,200}\Z")]
+Role = Literal["labeled", "unlabeled", "predictions", "dead-letters", "control"]
+MessageField = Literal["id", "text", "features", "author", "label", "labels", "source", "time"]
+
+
+class Limits(Table, frozen=True):
+    document_bytes: Positive = 1_000_000
+    classes: Annotated[int, Meta(ge=2, le=30_000)] = 2000
+
+
+class Topics(Table, frozen=True):
+    labeled: Name | None = None
+    unlabeled: Name | None = None
+    predictions: Name | None = None
+    dead_letters: Name | None = None
+    control: Name | None = None
+
+
+class Input(Table, frozen=True):
+    topic: Name
+    kind: Literal["labeled", "unlabeled"]
+    fields: dict[MessageField, str | list[str] | dict[str, str]] = {}
+
+    def __post_init__(self) -> None:
+        for name, path in self.fields.items():
+            if isinstance(path, list) and name not in ("text", "features"):
+                raise ValueError(f"`{name}` takes one field; only `text` and `features` take a list")
+            if isinstance(path, dict) and name not in ("features", "labels"):
+                raise ValueError(f"`{name}` takes a field's name; only `features` and `labels` take a table")
+
+
+class KafkaSecurity(Table, frozen=True):
+    security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] | None = None
+    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = "PLAIN"
+    username: str | None = None
+    password: str | None = None
+    ca_file: str | None = None
+    cert_file: str | None = None
+    key_file: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.protocol.startswith("SASL") != bool(self.username and self.password):
+            raise ValueError("a SASL security_protocol, a username and a password go together")
+
+    @property
+    def protocol(self) -> str:
+        """Credentials travel encrypted unless the settings say otherwise."""
+        if self.security_protocol:
+            return self.security_protocol
+        if self.username or self.password:
+            return "SASL_SSL"
+        return "SSL" if self.ca_file or self.cert_file else "PLAINTEXT"
+
+
+class Settings(Table, frozen=True):
+    name: Name = "stream-nb"
+    brokers: str = "127.0.0.1:9092"
+    redis_url: str = "redis://127.0.0.1:6379/0"
+    session_timeout: Annotated[float, Meta(ge=1, le=1800)] = 15
+    partitions: Positive = 12
+    start: Literal["earliest", "latest"] = "earliest"
+    evidence: Literal["flagged", "always", "never"] = "flagged"
+    listed_classes: Positive = 10
+    pass_headers: tuple[str, ...] = ("traceparent",)
+    late_documents: Annotated[int, Meta(ge=0)] = 5_000_000
+    late_wait: str = "10m"
+    metrics_port: Annotated[int, Meta(ge=1, le=65535)] | None = None
+    metrics_host: str = "127.0.0.1"
+    token: str | None = None
+    limits: Limits = Limits()
+    sources: dict[str, int] = {}
+    topics: Topics = Topics()
+    inputs: tuple[Input, ...] = ()
+    kafka: KafkaSecurity = KafkaSecurity()
+    models: Annotated[dict[Name, ModelSpec], Meta(min_length=1)] = field(
+        default_factory=lambda: {"default": ModelSpec()}
+    )
+
+    def __post_init__(self) -> None:
+        milliseconds(self.late_wait)
+        topics = [*self.topics_of("labeled"), *self.topics_of("unlabeled")]
+        topics += [self.topic("predictions"), self.topic("dead-letters"), self.topic("control")]
+        for topic in topics:
+            if topics.count(topic) > 1:
+                raise ValueError(f"the topic {topic} has two jobs; give each its own topic")
+
+    def topic(self, role: Role) -> str:
+        return getattr(self.topics, role.replace("-", "_")) or f"{self.name}.{role}"
+
+    def topics_of(self, kind: Literal["labeled", "unlabeled"]) -> list[str]:
+        """The deployment's own topic of that kind, then other people's."""
+        return [self.topic(kind), *(source.topic for source in self.inputs if source.kind == kind)]
+
+    def learns(self, model: str) -> str:
+        return self.models[model].learns or model
+
+    def model_named(self, name: str | None) -> str:
+        """The model that a command means: the named one, else `default`, else the first."""
+        if name is None:
+            return "default" if "default" in self.models else next(iter(self.models))
+        if name not in self.models:
+            raise InvalidInput(f"there is no model {name!r}; the settings name {', '.join(self.models)}")
+        return name
+
+    @property
+    def ranks(self) -> dict[str, int]:
+        return {"file": -1, **self.sources}
+
+
+def load_settings(path: Path | None = None, environment: Mapping[str, str] = os.environ) -> Settings:
+    if path is None and environment.get(CONFIG_VARIABLE):
+        path = Path(environment[CONFIG_VARIABLE])
+    if path is None and DEFAULT_FILE.exists():
+        path = DEFAULT_FILE
+    try:
+        values = tomllib.loads(path.read_text(encoding="utf-8-sig")) if path else {}
+    except (OSError, ValueError) as error:
+        raise InvalidInput(f"cannot read the settings in {path}: {error}. They must be TOML, in UTF-8") from None
+    for variable, text in environment.items():
+        if variable.startswith(ENV_PREFIX) and variable != CONFIG_VARIABLE:
+            _override(values, variable, text)
+    if isinstance(topics := values.get("topics"), dict) and "dead-letters" in topics:
+        topics["dead_letters"] = topics.pop("dead-letters")
+    try:
+        return msgspec.convert(values, Settings, strict=False)
+    except msgspec.ValidationError as error:
+        raise InvalidInput(f"bad setting: {error}. Correct it in {path or f'the {ENV_PREFIX}* variables'}") from None
+
+
+def _override(values: dict[str, Any], variable: str, text: str) -> None:
+    """STREAM_NB_KAFKA__USERNAME sets `username` in `[kafka]`; lists and tables are written in TOML."""
+    *tables, key = path = variable.removeprefix(ENV_PREFIX).lower().split("__")
+    if path[0] not in Settings.__struct_fields__:
+        raise InvalidInput(f"{variable} names no setting: unset it, or join a table and its key with two underscores")
+    for table in tables:
+        values = values.setdefault(next((name for name in values if name.lower() == table), table), {})
+        if not isinstance(values, dict):
+            raise InvalidInput(f"{variable} treats `{table}` as a table, which it is not")
+    if key not in ("password", "token") and text.startswith(("[", "{")) and key != "brokers":
+        try:
+            values[key] = tomllib.loads(f"value = {text}")["value"]
+        except tomllib.TOMLDecodeError as error:
+            raise InvalidInput(f"{variable} is not a TOML list or table: {error}") from None
+    else:
+        values[key] = text

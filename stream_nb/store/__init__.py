@@ -1,0 +1,1 @@
+"""What Redis holds: ledgers, count tables, offsets and the index of recent documents."""

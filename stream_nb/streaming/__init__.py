@@ -1,0 +1,1 @@
+"""The worker: Faust apps, their batch transport, and the agents."""
