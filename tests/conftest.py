@@ -1,0 +1,47 @@
+from pathlib import Path
+
+import hypothesis
+import pytest
+
+from tests.servers import container_servers, docker_answers, native_servers
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+
+SERVER_KIND = pytest.StashKey[str]()
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--servers",
+        choices=("containers", "native"),
+        help="How to run Kafka and Redis [default: containers where a Docker engine answers].",
+    )
+    parser.addoption("--data", type=Path, metavar="DIR", help="Directory of corpora, for the tests that need them.")
+
+
+def pytest_configure(config):
+    asked = config.getoption("--servers")
+    docker = asked != "native" and docker_answers()
+    if asked == "containers" and not docker:
+        raise pytest.UsageError("--servers=containers needs a Docker engine, and none answers")
+    config.stash[SERVER_KIND] = "containers" if docker else "native"
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    terminalreporter.write_line(f"Kafka and Redis: {config.stash[SERVER_KIND]}")
+
+
+@pytest.fixture(scope="session")
+def servers(pytestconfig, tmp_path_factory):
+    in_containers = pytestconfig.stash[SERVER_KIND] == "containers"
+    with container_servers() if in_containers else native_servers(tmp_path_factory.mktemp("servers")) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def corpora(pytestconfig):
+    directory = pytestconfig.getoption("--data")
+    if directory is None:
+        pytest.skip("needs corpora: pass --data DIR")
+    return directory.resolve()
