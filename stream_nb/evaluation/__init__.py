@@ -1,0 +1,1 @@
+"""Test-then-train over a file: its figures, thresholds and report."""

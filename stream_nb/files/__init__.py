@@ -1,0 +1,1 @@
+"""The one reader of JSON Lines, CSV and TSV files."""

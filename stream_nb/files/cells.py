@@ -1,0 +1,83 @@
+"""Feature cells of a table as numbers, booleans or categories. A column has one kind, from all its cells."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+
+from stream_nb.files.options import BadRow
+
+Value = float | bool | str | None
+
+# Only among numbers and booleans: as a category, NA may be Namibia.
+_MISSING = frozenset({"", "na", "n/a", "#n/a", "null", "none", "?", "-", "\\n"})
+_BOOLEANS = {"true": True, "false": False}
+_SPACES = " '\u2019\u00a0\u202f"
+
+
+def _number_pattern(decimal: str, thousands: str) -> re.Pattern[str]:
+    whole = rf"(?:[1-9][0-9]{{0,2}}(?:[{thousands}{_SPACES}][0-9]{{3}})+|[0-9]+)"
+    return re.compile(rf"[-+\u2212]?(?:{whole}(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+)(?:[eE][-+]?[0-9]+)?")
+
+
+_NUMBERS = {"point": _number_pattern(".", ","), "comma": _number_pattern(",", ".")}
+_TO_PYTHON = {
+    "point": str.maketrans("\u2212", "-", "," + _SPACES),
+    "comma": str.maketrans("\u2212,", "-.", "." + _SPACES),
+}
+# Meant as a number, whether or not it can be read as one: 12%, $5, (3.5), NaN.
+_NUMBER_LIKE = re.compile(
+    rf"[-+\u2212($€£¥₹'\s]*(?:[.,]?\d+(?:[,{_SPACES}]\d+|\.\d{{3}}(?=[.,]))*(?:\.\d*)?(?:e[-+]?\d+)?|nan|inf(?:inity)?)"
+    r"[-)%$€£¥₹\s]*"
+)
+
+
+class FeatureReader:
+    def __init__(self, names: Mapping[int, str], categories: Sequence[int], decimal: str | None) -> None:
+        self._names = names
+        self._kinds = dict.fromkeys(categories, "category")
+        self._decimal = decimal
+
+    def survey(self, records: Iterable[tuple[int, list[str]]]) -> None:
+        """Settles each column's kind by its majority, and the file's decimal mark by cells that allow only one."""
+        votes = {column: Counter[str]() for column in self._names if column not in self._kinds}
+        marks = {column: Counter[str]() for column in votes}
+        for _, cells in records if votes else ():
+            for column, kinds in votes.items():
+                cell = cells[column].strip().lower()
+                if cell in _BOOLEANS:
+                    kinds["boolean"] += 1
+                elif _NUMBER_LIKE.fullmatch(cell):
+                    kinds["number"] += 1
+                    allowed = [mark for mark, pattern in _NUMBERS.items() if pattern.fullmatch(cell)]
+                    if len(allowed) == 1:
+                        marks[column][allowed[0]] += 1
+                elif cell not in _MISSING:
+                    kinds["category"] += 1
+        for column, kinds in votes.items():
+            self._kinds[column] = max(("number", "boolean", "category"), key=kinds.__getitem__)
+        seen = sum((marks[column] for column in votes if self._kinds[column] == "number"), Counter[str]())
+        if self._decimal is None and seen:
+            self._decimal = max(_NUMBERS, key=seen.__getitem__)
+
+    def read(self, line: int, cells: Sequence[str]) -> dict[str, Value]:
+        return {name: self._value(line, column, cells[column].strip()) for column, name in self._names.items()}
+
+    def _value(self, line: int, column: int, cell: str) -> Value:
+        kind = self._kinds[column]
+        if kind == "category":
+            return cell or None
+        if cell.lower() in _MISSING:
+            return None
+        if kind == "boolean" and cell.lower() in _BOOLEANS:
+            return _BOOLEANS[cell.lower()]
+        where = f"{cell[:40]!r} in column {self._names[column]!r}"
+        mark = self._decimal or "point"
+        if kind == "number" and _NUMBERS[mark].fullmatch(cell):
+            if self._decimal is None and "," in cell:
+                raise BadRow(line, f"the comma of {where} is ambiguous; pass --decimal comma or --decimal point")
+            number = float(cell.translate(_TO_PYTHON[mark]))
+            if math.isfinite(number):
+                return number
+        expected = "true or false" if kind == "boolean" else f"a plain finite number with a decimal {mark}"
+        raise BadRow(line, f"{where} is not {expected}; correct or empty it, or list the column in --category-columns")

@@ -1,0 +1,115 @@
+"""Which column, or which JSON field, holds what."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from stream_nb.files.options import FileOptions
+
+# The first name of each role wins over the others; two of the others are an ambiguity.
+USUAL_NAMES = {
+    "text": (
+        *("text", "message", "comment", "content", "body", "tweet", "sentence", "review", "document", "post"),
+        *("sms", "utterance", "comment_text", "message_text", "review_text", "tweet_text"),
+    ),
+    "label": ("label", "class", "category", "target", "verdict", "intent", "sentiment", "labels"),
+    "id": ("id",),
+    "author": ("author",),
+}
+ALL_OTHERS = "rest"
+
+
+class ColumnError(Exception):
+    def __init__(self, problem: str, names: Sequence[str]) -> None:
+        listed = ", ".join(f"{number} {name[:30]!r}" for number, name in enumerate(names[:40], 1))
+        super().__init__(f"{problem}. The columns are: {listed}{', ...' if len(names) > 40 else ''}")
+
+
+class Columns(NamedTuple):
+    """Positions from 0. Several texts are joined; several labels are independent policies."""
+
+    text: list[int]
+    label: list[int]
+    id: list[int]
+    author: list[int]
+    features: list[int]
+    categories: list[int]  # those of the features that are never numbers
+
+    @property
+    def used(self) -> list[int]:
+        return [*self.text, *self.label, *self.id, *self.author, *self.features]
+
+
+def plain_name(name: str) -> str:
+    """
+    >>> plain_name(" Comment Text ")
+    'comment_text'
+    """
+    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+
+
+def find_columns(names: Sequence[str], options: FileOptions, *, labeled: bool) -> Columns:
+    """The columns that the options name; for a role that they leave open, one with a usual name, if any."""
+    given = {
+        "text": options.text_column,
+        "label": options.label_column,
+        "id": options.id_column,
+        "author": options.author_column,
+    }
+    roles = {role: select(names, choice, f"--{role}-column") for role, choice in given.items() if choice is not None}
+    all_others = options.feature_columns == ALL_OTHERS and ALL_OTHERS not in names
+    features = [] if all_others else select(names, options.feature_columns or "", "--feature-columns")
+    categories = select(names, options.category_columns or "", "--category-columns")
+    features += [column for column in categories if column not in features]
+    taken = {*features, *(column for columns in roles.values() for column in columns)}
+    for role in given.keys() - roles.keys():
+        roles[role] = _usual(names, role, taken, needed=labeled or role != "label")
+    if all_others:
+        taken.update(*roles.values())
+        features += [column for column, name in enumerate(names) if name.strip() and column not in taken]
+    for role in ("id", "author"):
+        if len(roles[role]) > 1:
+            raise ColumnError(f"--{role}-column takes one column", names)
+    if leaked := {*roles["label"]} & {*roles["text"], *features}:
+        raise ColumnError(f"column {min(leaked) + 1} is both the label and part of the document; choose one", names)
+    for group in (features, roles["label"]):
+        if len({names[column].strip() for column in group}) < len(group):
+            raise ColumnError("two of the chosen columns have one name; rename one", names)
+    return Columns(roles["text"], roles["label"] if labeled else [], roles["id"], roles["author"], features, categories)
+
+
+def select(names: Sequence[str], choice: str, option: str) -> list[int]:
+    """
+    >>> select(["id", "Age", "a", "b", "c"], "age,3-5", "--feature-columns")
+    [1, 2, 3, 4]
+    """
+    if not choice.strip():
+        return []
+    columns: list[int] = []
+    for part in [choice] if _named(names, choice) else filter(str.strip, choice.split(",")):
+        if found := _named(names, part):
+            if len(found) > 1:
+                raise ColumnError(f"several columns are called {part!r}; give {option} a number", names)
+            columns += found
+        elif span := re.fullmatch(r"([0-9]{1,9})(?:-([0-9]{1,9}))?", part.strip()):
+            first, last = int(span[1]), int(span[2] or span[1])
+            if not 1 <= first <= last <= len(names):
+                raise ColumnError(f"{option} {part} is out of range; columns count from 1", names)
+            columns += range(first - 1, last)
+        else:
+            raise ColumnError(f"no column is called {part!r}; give {option} a name or a number", names)
+    return list(dict.fromkeys(columns))
+
+
+def _named(names: Sequence[str], wanted: str) -> list[int]:
+    exact = [column for column, name in enumerate(names) if name == wanted]
+    return exact or [column for column, name in enumerate(names) if plain_name(name) == plain_name(wanted)]
+
+
+def _usual(names: Sequence[str], role: str, taken: set[int], needed: bool) -> list[int]:
+    usual = USUAL_NAMES[role]
+    found = [column for column, name in enumerate(names) if plain_name(name) in usual and column not in taken]
+    found = [column for column in found if plain_name(names[column]) == usual[0]] or found
+    if len(found) > 1 and needed:
+        raise ColumnError(f"several columns could be the {role}; choose with --{role}-column", names)
+    return found

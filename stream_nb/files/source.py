@@ -1,0 +1,67 @@
+"""A file, or standard input, as text that can be read more than once."""
+
+import gzip
+import io
+import shutil
+import sys
+import tempfile
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TextIO
+
+from stream_nb.errors import InvalidInput
+
+_GZIP_MAGIC = b"\x1f\x8b"
+
+
+class _Spooled(str):
+    """The path of a pipe's temporary copy, which messages call by the pipe's name."""
+
+    shown: str
+
+
+def shown_name(path: str) -> str:
+    if isinstance(path, _Spooled):
+        return path.shown
+    return "standard input" if path == "-" else path
+
+
+@contextmanager
+def rereadable(path: str) -> Iterator[str]:
+    """A path with the same content that can be opened again: a pipe or `-` is copied to a temporary file."""
+    if path != "-" and not Path(path).is_fifo():
+        yield path
+        return
+    with ExitStack() as stack:
+        copy = stack.enter_context(tempfile.NamedTemporaryFile(prefix="stream-nb-"))
+        shutil.copyfileobj(sys.stdin.buffer if path == "-" else stack.enter_context(open(path, "rb")), copy)
+        copy.flush()
+        spooled = _Spooled(copy.name)
+        spooled.shown = shown_name(path)
+        yield spooled
+
+
+@contextmanager
+def open_text(path: str, encoding: str) -> Iterator[TextIO]:
+    """Seekable, with line ends untouched. Errors of reading become InvalidInput."""
+    name = shown_name(path)
+    try:
+        with rereadable(path) as stored, open(stored, "rb") as raw:
+            data = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(_GZIP_MAGIC) else raw
+            try:
+                text = io.TextIOWrapper(data, encoding, newline="")
+            except LookupError:
+                raise InvalidInput(f"--encoding {encoding} is unknown: try utf-8, cp1252, latin-1 or utf-16") from None
+            with text:
+                yield text
+    except UnicodeError:
+        raise InvalidInput(
+            f"{name} is not {encoding.removesuffix('-sig')} text: name its encoding with --encoding "
+            "(such as cp1252, latin-1 or utf-16), or save it as CSV in UTF-8"
+        ) from None
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise InvalidInput(f"{name} is a damaged gzip file ({error}): copy or compress it again") from None
+    except OSError as error:
+        raise InvalidInput(f"cannot read {name}: {error.strerror or error}. Check the path") from None
