@@ -42,7 +42,7 @@ def _decode(line: int, content: str) -> dict[str, Any]:
     try:
         return msgspec.json.decode(content.removeprefix("\ufeff"), type=dict[str, Any])
     except (msgspec.DecodeError, RecursionError) as error:
-        remedy = "write one JSON object a line (jq -c '.[]' converts an array)"
+        remedy = "write one JSON object a line, with no NaN or Infinity (jq -c '.[]' converts an array)"
         raise BadRow(line, f"{error}; {remedy}") from None
 
 

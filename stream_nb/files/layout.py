@@ -21,14 +21,14 @@ Record = tuple[int, list[str]]
 class Dialect(NamedTuple):
     delimiter: str
     quoted: bool
+    spaced: bool = False  # a space follows each delimiter
 
     def records(self, text: TextIO) -> Iterator[Record]:
         """From the start of the file, each row that is not blank, with the line on which it begins."""
         text.seek(0)
         csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
-        quoting = csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE
-        spaced = self.delimiter != "\t"
-        reader = csv.reader(text, delimiter=self.delimiter, quoting=quoting, strict=True, skipinitialspace=spaced)
+        quote = '"' if self.quoted else None
+        reader = csv.reader(text, delimiter=self.delimiter, quotechar=quote, strict=True, skipinitialspace=self.spaced)
         line = 1
         try:
             for cells in reader:
@@ -68,6 +68,8 @@ def find_layout(text: TextIO, options: FileOptions, *, labeled: bool) -> Layout:
         columns = _required_columns(_numbered(names) if options.no_header else names, options, labeled)
     except ColumnError as error:
         raise BadRow(line, str(error)) from None
+    if not rows and next(islice(dialect.records(text), start + (not options.no_header), None), None) is None:
+        raise BadRow(line, "there are no rows under this header; give a file with documents")
     _check_first_row(line, names, rows, columns, options)
     width = max(width, max(columns.used) + 1)
     if options.no_header:
@@ -76,9 +78,9 @@ def find_layout(text: TextIO, options: FileOptions, *, labeled: bool) -> Layout:
 
 
 def _dialect(text: TextIO, delimiter: str, options: FileOptions) -> Dialect:
-    if options.quotes:
-        return Dialect(delimiter, options.quotes == "csv")
-    return Dialect(delimiter, delimiter != "\t" or _tabs_are_quoted(text))
+    quoted = options.quotes == "csv" if options.quotes else delimiter != "\t" or _tabs_are_quoted(text)
+    spaces = [cells[1].startswith(" ") for _, cells in Dialect(delimiter, quoted).sample(text) if len(cells) > 1]
+    return Dialect(delimiter, quoted, spaced=2 * sum(spaces) > len(spaces))
 
 
 def _tabs_are_quoted(text: TextIO) -> bool:
@@ -87,7 +89,7 @@ def _tabs_are_quoted(text: TextIO) -> bool:
     try:
         for _, cells in Dialect("\t", True).records(text):
             lines = "\t".join(cells).split("\n")
-            if len(lines) > 1 and len({line.count("\t") for line in lines if line.strip()}) == 1 and "\t" in lines[0]:
+            if len(lines) > 1 and all(line.count("\t") == len(cells) - 1 > 0 for line in lines if line.strip()):
                 return False
             unescaped = unescaped or any('"' in cell for cell in cells)
     except BadRow:
@@ -101,7 +103,7 @@ def _tabs_are_quoted(text: TextIO) -> bool:
 
 def _fit(text: TextIO, delimiter: str, options: FileOptions, labeled: bool) -> tuple[bool, float]:
     """Whether this delimiter gives a header with the wanted names, then the share of rows that it splits alike."""
-    sample = Dialect(delimiter, delimiter != "\t" and options.quotes != "plain").sample(text)
+    sample = Dialect(delimiter, delimiter != "\t" and options.quotes != "plain", spaced=True).sample(text)
     if not sample:
         return False, 0.0
     unquoted = [(line, [cell.strip('"') for cell in cells]) for line, cells in sample]
