@@ -17,6 +17,7 @@ def pytest_addoption(parser):
         choices=("containers", "native"),
         help="How to run Kafka and Redis [default: containers where a Docker engine answers].",
     )
+    # Written --data=DIR: after a space, pytest takes the directory for a test path before it has read this file.
     parser.addoption("--data", type=Path, metavar="DIR", help="Directory of corpora, for the tests that need them.")
 
 
@@ -43,5 +44,5 @@ def servers(pytestconfig, tmp_path_factory):
 def corpora(pytestconfig):
     directory = pytestconfig.getoption("--data")
     if directory is None:
-        pytest.skip("needs corpora: pass --data DIR")
+        pytest.skip("needs corpora: pass --data=DIR")
     return directory.resolve()

@@ -14,8 +14,8 @@ from testcontainers.core.docker_client import DockerClient
 from stream_nb.local.process import HOST, START_SECONDS, STOP_SECONDS
 from stream_nb.local.servers import SINGLE_NODE, KafkaServer, RedisServer, free_port
 
-KAFKA_IMAGE = "apache/kafka:4.1.0"
-REDIS_IMAGE = "redis:7.4.2-alpine"
+KAFKA_IMAGE = "apache/kafka:4.4.0"
+REDIS_IMAGE = "redis:7.4.6-alpine"
 
 
 @dataclass(frozen=True)
