@@ -1,0 +1,129 @@
+"""Documents and their features."""
+
+import secrets
+import struct
+import unicodedata
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_nb.model.documents import Content
+from stream_nb.model.spec import Tokenizer
+from stream_nb.model.text.characters import CODE, tables
+from stream_nb.model.text.features import CODE_BITS, FEATURES_PER_CHARACTER, LOOKAHEAD, tokenize
+from stream_nb.model.text.hashing import GRAM, PAIR, TABLE_SHIFT, WORD
+
+__all__ = ["GRAM", "PAIR", "TABLE_SHIFT", "WORD", "Batch", "Named", "Tokens", "describe", "word_id"]
+
+# Strangers choose the words, so they must not know which ones share a slot.
+_SALT = secrets.randbits(63) | 1
+_NO_SLOTS = np.empty(0, np.uint32)
+_NO_NOTES = np.empty((0, 3), np.int64)
+
+
+class Tokens(NamedTuple):
+    """Document i owns ids[starts[i]:starts[i + 1]]. An id is never 0, and its top three bits name its table."""
+
+    ids: NDArray[np.uint64]
+    starts: NDArray[np.int64]
+
+
+class Named(NamedTuple):
+    """A feature, and the part of the text that it came from: for a gram, the whole word."""
+
+    id: int
+    name: str
+    start: int
+    end: int
+
+
+class Batch:
+    """Documents, with each tokenisation made once and shared by the models."""
+
+    def __init__(self, documents: Sequence[Content]) -> None:
+        self.documents = documents
+        self._tokens: dict[tuple[Tokenizer, bool], Tokens] = {}
+
+    def __len__(self) -> int:
+        return len(self.documents)
+
+    def words(self, tokenizer: Tokenizer) -> Tokens:
+        """Every word, repeats kept."""
+        return self._tokenized(tokenizer, rich=False)
+
+    def rich(self, tokenizer: Tokenizer) -> Tokens:
+        """Words, adjacent pairs and the 4-grams inside words, each once per document."""
+        return self._tokenized(tokenizer, rich=True)
+
+    def _tokenized(self, tokenizer: Tokenizer, rich: bool) -> Tokens:
+        if (tokenizer, rich) not in self._tokens:
+            texts = [document.text or "" for document in self.documents]
+            self._tokens[tokenizer, rich] = _run(texts, tokenizer, rich, noted=False)[0]
+        return self._tokens[tokenizer, rich]
+
+
+def _run(
+    texts: list[str], tokenizer: Tokenizer, rich: bool, noted: bool
+) -> tuple[Tokens, NDArray[np.uint32], NDArray[np.int64]]:
+    """The features, the last text's workspace, and the notes."""
+    text = np.frombuffer("".join(texts).encode("utf-32-le", "surrogatepass"), np.uint32)
+    lengths = np.fromiter(map(len, texts), np.int64, len(texts))
+    longest = int(lengths[lengths.argmax()]) if texts else 0
+    growth = 1  # folding can lengthen a text, up to 18 times
+    while True:
+        room = (longest * 3 + 64) * growth
+        rows = np.empty((5, room + LOOKAHEAD), np.uint32)
+        hashes = np.empty(room + LOOKAHEAD, np.uint64)
+        seen = np.zeros(1 << (FEATURES_PER_CHARACTER * room).bit_length(), np.uint32) if rich else _NO_SLOTS
+        ids = np.empty((1 + rich) * len(text) * growth + FEATURES_PER_CHARACTER * room + 1, np.uint64)
+        notes = np.empty((len(ids), 3), np.int64) if noted else _NO_NOTES
+        starts = np.zeros(len(texts) + 1, np.int64)
+        starts[1:] = lengths
+        if tokenize(text, starts, *tables(tokenizer), rows, hashes, seen, _SALT, ids, notes):
+            return Tokens(ids[: starts[-1]], starts), rows, notes
+        growth *= 3
+
+
+def describe(text: str, tokenizer: Tokenizer, rich: bool) -> list[Named]:
+    """The features of one text, in the order that `Batch` gives them.
+
+    >>> [feature.name for feature in describe("FREE cash", "unicode", rich=True)]
+    ['free', '[fre…', '…fre]', 'free cash', 'cash', '[cas…', '…cash…', '…ash]']
+    """
+    tokens, rows, notes = _run([text], tokenizer, rich, noted=rich)
+    ids = tokens.ids.tolist()
+    if not ids:
+        return []
+    noted = notes[: len(ids)].tolist() if rich else [(word, 0, 0) for word in range(len(ids))]
+    chars, origins, begins, ends, _ = rows
+    begins, ends = begins[: noted[-1][0] + 1], ends[: noted[-1][0] + 1]
+    folded = (chars[: ends[-1]] & CODE).tobytes().decode("utf-32-le", "replace")
+    words = [folded[begin:end] for begin, end in zip(begins.tolist(), ends.tolist(), strict=True)]
+    firsts, lasts = origins[begins].tolist(), origins[ends - 1].tolist()
+    features = []
+    for feature, (word, three, last) in zip(ids, noted, strict=True):
+        table = feature >> TABLE_SHIFT
+        if table == WORD:
+            name = words[word]
+        else:
+            name = f"{words[word - 1]} {words[word]}" if table == PAIR else _gram_name(three, last)
+        if tokenizer == "unicode":
+            name = unicodedata.normalize("NFC", name)
+        features.append(Named(feature, name, firsts[word - (table == PAIR)], lasts[word] + 1))
+    return features
+
+
+def _gram_name(three: int, last: int) -> str:
+    codes = struct.pack("<4I", three >> 2 * CODE_BITS, three >> CODE_BITS & CODE, three & CODE, last)
+    gram = codes.decode("utf-32-le", "replace")
+    return ("[" if gram[0] == " " else "…") + gram.strip(" ") + ("]" if gram[-1] == " " else "…")
+
+
+def word_id(word: str, tokenizer: Tokenizer) -> int | None:
+    """The id of what a user calls one word, which may be a link's host. None if it is not one word."""
+    features = describe(word, tokenizer, rich=False)
+    if len(features) > 1 and "." in word:
+        features = describe(f"http://{word}", tokenizer, rich=False)
+    return features[0].id if len(features) == 1 else None

@@ -1,0 +1,58 @@
+"""What the tokenizers know about each code point.
+
+A *character* is a folded code point with the flags below. The tables come from characters.npz, which make_tables.py
+writes, so feature ids do not depend on the Unicode version of the running Python.
+"""
+
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+TABLES_FILE = Path(__file__).with_name("characters.npz")
+CODE_POINTS = 0x110000
+
+CODE = (1 << 21) - 1
+IN_TOKEN = 1 << 21
+JOINS_LEFT = 1 << 22  # neighbours share a token when the first joins right and the second joins left
+JOINS_RIGHT = JOINS_LEFT << 1
+LETTER = 1 << 24
+LATIN = 1 << 25
+OTHER_CASED = 1 << 26  # Cyrillic, Greek and the other alphabets that can pass for Latin
+MARK = 1 << 27
+UPPER = 1 << 28  # before folding
+UNSPACED = 1 << 29  # spells sounds, and puts no spaces between words: Thai, kana
+EXPANDS = 1 << 30  # CODE holds an offset into `expansions`, then a length of LENGTH_BITS
+LENGTH_BITS = 5
+
+IN_WORD = IN_TOKEN | JOINS_LEFT | JOINS_RIGHT
+CASED = LATIN | OTHER_CASED
+FIRST_ACCENT, LAST_ACCENT = 0x300, 0x36F
+ACCENT_BASES = 0x500  # Latin, Greek and Cyrillic lie below
+WHITE_SPACE = [*range(9, 14), *range(28, 33), 0x85, 0xA0, 0x1680, *range(0x2000, 0x200B)]
+WHITE_SPACE += [0x2028, 0x2029, 0x202F, 0x205F, 0x3000]
+
+Characters = NDArray[np.uint32]
+
+
+class Tables(NamedTuple):
+    characters: Characters  # by code point
+    expansions: Characters
+    mark_order: NDArray[np.uint8]  # canonical combining class, by code point
+    real_accents: NDArray[np.bool_]  # [letter, accent - FIRST_ACCENT]: some language writes this
+    twins: Characters  # [was upper case, code point]: the Latin look-alike, or for Latin the Cyrillic one; else 0
+
+
+@cache
+def tables(tokenizer: str) -> Tables:
+    code_points = np.arange(CODE_POINTS, dtype=np.uint32)
+    with np.load(TABLES_FILE) as stored:
+        loaded = Tables(**stored)
+    if tokenizer == "whitespace":
+        characters = code_points | np.uint32(IN_WORD)
+        characters[WHITE_SPACE] = ord(" ")
+    else:
+        characters = loaded.characters ^ code_points  # stored as differences, which compress
+    return loaded._replace(characters=characters)

@@ -1,0 +1,169 @@
+"""First pass: one document's code points become characters, with stacked accents and look-alikes undone."""
+
+import numpy as np
+
+from stream_nb.model.text.characters import (
+    ACCENT_BASES,
+    CASED,
+    CODE,
+    EXPANDS,
+    FIRST_ACCENT,
+    IN_WORD,
+    JOINS_LEFT,
+    JOINS_RIGHT,
+    LAST_ACCENT,
+    LATIN,
+    LENGTH_BITS,
+    LETTER,
+    MARK,
+    OTHER_CASED,
+    UNSPACED,
+    UPPER,
+    Characters,
+    Tables,
+)
+from stream_nb.model.text.compiled import at, step
+
+MOST_MARKS = 6  # on one letter; no script needs more
+DOT_ABOVE = 0x307
+SMALL_I = ord("i")
+
+
+@step
+def fold(text: Characters, tables: Tables, chars: Characters, origins: Characters, room: int) -> int:
+    """Fills `chars`, and `origins` with their places in `text`. Returns how many, or -1 if over `room`."""
+    size = np.int64(0)
+    seen = 0
+    for place in range(len(text)):
+        character = tables.characters[text[place]]
+        if not character & EXPANDS:
+            chars[at(size)] = character
+            origins[at(size)] = place
+            size += 1
+            seen |= character
+            continue
+        first = (character & CODE) >> LENGTH_BITS
+        length = character & ((1 << LENGTH_BITS) - 1)
+        if size + length + len(text) - place > room:
+            return -1
+        for index in range(first, first + length):
+            character = tables.expansions[at(index)]
+            seen |= character
+            origins[at(size)] = place
+            if character & MARK:
+                size = _attach_mark(character & CODE, tables, chars, size)
+            else:
+                chars[at(size)] = character
+                size += 1
+    chars[size] = 0
+    if seen & MARK:
+        size = _strip_decoration(tables, chars, origins, size)
+        chars[size] = 0
+    if seen & CASED == CASED:
+        _unmask_look_alikes(tables, chars, size)
+    return size
+
+
+@step
+def _attach_mark(mark: int, tables: Tables, chars: Characters, size: int) -> int:
+    """Adds a mark to the last letter, in canonical order. Marks on anything but a letter are dropped."""
+    base = size - 1
+    while base >= 0 and chars[base] & MARK:
+        if chars[base] & CODE == mark:
+            return size
+        base -= 1
+    if base < 0 or size - base > MOST_MARKS or not chars[base] & (LETTER | UNSPACED):
+        return size
+    if mark == DOT_ABOVE and chars[base] & CODE == SMALL_I:  # left over from folding the Turkish capital
+        return size
+    if not chars[base] & CASED and FIRST_ACCENT <= mark <= LAST_ACCENT:
+        return size
+    slot = size
+    while slot - 1 > base and 0 < tables.mark_order[mark] < tables.mark_order[chars[slot - 1] & CODE]:
+        chars[slot] = chars[slot - 1]
+        slot -= 1
+    chars[slot] = mark | MARK | IN_WORD
+    if chars[base] & UNSPACED:  # the letter and its marks are a token of their own
+        for index in range(base, size):
+            chars[index] |= JOINS_RIGHT
+        chars[size] &= ~JOINS_RIGHT
+    return size + 1
+
+
+@step
+def _word_end(chars: Characters, begin: int) -> int:
+    end = begin + 1
+    while chars[at(end - 1)] & JOINS_RIGHT and chars[at(end)] & JOINS_LEFT:
+        end += 1
+    return end
+
+
+@step
+def _strip_decoration(tables: Tables, chars: Characters, origins: Characters, size: int) -> int:
+    """A word with an accent that no language writes loses all its accents."""
+    kept = begin = np.int64(0)
+    while begin < size:
+        end = _word_end(chars, begin)
+        decorated = False
+        base = stacked = 0
+        for index in range(begin, end):
+            if not chars[index] & MARK:
+                base, stacked = chars[index], 0
+            elif base & CASED:
+                stacked += 1
+                letter, mark = base & CODE, chars[index] & CODE
+                decorated |= not (
+                    stacked <= (2 if base & LATIN else 3)  # Vietnamese; ancient Greek
+                    and letter < ACCENT_BASES
+                    and FIRST_ACCENT <= mark <= LAST_ACCENT
+                    and tables.real_accents[letter, mark - FIRST_ACCENT]
+                )
+        for index in range(begin, end):
+            if not (decorated and chars[index] & MARK):
+                chars[kept] = chars[index]
+                origins[kept] = origins[index]
+                kept += 1
+        begin = end
+    return kept
+
+
+@step
+def _twin(tables: Tables, character: int) -> int:
+    code = character & CODE
+    return int(tables.twins[1 if character & UPPER else 0, code]) if code < tables.twins.shape[1] else 0
+
+
+@step
+def _scripts(tables: Tables, chars: Characters, begin: int, end: int) -> tuple[int, int]:
+    """The scripts of a word's letters, and of those among them that cannot pass for another script."""
+    present = certain = 0
+    for index in range(begin, end):
+        present |= chars[index] & CASED
+        if not _twin(tables, chars[index]):
+            certain |= chars[index] & CASED
+    return present, certain
+
+
+@step
+def _unmask_look_alikes(tables: Tables, chars: Characters, size: int) -> None:
+    """Rewrites each mixed-script word in one script: the one its letters prove, else the document's."""
+    latin_lead = 0
+    any_mixed = False
+    begin = np.int64(0)
+    while begin < size:
+        end = _word_end(chars, begin)
+        present, certain = _scripts(tables, chars, begin, end)
+        any_mixed |= present == CASED
+        latin_lead += (certain == LATIN) - (certain == OTHER_CASED)
+        begin = end
+    begin = np.int64(0)
+    while any_mixed and begin < size:
+        end = _word_end(chars, begin)
+        present, certain = _scripts(tables, chars, begin, end)
+        script = LATIN if certain & LATIN or (not certain and latin_lead >= 0) else OTHER_CASED
+        # Beside disguised words, one made wholly of look-alikes is disguised too.
+        if present == CASED or (not certain and latin_lead > 0):
+            for index in range(begin, end):
+                if chars[index] & CASED & ~script and _twin(tables, chars[index]):
+                    chars[index] = _twin(tables, chars[index])
+        begin = end
