@@ -1,0 +1,96 @@
+"""The `features` of documents, read into arrays."""
+
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from stream_nb.model.delta import Floats, Ids, Ints
+from stream_nb.model.documents import Content
+from stream_nb.model.spec import ModelSpec
+from stream_nb.model.table_kernels import TABLE_SHIFT
+from stream_nb.model.tables import CATEGORY
+
+Kind = Literal["category", "number", "boolean"]
+KINDS: tuple[Kind, ...] = ("category", "number", "boolean")
+LARGEST = 1e100
+
+# A column is a feature's name and kind. A value's id is its table, its name's hash, and 32 bits of its own.
+_NAME_BITS = TABLE_SHIFT - 32
+
+
+def feature_kind(spec: ModelSpec, name: str, value: Any) -> Kind | None:
+    """None for what no model can use: null, a list, an object, or a number that is not finite or is too large."""
+    if isinstance(value, str):
+        return "category"
+    if isinstance(value, bool):
+        return "boolean"
+    if isinstance(value, int | float) and abs(value) <= LARGEST:
+        return "category" if spec.method == "categorical" or name in spec.categorical else "number"
+    return None
+
+
+def column_id(name: str, kind: Kind) -> int:
+    return KINDS.index(kind) << _NAME_BITS | _hash(name) >> 64 - _NAME_BITS
+
+
+def kind_of_column(column: int) -> Kind:
+    return KINDS[column >> _NAME_BITS]
+
+
+def column_of(category_ids: Ids) -> Ints:
+    return (category_ids >> np.uint64(32)).view(np.int64) & (1 << _NAME_BITS) - 1
+
+
+def code(value: str | float) -> str:
+    """
+    >>> code(1), code(1.0), code(1.5), code("DE"), code(True)
+    ('1', '1', '1.5', 'DE', 'true')
+    """
+    if isinstance(value, str):
+        return value
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    return str(int(value) if value == int(value) else value)
+
+
+class Fields(NamedTuple):
+    """One entry for each usable value, by document."""
+
+    documents: Ints
+    columns: Ints
+    values: Floats  # of numbers and booleans
+    ids: Ids  # of categories and booleans
+    names: list[str]
+
+    def of_kind(self, kind: Kind) -> Ints:
+        return np.flatnonzero(self.columns >> _NAME_BITS == KINDS.index(kind))
+
+
+def read_fields(spec: ModelSpec, documents: Sequence[Content]) -> Fields | None:
+    """None if there are none, as in most streams of text."""
+    entries = []
+    columns: dict[tuple[str, Kind], int] = {}
+    for row in [row for row, document in enumerate(documents) if document.features]:
+        for name, value in (documents[row].features or {}).items():
+            kind = feature_kind(spec, name, value)
+            if kind is None:
+                continue
+            column = columns.get((name, kind))
+            if column is None:
+                column = columns[name, kind] = column_id(name, kind)
+            if kind == "number":
+                entries.append((row, column, value, 0, name))
+            else:
+                own = _hash(code(value), column) >> 32
+                id_ = CATEGORY << TABLE_SHIFT | (column & (1 << _NAME_BITS) - 1) << 32 | own
+                entries.append((row, column, value is True, id_, name))
+    if not entries:
+        return None
+    rows, column_ids, values, ids, names = zip(*entries, strict=True)
+    return Fields(np.array(rows), np.array(column_ids), np.array(values, float), np.array(ids, np.uint64), list(names))
+
+
+def _hash(text: str, seed: int = 0) -> int:
+    return xxh3_64_intdigest(text.encode(errors="surrogatepass"), seed)

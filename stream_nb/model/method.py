@@ -1,0 +1,50 @@
+"""What the ways of scoring have in common."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_nb.model.batch import Tokens
+from stream_nb.model.delta import Delta, Floats, Ids, Ints
+from stream_nb.model.documents import Content
+from stream_nb.model.fields import Fields
+from stream_nb.model.spec import ModelSpec
+
+Flags = NDArray[np.bool_]
+
+
+class Shares(NamedTuple):
+    """What each part of one document adds to each class's score."""
+
+    ids: Ids
+    by_id: Floats
+    by_field: Floats
+
+
+class Method(Protocol):
+    def notice(self, delta: Delta, classes_changed: bool) -> None:
+        """Called after each delta is counted."""
+
+    def prior(self) -> Floats:
+        """The probabilities when nothing is known."""
+
+    def score(self, tokens: Tokens, documents: Sequence[Content]) -> tuple[NDArray[Any], Flags]:
+        """Log scores by document and class, and whether each document had evidence."""
+
+    def explain(self, tokens: Tokens, fields: Fields | None) -> Shares:
+        """For a single document."""
+
+
+def class_prior(spec: ModelSpec, documents: Ints) -> Floats:
+    weights = {"empirical": documents, "smoothed": documents + 1, "uniform": np.ones(len(documents))}[spec.prior]
+    prior: Floats = weights / weights.sum()
+    return prior
+
+
+def add_by_document(scores: NDArray[Any], documents: Ints, entries: NDArray[Any]) -> None:
+    """`documents` is in rising order."""
+    if len(documents):
+        firsts = np.flatnonzero(np.diff(documents, prepend=-1))
+        scores[documents[firsts]] += np.add.reduceat(entries, firsts)

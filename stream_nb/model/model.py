@@ -1,0 +1,160 @@
+"""A model in memory: counts that follow deltas, and a method that scores with them."""
+
+import threading
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from msgspec import Struct
+
+from stream_nb.model.batch import Batch, Tokens, describe, word_id
+from stream_nb.model.calibrated import Calibrated
+from stream_nb.model.counts import Counts
+from stream_nb.model.delta import Calibration, Delta, Floats, Ids
+from stream_nb.model.documents import Content, Document
+from stream_nb.model.features import text_tokens
+from stream_nb.model.fields import KINDS, Kind, code, column_id, read_fields
+from stream_nb.model.fields import feature_kind as feature_kind
+from stream_nb.model.method import Flags, Method
+from stream_nb.model.softmax import softmax
+from stream_nb.model.spec import ModelSpec
+from stream_nb.model.tables import PAIR, SURPLUS, in_table, table_of
+from stream_nb.model.textbook import Bernoulli, Complement, Multinomial
+
+_METHODS: dict[str, Callable[[ModelSpec, Counts], Method]] = {
+    "calibrated": Calibrated,
+    "bernoulli": Bernoulli,
+    "complement": Complement,
+}
+_CHUNK_SCORES = 1 << 15  # documents times classes; keeps the work in the processor's cache
+_REFIT_AFTER = 0.15  # of the labels, or of one class's
+
+
+class Scores(NamedTuple):
+    classes: tuple[str, ...]
+    probabilities: Floats
+    informed: Flags  # False where there was no evidence, and the row is the prior
+
+
+class Evidence(Struct, gc=False):
+    feature: str
+    weight: float
+
+
+class Model:
+    """Not thread-safe: callers hold `lock`."""
+
+    def __init__(self, spec: ModelSpec) -> None:
+        self.spec = spec
+        self.lock = threading.RLock()
+        self.version = 0
+        self.tables = Counts(with_spectrum=spec.method == "bernoulli")
+        self.calibration: Calibration | None = None
+        self._method = _METHODS.get(spec.method, Multinomial)(spec, self.tables)
+
+    def apply(self, delta: Delta) -> None:
+        classes_changed = self.tables.apply(delta)
+        self.calibration = delta.calibration or self.calibration
+        self._method.notice(delta, classes_changed)
+
+    def snapshot(self) -> list[Delta]:
+        """Pieces of about 1 MB which, applied to an empty model, give this one."""
+        pieces = list(self.tables.pieces())
+        pieces[0].calibration = self.calibration
+        return pieces
+
+    @property
+    def documents(self) -> dict[str, int]:
+        return dict(zip(self.tables.names, self.tables.documents.tolist(), strict=True))
+
+    @property
+    def features(self) -> int:
+        return self.tables.features
+
+    def digest(self) -> str:
+        """Equal for equal counts, however they came about."""
+        return self.tables.digest()
+
+    def counts(self, word: str) -> dict[str, int]:
+        """How often each class has the word; for the Bernoulli and calibrated methods, in how many documents."""
+        if id_ := word_id(word, self.spec.tokenizer):
+            ids = np.array([id_], np.uint64)
+            ids = np.append(ids, in_table(SURPLUS, ids))
+        else:
+            ids = Batch([Document(text=word)]).rich(self.spec.tokenizer).ids
+            pairs = table_of(ids) == PAIR
+            ids = ids[pairs & (pairs.sum() == 1)]
+        _, classes, counts = self.tables.read(ids)
+        sums = np.bincount(classes, counts, len(self.tables.names))
+        return dict(zip(self.tables.names, map(int, sums), strict=True))
+
+    def kind_of(self, feature_name: str) -> Kind | None:
+        rows = {kind: self.tables.columns.rows(column_id(feature_name, kind)) for kind in KINDS}
+        return max(rows, key=rows.__getitem__) if any(rows.values()) else None
+
+    def refit_due(self) -> bool:
+        """A function of the applied deltas, so the same on every replica."""
+        tables, fitted = self.tables, self.calibration
+        if self.spec.method != "calibrated" or len(tables.keys) < 2:
+            return False
+        if fitted is None:
+            return True
+        turnover = abs(tables.turnover - fitted.turnover) / max(sum(fitted.documents), 1)
+        if turnover >= _REFIT_AFTER:
+            return True
+        # Among many classes a small one is always changing.
+        if turnover < (len(tables.keys) - 8) / 1000:
+            return False
+        before = np.array(fitted.documents)
+        return tables.keys != fitted.classes or bool((abs(tables.documents - before) >= _REFIT_AFTER * before).any())
+
+    def score(self, batch: Batch) -> Scores:
+        names, documents = self.tables.names, batch.documents
+        probabilities, informed = np.ones((len(batch), len(names))), np.zeros(len(batch), bool)
+        if len(names) < 2:
+            return Scores(names, probabilities, informed)
+        ids, starts = text_tokens(self.spec, batch)
+        step = max(1, _CHUNK_SCORES // len(names))
+        for first in range(0, len(batch), step):
+            rows = slice(first, first + step)
+            ends = starts[first : first + step + 1]
+            tokens = Tokens(ids[ends[0] : ends[-1]], ends - ends[0])
+            scores, informed[rows] = self._method.score(tokens, documents[rows])
+            softmax(scores, probabilities[rows])
+        if not informed.all():
+            probabilities[~informed] = self._method.prior()
+        return Scores(names, probabilities, informed)
+
+    def evidence(
+        self, batch: Batch, rows: Sequence[int], class_indexes: Sequence[int], limit: int = 10
+    ) -> list[list[Evidence]]:
+        """For each row, the features that most favour its class over the others, strongest first."""
+        if len(self.tables.names) < 2:
+            return [[] for _ in rows]
+        ids, starts = text_tokens(self.spec, batch)
+        return [
+            self._explain(batch.documents[row], ids[starts[row] : starts[row + 1]], index, limit)
+            for row, index in zip(rows, class_indexes, strict=True)
+        ]
+
+    def _explain(self, document: Content, ids: Ids, index: int, limit: int) -> list[Evidence]:
+        fields = read_fields(self.spec, [document])
+        ids, by_id, by_field = self._method.explain(Tokens(ids, np.array([0, len(ids)])), fields)
+        shares = np.concatenate((by_id, by_field))
+        classes = shares.shape[1]
+        weights = (shares[:, index] - shares.mean(axis=1)) * classes / (classes - 1)
+        strongest = [
+            at for at in np.argsort(-np.abs(weights), kind="stable")[:limit].tolist() if abs(weights[at]) > 1e-9
+        ]
+        named = describe(document.text or "", self.spec.tokenizer, self.spec.method == "calibrated")
+        names = {feature.id: feature.name for feature in named}
+        evidence = []
+        for at in sorted(strongest, key=lambda at: -weights[at]):
+            if at < len(ids):
+                name = names[int(ids[at])]
+            else:
+                assert fields and document.features
+                name = fields.names[at - len(ids)]
+                name += "=" + code(document.features[name])
+            evidence.append(Evidence(name, float(f"{weights[at]:.6g}")))
+        return evidence

@@ -1,0 +1,290 @@
+"""The compiled loops of the count table and of its cache of weights.
+
+A slot is two words: a feature id (0 if free), then its block's offset in the high half and its ticket in the low.
+Slots are probed linearly. A block is a run of cells in a pool, with room for the next power of two of them.
+A cell is one word: a signed count, a flag on the block's last cell, and a class number.
+A ticket, less the cache's first ticket, is the row that holds the feature's weights; an older ticket is stale.
+"""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import njit, types
+from numba.extending import intrinsic
+from numpy import int64, uint64
+from numpy.typing import NDArray
+
+from stream_nb.model.delta import Ids, Ints
+
+TABLE_SHIFT = 61
+CLASS_MASK = 0xFFFF
+_LAST = 1 << 16
+_COUNT_SHIFT = 17
+_AHEAD = 24  # ids between a prefetch and its use
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _prefetch(_context: Any, array: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        pointer, word = ir.IntType(8).as_pointer(), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), pointer)
+        builder.call(
+            builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind), [address, *map(word, (0, 3, 1))]
+        )
+
+    return types.void(array, index), generate
+
+
+@njit(cache=True, nogil=True)
+def _mix(value: uint64) -> uint64:
+    value = (value ^ (value >> uint64(32))) * uint64(0xD6E8FEB86659FD93)
+    value = (value ^ (value >> uint64(32))) * uint64(0xD6E8FEB86659FD93)
+    return value ^ (value >> uint64(32))
+
+
+@njit(cache=True, nogil=True)
+def _home(key: uint64, salt: uint64, mask: uint64) -> uint64:
+    """Where the search for a key starts, as an index of words. `mask` is the number of words less two."""
+    return (((key ^ (key >> uint64(29))) * salt) >> uint64(32)) & mask
+
+
+@njit(cache=True, nogil=True, inline="always")
+def _find(slots: Ids, key: uint64, salt: uint64, mask: uint64) -> uint64:
+    """The key's slot, or the free one where it would go."""
+    at = _home(key, salt, mask)
+    while slots[at] != key and slots[at] != 0:
+        at = (at + uint64(2)) & mask
+    return at
+
+
+@njit(cache=True, nogil=True)
+def _vacate(slots: Ids, hole: uint64, salt: uint64, mask: uint64) -> None:
+    """Frees a slot by moving later ones back, so that churn leaves no tombstones."""
+    at = (hole + uint64(2)) & mask
+    while slots[at] != 0:
+        if (at - _home(slots[at], salt, mask)) & mask >= (at - hole) & mask:
+            slots[hole], slots[hole + uint64(1)] = slots[at], slots[at + uint64(1)]
+            hole = at
+        at = (at + uint64(2)) & mask
+    slots[hole] = slots[hole + uint64(1)] = 0
+
+
+@njit(cache=True, nogil=True)
+def _order(length: int) -> int:
+    order = 0
+    while 1 << order < length:
+        order += 1
+    return order
+
+
+@njit(cache=True, nogil=True)
+def _resize(pool: Ints, block: int, old: int, new: int) -> int:
+    """Moves a block that changes length, if its room must change.
+
+    pool[0] is where the unused part begins, and pool[1 + n] heads the list of free blocks of 2**n cells.
+    """
+    if old and new and _order(old) == _order(new):
+        return block
+    moved = 0
+    if new:
+        moved = pool[1 + _order(new)]
+        if moved:
+            pool[1 + _order(new)] = pool[moved]
+        else:
+            moved = pool[0]
+            pool[0] += 1 << _order(new)
+        for i in range(min(old, new)):
+            pool[moved + i] = pool[block + i]
+    if old:
+        pool[block] = pool[1 + _order(old)]
+        pool[1 + _order(old)] = block
+    return moved
+
+
+@njit(cache=True, nogil=True)
+def add_cells(
+    slots: Ids,
+    pool: Ints,
+    salt: uint64,
+    room: int,
+    ids: Ids,
+    classes: Ints,
+    counts: Ints,
+    first: int,
+    before: Ints,
+    births: NDArray[np.int8],
+) -> tuple[int, int]:
+    """Adds cells from `first` until slots or pool run out. Returns where it stopped, and the slots' room left.
+
+    Notes each cell's count before, and whether its feature came (1) or went (-1).
+    """
+    mask = uint64(len(slots) - 2)
+    for i in range(first, len(ids)):
+        if i + _AHEAD < len(ids):
+            _prefetch(slots, _home(ids[i + _AHEAD], salt, mask))
+            _prefetch(pool, slots[_home(ids[i + _AHEAD // 2], salt, mask) + uint64(1)] >> uint64(32))
+        if counts[i] == 0:
+            continue
+        at = _find(slots, ids[i], salt, mask)
+        block = int64(slots[at + uint64(1)] >> uint64(32))
+        length, found = 0, -1
+        while block:
+            cell = pool[block + length]
+            if cell & CLASS_MASK == classes[i]:
+                found = block + length
+            length += 1
+            if cell & _LAST:
+                break
+        if pool[0] + 2 * length + 1 > len(pool) or (room == 0 and not block):
+            return i, room
+        if found < 0:
+            if length:
+                pool[block + length - 1] ^= _LAST
+            else:
+                slots[at], births[i] = ids[i], 1
+                room -= 1
+            block = _resize(pool, block, length, length + 1)
+            pool[block + length] = counts[i] << _COUNT_SHIFT | _LAST | classes[i]
+        else:
+            before[i] = pool[found] >> _COUNT_SHIFT
+            pool[found] += counts[i] << _COUNT_SHIFT
+            if before[i] + counts[i] == 0:
+                pool[found] = pool[block + length - 1] & ~_LAST
+                block = _resize(pool, block, length, length - 1)
+                if length == 1:
+                    _vacate(slots, at, salt, mask)
+                    births[i] = -1
+                    room += 1
+                    continue
+                pool[block + length - 2] |= _LAST
+        slots[at + uint64(1)] = uint64(block) << uint64(32)
+    return len(ids), room
+
+
+@njit(cache=True, nogil=True)
+def add_totals(
+    ids: Ids,
+    classes: Ints,
+    counts: Ints,
+    before: Ints,
+    births: NDArray[np.int8],
+    totals: Ints,
+    cells: Ints,
+    sizes: Ints,
+) -> None:
+    """Follows `add_cells` in the counts by table and class, the cells by class, and the features by table."""
+    for i in range(len(ids)):
+        table = ids[i] >> uint64(TABLE_SHIFT)
+        totals[table, classes[i]] += counts[i]
+        cells[classes[i]] += int(before[i] + counts[i] != 0) - int(before[i] != 0)
+        sizes[table] += births[i]
+
+
+@njit(cache=True, nogil=True)
+def rehash(old: Ids, slots: Ids, salt: uint64) -> None:
+    mask = uint64(len(slots) - 2)
+    for i in range(0, len(old), 2):
+        if old[i]:
+            at = _find(slots, old[i], salt, mask)
+            slots[at], slots[at + uint64(1)] = old[i], old[i + 1]
+
+
+@njit(cache=True, nogil=True)
+def read_cells(slots: Ids, pool: Ints, salt: uint64, ids: Ids) -> tuple[Ints, Ints, Ints]:
+    """The cells of these features, by feature: the position in `ids`, the class and the count."""
+    mask = uint64(len(slots) - 2)
+    blocks = np.empty(len(ids), int64)
+    size = 0
+    for i in range(len(ids)):
+        if i + _AHEAD < len(ids):
+            _prefetch(slots, _home(ids[i + _AHEAD], salt, mask))
+        blocks[i] = slots[_find(slots, ids[i], salt, mask) + uint64(1)] >> uint64(32)
+    for at in blocks:
+        while at:
+            size += 1
+            at = 0 if pool[at] & _LAST else at + 1
+    owners, classes, counts = np.empty(size, int64), np.empty(size, int64), np.empty(size, int64)
+    size = 0
+    for i in range(len(ids)):
+        at = blocks[i]
+        while at:
+            owners[size], classes[size], counts[size] = i, pool[at] & CLASS_MASK, pool[at] >> _COUNT_SHIFT
+            size += 1
+            at = 0 if pool[at] & _LAST else at + 1
+    return owners, classes, counts
+
+
+@njit(cache=True, nogil=True)
+def find_rows(
+    slots: Ids, pool: Ints, salt: uint64, ids: Ids, first: int, rows: NDArray[np.uint32], memo: Ids, state: Ints
+) -> tuple[int, Ids]:
+    """Finds the row of weights of each id from `first`, until the cache is full; row 0 is for unknown features.
+
+    Features of one table with equal counts share a row, through `memo`. `state` is the first ticket, the rows
+    in use and the rows there are. Returns where it stopped, and one id for each new row, which the caller fills.
+    """
+    mask, memo_mask = uint64(len(slots) - 2), uint64(len(memo) - 2)
+    base, used = state[0], state[1]
+    fresh = np.empty(min(len(ids) - first, state[2] - used), uint64)
+    stop, last = len(ids), uint64(len(ids) - 1)
+    for i in range(uint64(first), uint64(len(ids))):
+        _prefetch(slots, _home(ids[min(i + uint64(_AHEAD), last)], salt, mask))
+        at = _find(slots, ids[i], salt, mask) + uint64(1)
+        row = int64(slots[at] & uint64(0xFFFFFFFF)) - base
+        if (row <= 0) & (slots[at] != 0):
+            block = slots[at] >> uint64(32)
+            signature, cell = _mix((ids[i] >> uint64(TABLE_SHIFT)) ^ salt), block
+            while True:
+                signature += _mix(uint64(pool[cell] | _LAST))
+                if pool[cell] & _LAST:
+                    break
+                cell += uint64(1)
+            seen = signature & memo_mask
+            row = int64(memo[seen + uint64(1)]) - base
+            if memo[seen] != signature or row <= 0:
+                if used == state[2]:
+                    stop = int64(i)
+                    break
+                fresh[used - state[1]] = ids[i]
+                row = used
+                used += 1
+                memo[seen], memo[seen + uint64(1)] = signature, base + row
+            slots[at] = block << uint64(32) | uint64(base + row)
+        rows[i] = max(row, 0)
+    fresh = fresh[: used - state[1]]
+    state[1] = used
+    return stop, fresh
+
+
+@njit(cache=True, nogil=True, fastmath=True)
+def add_rows(
+    weights: NDArray[Any], rows: NDArray[np.uint32], ids: Ids, starts: Ints, first: int, stop: int, sums: NDArray[Any]
+) -> None:
+    """Adds the rows of ids[first:stop] to sums[document, table]."""
+    width = uint64(weights.shape[1])
+    for document in range(len(starts) - 1):
+        for i in range(uint64(max(starts[document], first)), uint64(min(starts[document + 1], stop))):
+            row, table = rows[i], ids[i] >> uint64(TABLE_SHIFT)
+            for lane in range(width):
+                sums[document, table, lane] += weights[row, lane]
+
+
+@njit(cache=True, nogil=True)
+def drop_repeats(ids: Ids, starts: Ints, salt: uint64) -> tuple[Ids, Ints]:
+    """Each document's ids, once each."""
+    kept, ends = np.empty(len(ids), uint64), np.zeros(len(starts), int64)
+    seen = np.empty(8 * len(ids) + 2, uint64)
+    size = 0
+    for document in range(len(starts) - 1):
+        words = 2 << _order(2 * (starts[document + 1] - starts[document]))
+        seen[:words] = 0
+        for i in range(starts[document], starts[document + 1]):
+            at = _find(seen, ids[i], salt, uint64(words - 2))
+            if seen[at] == 0:
+                seen[at] = kept[size] = ids[i]
+                size += 1
+        ends[document + 1] = size
+    return kept[:size], ends

@@ -1,0 +1,114 @@
+"""Sparse counts by feature and class, which grow and shrink with what is counted."""
+
+import secrets
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_nb.model import table_kernels as kernels
+from stream_nb.model.delta import Cells, Ids, Ints
+
+# The top three bits of a feature id name its table.
+WORD, PAIR, GRAM, CATEGORY, BIN = range(5)
+SURPLUS = 7  # the words of copies that were left uncounted
+TABLES = 8
+MAX_CLASSES = kernels.CLASS_MASK + 1
+
+_FREE_LISTS = 18
+_SPARSE_BELOW = 1 << 22  # slots; a small table is kept emptier, which shortens its probes
+
+
+def table_of(ids: Ids) -> Ints:
+    return (ids >> np.uint64(kernels.TABLE_SHIFT)).view(np.int64)
+
+
+def in_table(table: int, ids: Ids) -> Ids:
+    """The same ids, moved to another table."""
+    return ids & np.uint64((1 << kernels.TABLE_SHIFT) - 1) | np.uint64(table << kernels.TABLE_SHIFT)
+
+
+def new_salt() -> np.uint64:
+    """Strangers choose the words, so they must not know which slots those take."""
+    return np.uint64(secrets.randbits(64) | 1)
+
+
+class Found(NamedTuple):
+    """The cells of some features. `owners` are positions among those features, in rising order."""
+
+    owners: Ints
+    classes: Ints
+    counts: Ints
+
+
+class CountTable:
+    """
+    >>> table = CountTable()
+    >>> _ = table.add(Cells(np.array([7, 7, 9], np.uint64), np.array([0, 0, 1]), np.array([1, 2, 5])))
+    >>> table.read(np.array([7, 8, 9], np.uint64))
+    Found(owners=array([0, 2]), classes=array([0, 1]), counts=array([3, 5]))
+    """
+
+    def __init__(self, expected: int = 0) -> None:
+        capacity = 1 << max(expected, 64).bit_length()
+        self.salt = new_salt()
+        self.slots = np.zeros(2 * capacity, np.uint64)
+        self.pool = np.zeros(capacity, np.int64)
+        self.pool[0] = _FREE_LISTS
+        self._size = 0
+
+    def add(self, cells: Cells) -> tuple[Ints, NDArray[np.int8]]:
+        """Returns each cell's count before, and whether its feature came (1) or went (-1)."""
+        size = len(cells.ids)
+        before, births = np.zeros(size, np.int64), np.zeros(size, np.int8)
+        done = 0
+        while True:
+            capacity = len(self.slots) // 2
+            limit = capacity // 2 if capacity < _SPARSE_BELOW else capacity * 3 // 4
+            done, room = kernels.add_cells(
+                self.slots,
+                self.pool,
+                self.salt,
+                limit - self._size,
+                cells.ids,
+                cells.classes,
+                cells.counts,
+                done,
+                before,
+                births,
+            )
+            self._size = limit - room
+            if done == size:
+                return before, births
+            if room:
+                self.pool.resize(len(self.pool) * 3 // 2, refcheck=False)
+            else:
+                old, self.slots = self.slots, np.zeros(2 * len(self.slots), np.uint64)
+                kernels.rehash(old, self.slots, self.salt)
+
+    def read(self, ids: Ids) -> Found:
+        return Found(*kernels.read_cells(self.slots, self.pool, self.salt, ids))
+
+    def scan(self, cells: int) -> Iterator[tuple[Ids, Found]]:
+        """Every feature with its cells, in pieces of about so many cells."""
+        step = 2 * max(1, cells * (len(self.slots) // 2) // int(self.pool[0]))
+        for start in range(0, len(self.slots), step):
+            keys = self.slots[start : start + step : 2]
+            ids = keys[keys != 0]
+            if len(ids):
+                yield ids, self.read(ids)
+
+    def cells(self) -> Cells:
+        keys = self.slots[::2]
+        ids = keys[keys != 0]
+        owners, classes, counts = self.read(ids)
+        return Cells(ids[owners], classes, counts)
+
+
+def merged(parts: list[Cells]) -> Cells:
+    """The same counts, with each cell named once and none of zero."""
+    table = CountTable(sum(len(part.ids) for part in parts) // 4)
+    for part in parts:
+        table.add(part)
+    return table.cells()
