@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from stream_nb.cli.common import say
+from stream_nb.cli.evaluate import evaluate
 from stream_nb.errors import StreamNBError
 
 
@@ -15,6 +16,9 @@ from stream_nb.errors import StreamNBError
 @click.version_option(package_name="stream-nb")
 def cli(config: Path | None) -> None:
     """Streaming Naive Bayes on Kafka and Redis."""
+
+
+cli.add_command(evaluate)
 
 
 def main() -> None:

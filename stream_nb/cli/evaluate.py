@@ -1,0 +1,135 @@
+"""`stream-nb evaluate`."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+import click
+import msgspec
+
+from stream_nb.cli.common import json_option, printable, say, say_json, with_settings
+from stream_nb.cli.file_options import file_options
+from stream_nb.errors import InvalidInput
+from stream_nb.files.options import FileOptions
+from stream_nb.settings import Settings
+
+if TYPE_CHECKING:
+    from stream_nb.evaluation.tables import Table
+    from stream_nb.evaluation.trial import Trial
+
+_OUTPUT = click.Path(dir_okay=False, path_type=Path)
+
+
+@click.command(epilog="Example: stream-nb evaluate comments.csv --precision 0.99 --report report.html")
+@click.argument("file")
+@click.option("--batch", type=click.IntRange(min=1), default=20, show_default=True, help="Scored, then learned.")
+@click.option("--predictions", type=_OUTPUT, metavar="OUT", help="Write one prediction a line, in input order.")
+@click.option("--report", type=_OUTPUT, metavar="OUT.html", help="Write one self-contained page with charts.")
+@click.option("--precision", type=float, metavar="P", help="Find each class's threshold for it, such as 0.99.")
+@click.option("--model", metavar="NAME", help="Only this model [default: every one].")
+@json_option
+@file_options
+@with_settings
+def evaluate(
+    settings: Settings,
+    file: str,
+    batch: int,
+    predictions: Path | None,
+    report: Path | None,
+    precision: float | None,
+    model: str | None,
+    as_json: bool,
+    options: FileOptions,
+) -> None:
+    """Test-then-train over a labeled FILE (JSON Lines, CSV or TSV; - for standard input), with no servers."""
+    if precision is not None and not 0 < precision < 1:
+        raise InvalidInput(f"--precision {precision} cannot be shown by any sample; give a share between 0 and 1")
+    paths = [Path(path).resolve() for path in (file, predictions, report) if path]
+    if len(set(paths)) < len(paths):
+        raise InvalidInput("FILE, --predictions and --report name the same file; give each its own")
+
+    from rich.console import Console
+    from rich.progress import Progress, SpinnerColumn, TimeElapsedColumn
+
+    from stream_nb.evaluation.trial import Evaluation
+    from stream_nb.files.reader import read_rows
+    from stream_nb.files.source import shown_name
+
+    evaluation = Evaluation(settings, model, shown_name(file))
+    columns = SpinnerColumn(), "{task.completed:,.0f} rows evaluated", TimeElapsedColumn()
+    progress = Progress(*columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty())
+    with progress, ExitStack() as outputs:
+        lines = outputs.enter_context(_output(predictions)) if predictions else None
+        page = outputs.enter_context(_output(report)) if report else None
+        task = progress.add_task("", total=None)
+        for rows, made in evaluation.run(read_rows(file, options, labeled=True), batch, predict=bool(lines)):
+            progress.advance(task, rows)
+            if lines:
+                lines.write(msgspec.json.Encoder().encode_lines(made))
+        trials = evaluation.results()
+        if page:
+            from stream_nb.evaluation.report import render_report
+
+            page.write(render_report(Path(shown_name(file)).name, batch, trials, precision).encode())
+    if as_json:
+        say_json({"models": {trial.name: _as_json(trial, precision) for trial in trials}})
+        return
+    for trial in trials:
+        _show(trial, precision)
+
+
+@contextmanager
+def _output(path: Path) -> Iterator[BinaryIO]:
+    """Opened before the long work, so that a wrong path fails at once."""
+    try:
+        output = path.open("wb")
+    except OSError as error:
+        raise InvalidInput(f"cannot write {path}: {error.strerror}. Choose another path") from None
+    with output:
+        yield output
+
+
+def _as_json(trial: Trial, precision: float | None) -> dict[str, Any]:
+    result = {**msgspec.structs.asdict(trial.summary()), "corrections": trial.corrections}
+    if precision is not None:
+        result["thresholds"] = trial.thresholds(precision)
+    return result
+
+
+def _show(trial: Trial, precision: float | None) -> None:
+    from stream_nb.evaluation import tables
+
+    summary = trial.summary()
+    figures = [list(pair) for pair in tables.figures(summary).items()]
+    _show_table(tables.Table(f"Model {trial.name} ({trial.classifier.spec.method})", figures[0], figures[1:]))
+    if notes := tables.notes(trial, summary):
+        for line in (*notes, ""):
+            say(line)
+    if not summary.documents:
+        return
+    _show_table(tables.class_table(summary))
+    _show_table(tables.confusion_table(summary))
+    if precision is not None:
+        thresholds = trial.thresholds(precision)
+        _show_table(tables.threshold_table(thresholds, precision))
+        for line in (*tables.policy_lines(trial.name, thresholds, precision), ""):
+            say(line)
+
+
+def _show_table(table: Table) -> None:
+    from rich.cells import cell_len
+
+    rows = [list(map(printable, row)) for row in (table.headings, *table.rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    say(table.title)
+    for row in rows:
+        cells = []
+        for column, (cell, width) in enumerate(zip(row, widths, strict=True)):
+            padding = " " * (width - cell_len(cell))
+            cells.append(cell + padding if column < table.name_columns else padding + cell)
+        say(f"  {'  '.join(cells)}".rstrip())
+    say()

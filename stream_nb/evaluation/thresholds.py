@@ -1,0 +1,100 @@
+"""What a `block` threshold would have done for each class, and the lowest one that reaches a precision."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from msgspec import Struct
+from numpy.typing import NDArray
+from scipy.special import betaincinv
+
+from stream_nb.model.metrics import class_columns
+
+CONFIDENCE = 0.95
+# Short enough to type, and finer near 1: ..., 0.89, 0.9, 0.905, ..., 0.99, 0.9905, ..., 0.999999.
+GRID = np.unique(
+    [step / 100 for step in range(1, 90)]
+    + [round(1 - step * 5 * 10.0**-digits, digits) for digits in range(3, 8) for step in range(2, 21)]
+)[::-1]
+
+Counts = NDArray[np.int64]
+
+
+class Curve(NamedTuple):
+    """For each threshold of GRID, from the highest down."""
+
+    flagged: Counts
+    right: Counts
+    support: int
+
+
+class Threshold(Struct):
+    threshold: float
+    precision: float
+    precision_at_least: float
+    recall: float
+    flagged: int
+
+
+class Curves:
+    """Counts by threshold, so memory does not grow with the documents."""
+
+    def __init__(self) -> None:
+        # By class key: [wrong, right], by the first threshold reached; the last cell is for none.
+        self._counts: dict[str, Counts] = defaultdict(lambda: np.zeros((2, len(GRID) + 1), np.int64))
+
+    def add(
+        self,
+        classes: Sequence[str],
+        probabilities: NDArray[np.float64],
+        truths: Sequence[str],
+        decided: NDArray[np.bool_],
+    ) -> None:
+        """A document that is not `decided` goes to review, so no threshold blocks it."""
+        keys, true = class_columns(classes, truths)
+        reached = np.full((len(true), len(keys)), len(GRID))
+        reached[decided, : len(classes)] = np.searchsorted(-GRID, -probabilities[decided])
+        right = true[:, None] == np.arange(len(keys))
+        for row, column in np.argwhere(right | (reached < len(GRID))).tolist():
+            self._counts[keys[column]][int(right[row, column]), reached[row, column]] += 1
+
+    def curve(self, key: str) -> Curve:
+        wrong, right = self._counts[key].cumsum(axis=1)
+        return Curve((wrong + right)[:-1], right[:-1], int(right[-1]))
+
+
+def fewest_flagged(precision: float) -> int:
+    """How many documents, all of them right, it takes to show this precision.
+
+    >>> fewest_flagged(0.99)
+    299
+    """
+    return math.ceil(math.log(1 - CONFIDENCE) / math.log(precision))
+
+
+def threshold_for(curve: Curve, precision: float) -> Threshold | None:
+    """The lowest threshold whose exact (Clopper-Pearson) lower bound reaches `precision`.
+
+    Taking the best of many thresholds would spoil the bound. Testing them in a fixed order until one fails does
+    not. The highest flag too few documents to pass, so a few such walks begin at larger numbers, and share the risk.
+    """
+    flagged, right = curve.flagged, curve.right
+    sizes = 2 * fewest_flagged(precision) * 4 ** np.arange(12)
+    starts = {start for start in np.searchsorted(flagged, sizes).tolist() if start < len(GRID)}
+    starts = starts or {GRID.tolist().index(0.5)}
+    risk = (1 - CONFIDENCE) / len(starts)
+    bounds = np.where(right > 0, betaincinv(np.maximum(right, 1), flagged - right + 1, risk), 0.0)
+    passed = [at for start in starts for at in range(start, len(GRID)) if bounds[start : at + 1].min() >= precision]
+    if not passed:
+        return None
+    # Of thresholds that catch the same documents, the highest is the safest.
+    best = min(passed, key=lambda at: (-right[at], at))
+    return Threshold(
+        threshold=float(GRID[best]),
+        precision=float(right[best] / flagged[best]),
+        precision_at_least=float(bounds[best]),
+        recall=float(right[best] / curve.support),
+        flagged=int(flagged[best]),
+    )

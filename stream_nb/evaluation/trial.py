@@ -1,0 +1,184 @@
+"""Test-then-train: each batch of a file is scored, then learned."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stream_nb.classifier import Classifier
+from stream_nb.errors import InvalidInput
+from stream_nb.evaluation.thresholds import Curves, Threshold, threshold_for
+from stream_nb.files.reader import Row
+from stream_nb.labeling import short_label_entry
+from stream_nb.messages import Labeled, convert, labels_of
+from stream_nb.model.documents import class_key
+from stream_nb.model.memory_ledger import PAGE
+from stream_nb.model.metrics import Quality, Summary
+from stream_nb.model.prediction import Prediction
+from stream_nb.model.prediction_kernels import TIE_TOLERANCE
+from stream_nb.model.spec import ModelSpec
+from stream_nb.settings import Settings
+
+HISTORY_POINTS = 80
+
+Message = dict[str, Any]
+
+
+class Checkpoint(NamedTuple):
+    """Running totals, for the learning curve."""
+
+    documents: int
+    correct: int
+    loss: int
+
+
+class Trial:
+    """One model's run over a file."""
+
+    def __init__(self, name: str, spec: ModelSpec, settings: Settings) -> None:
+        self.name, self.learns = name, spec.learns or name
+        self.classifier = Classifier(
+            spec,
+            name=name,
+            sources=settings.sources,
+            listed_classes=settings.listed_classes,
+            max_classes=settings.limits.classes,
+        )
+        self.quality, self.curves = Quality(), Curves()
+        self.corrections = 0
+        self._always_explain = settings.evidence == "always"
+        self._never_explain = settings.evidence == "never"
+        self._seen: set[str] = set()
+        self._history, self._stride = [Checkpoint(0, 0, 0)], 1
+
+    def predict(self, messages: Sequence[Message]) -> list[Prediction]:
+        documents = list(filter(_has_document, messages))
+        predictions = (self.classifier.explain if self._always_explain else self.classifier.predict)(documents)
+        if self._never_explain:
+            for prediction in predictions:
+                prediction.evidence = None
+        return predictions
+
+    def test(self, messages: Sequence[Message]) -> None:
+        """Only an id's first label is a test: after that the model has seen the answer."""
+        fresh = []
+        for message in messages:
+            if self.learns in message["labels"] and message["id"] in self._seen:
+                self.corrections += 1
+            elif message["labels"].get(self.learns) and _has_document(message):
+                self._seen.add(message["id"])
+                fresh.append(message)
+        for start in range(0, len(fresh), PAGE):
+            self._measure(fresh[start : start + PAGE])
+
+    def train(self, messages: Sequence[Message]) -> None:
+        self.classifier.learn([message for message in messages if self.learns in message["labels"]])
+
+    @property
+    def history(self) -> list[Checkpoint]:
+        return list(dict.fromkeys([*self._history, self._checkpoint()]))
+
+    def summary(self) -> Summary:
+        return self.quality.summary(self.classifier.documents)
+
+    def thresholds(self, precision: float) -> dict[str, Threshold | None]:
+        return {name: threshold_for(self.curves.curve(class_key(name)), precision) for name in self.summary().classes}
+
+    def _measure(self, documents: Sequence[Message]) -> None:
+        truths = [document["labels"][self.learns] for document in documents]
+        classes, probabilities, informed = self.classifier.scores(documents)
+        self.quality += Quality.of(classes, probabilities, truths)
+        if len(classes) < 2:
+            return
+        second, first = np.sort(probabilities, axis=1)[:, -2:].T
+        self.curves.add(classes, probabilities, truths, decided=informed & (first - second > TIE_TOLERANCE * first))
+        if self.quality.documents - self._history[-1].documents >= self._stride:
+            self._history.append(self._checkpoint())
+        if len(self._history) > HISTORY_POINTS:
+            self._history = self._history[::2]
+            self._stride = self._history[-1].documents // (len(self._history) - 1)
+
+    def _checkpoint(self) -> Checkpoint:
+        return Checkpoint(self.quality.documents, self.quality.correct, self.quality.loss)
+
+
+class Evaluation:
+    """The chosen model, or every one in the settings, over one file."""
+
+    def __init__(self, settings: Settings, model: str | None, file_name: str) -> None:
+        self._settings, self._model, self._file_name = settings, model, file_name
+        self._short_for = short_label_entry([settings.learns(name) for name in settings.models])
+        self._trials: dict[str, Trial] = {}
+        self._entries: dict[str, None] = {}
+
+    def run(self, rows: Iterable[Row], batch: int, *, predict: bool) -> Iterator[tuple[int, list[Prediction]]]:
+        """For each batch: its number of rows and, if asked for, its predictions in input order."""
+        remaining = iter(rows)
+        while chunk := list(islice(remaining, batch)):
+            messages = [self._message(row) for row in chunk]
+            self._entries.update((entry, None) for message in messages for entry in message["labels"])
+            self._trials = self._trials or {
+                name: Trial(name, spec, self._settings) for name, spec in self._models(messages[0]).items()
+            }
+            by_model = [self._step(trial, chunk, messages, predict) for trial in self._trials.values()]
+            yield len(chunk), [prediction for row in zip(*by_model, strict=True) for prediction in row]
+
+    def results(self) -> list[Trial]:
+        """The models for which the file had labels."""
+        trials = [trial for trial in self._trials.values() if trial.learns in self._entries]
+        if not trials:
+            raise InvalidInput(
+                f"no chosen model learns the labels of {self._file_name}, which are for "
+                f"{', '.join(islice(self._entries, 20)) or 'nothing'}; add a [models.NAME] table for each"
+            )
+        if not any(trial.quality.documents for trial in trials):
+            raise InvalidInput(
+                f"nothing in {self._file_name} was scored, as that starts after a batch has shown a second class; "
+                "check the label column, shuffle the rows, or pass a smaller --batch"
+            )
+        return trials
+
+    def _models(self, first: Message) -> Mapping[str, ModelSpec]:
+        models = self._settings.models
+        # Settings that name no policy apply to each of the file's.
+        if [*models] == ["default"] and models["default"].learns is None and "default" not in first["labels"]:
+            models = dict.fromkeys(first["labels"], models["default"]) or models
+        if self._model is None:
+            return models
+        if self._model not in models:
+            raise InvalidInput(f"there is no model {self._model!r}; choose from {', '.join(models)}")
+        return {self._model: models[self._model]}
+
+    def _message(self, row: Row) -> Message:
+        """As `send` would publish it, with every label under its entry."""
+        try:
+            labels = labels_of(convert(row.message, Labeled), self._short_for)
+        except InvalidInput as error:
+            raise self._at(row, error) from None
+        message = {"source": "file", **row.message, "labels": labels}
+        message.pop("label", None)
+        return message
+
+    def _step(self, trial: Trial, rows: list[Row], messages: list[Message], predict: bool) -> list[Prediction]:
+        try:
+            predictions = trial.predict(messages) if predict else []
+            trial.test(messages)
+            trial.train(messages)
+        except InvalidInput:
+            # A refused batch changes nothing, so its rows can be tried one by one to find the line.
+            for row, message in zip(rows, messages, strict=True):
+                try:
+                    trial.train([message])
+                except InvalidInput as error:
+                    raise self._at(row, error) from None
+            raise
+        return predictions
+
+    def _at(self, row: Row, error: InvalidInput) -> InvalidInput:
+        problem = str(error).removeprefix("document 1: ").removeprefix(f"document {row.message['id']!r}: ")
+        return InvalidInput(f"{self._file_name}, line {row.line}: {problem}")
+
+
+def _has_document(message: Message) -> bool:
+    return message.get("text") is not None or message.get("features") is not None
