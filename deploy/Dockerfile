@@ -1,5 +1,13 @@
 # From the project's root: docker build --file deploy/Dockerfile --tag stream-nb:0.1.0 .
+
+# Faust has no wheel for Arm Linux, so the libraries are installed where there is a C compiler.
+FROM python:3.12.11-bookworm AS build
+RUN --mount=target=/source \
+    python -m venv /opt/venv \
+    && /opt/venv/bin/pip install --no-cache-dir --constraint /source/deploy/requirements.lock /source
+
 FROM python:3.12.11-slim-bookworm
+COPY --from=build /opt/venv /opt/venv
 
 # numba keys its cache by CPU, so the kernels are compiled for one that every host is. On hosts that all have AVX2,
 # `--build-arg CPU=x86-64-v3` lets them use it.
@@ -8,11 +16,10 @@ ENV NUMBA_CPU_NAME=$CPU \
     NUMBA_CPU_FEATURES="" \
     NUMBA_CACHE_DIR=/tmp/kernels \
     HOME=/tmp \
+    PATH=/opt/venv/bin:$PATH \
     PYTHONUNBUFFERED=1
 
-RUN --mount=target=/source \
-    pip install --no-cache-dir --root-user-action=ignore --constraint /source/deploy/requirements.lock /source \
-    && NUMBA_CACHE_DIR=/opt/kernels python -m stream_nb.warm_up \
+RUN NUMBA_CACHE_DIR=/opt/kernels python -m stream_nb.warm_up \
     && useradd --uid 10001 --no-create-home --home-dir /tmp stream-nb
 
 USER 10001

@@ -72,11 +72,11 @@ def _announce(what: str) -> None:
     print(f"Fetching {what} into {_cache()} (first run only) ...", file=sys.stderr, flush=True)
 
 
-def _from_conda_forge(name: str, title: str, package: str) -> Path:
+def _from_conda_forge(name: str, title: str, package: str, without_dependencies: bool = False) -> Path:
     def fetch(target: Path) -> None:
         _announce(f"{title} from conda-forge")
         try:
-            asyncio.run(_install(package, target))
+            asyncio.run(_install(package, target, without_dependencies))
         except Exception as error:  # rattler's errors share no base class
             cause = " ".join(str(error).split())[:300]
             raise Unavailable(f"cannot fetch {title}: {cause}. Check the network, or put it on the PATH") from None
@@ -84,27 +84,33 @@ def _from_conda_forge(name: str, title: str, package: str) -> Path:
     return _fetched_once(name, fetch)
 
 
-async def _install(package: str, target: Path) -> None:
+async def _install(package: str, target: Path, without_dependencies: bool) -> None:
     import rattler
 
-    downloads = _cache() / "conda"
+    downloads = target / ".downloads"
     records = await rattler.solve(
         ["conda-forge"],
         [package],
         gateway=rattler.Gateway(cache_dir=downloads / "index"),
         virtual_packages=rattler.VirtualPackage.detect(),
     )
+    if without_dependencies:
+        records = [record for record in records if rattler.MatchSpec(package).matches(record)]
     await rattler.install(records, target, cache_dir=downloads / "packages", show_progress=sys.stderr.isatty())
+    shutil.rmtree(downloads)
 
 
 def _copy_kafka_jars(target: Path) -> None:
-    maven = shutil.which("mvn") or _from_conda_forge("maven", "Maven", "maven 3.*") / "bin/mvn"
     environment = dict(os.environ)
     if java().is_relative_to(_cache()):
         environment["JAVA_HOME"] = str(java().parents[1])
         # This Java brings its own certificates, which lack any private authority that the system trusts.
         if store := next((store for store in SYSTEM_TRUST_STORES if store.exists()), None):
             environment["MAVEN_OPTS"] = f"-Djavax.net.ssl.trustStore={store} {environment.get('MAVEN_OPTS', '')}"
+    # Maven's dependency would be a second Java.
+    maven = (
+        shutil.which("mvn") or _from_conda_forge("maven", "Maven", "maven 3.*", without_dependencies=True) / "bin/mvn"
+    )
     _announce("Apache Kafka from Maven Central")
     shutil.copy(POM, target)
     log = target / "maven.log"

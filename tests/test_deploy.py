@@ -1,0 +1,118 @@
+"""The deployment files name only settings, commands and metrics that exist, and agree with each other."""
+
+import json
+import re
+from pathlib import Path
+
+import click
+import pytest
+import yaml
+
+from stream_nb.cli.main import cli
+from stream_nb.settings import load_settings
+from tests.servers import KAFKA_IMAGE, REDIS_IMAGE
+
+ROOT = Path(__file__).parents[1]
+DEPLOY = ROOT / "deploy"
+BASE = DEPLOY / "kubernetes/base"
+
+
+def read(path):
+    """The first document: in a manifest, the Deployment."""
+    return next(yaml.safe_load_all(path.read_text()))
+
+
+def container(manifest):
+    return read(BASE / manifest)["spec"]["template"]["spec"]["containers"][0]
+
+
+SERVICES = read(ROOT / "docker-compose.yml")["services"]
+
+
+@pytest.fixture
+def cluster_settings():
+    generators = read(BASE / "kustomization.yaml")["configMapGenerator"]
+    variables = dict(literal.split("=", 1) for generator in generators for literal in generator.get("literals", ()))
+    return load_settings(BASE / "stream-nb.toml", variables)
+
+
+def test_every_variable_names_a_setting(tmp_path):
+    files = [ROOT / "docker-compose.yml", *(path for path in DEPLOY.rglob("*") if path.is_file())]
+    variables = {name for path in files for name in re.findall(r"STREAM_NB_[A-Z_]+", path.read_text())}
+    assert "STREAM_NB_BROKERS" in variables
+    empty = tmp_path / "empty.toml"
+    empty.touch()
+    credentials = {"STREAM_NB_KAFKA__USERNAME": "user", "STREAM_NB_KAFKA__PASSWORD": "password"}
+    for variable in variables:
+        assert load_settings(empty, credentials | {variable: "1"}) != load_settings(empty, credentials), variable
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        SERVICES["worker"]["command"],
+        SERVICES["console"]["command"],
+        container("worker.yaml")["args"],
+        container("console.yaml")["args"],
+    ],
+)
+def test_every_command_parses(arguments):
+    name, *options = arguments
+    command = cli.get_command(click.Context(cli), name)
+    assert command is not None, name
+    command.make_context(name, options)
+
+
+def test_probes_reach_the_port_that_the_worker_listens_on(cluster_settings):
+    worker = container("worker.yaml")
+    ports = {port["name"]: port["containerPort"] for port in worker["ports"]}
+    probed = {ports[worker[f"{probe}Probe"]["httpGet"]["port"]] for probe in ("startup", "liveness", "readiness")}
+    assert probed == {cluster_settings.metrics_port}
+    assert cluster_settings.metrics_host == "0.0.0.0"
+
+
+def test_kubernetes_adds_no_variables_of_its_own():
+    assert read(BASE / "pod.yaml")["spec"]["template"]["spec"]["enableServiceLinks"] is False
+
+
+def test_scaling_follows_both_consumer_groups(cluster_settings):
+    scaling = read(DEPLOY / "kubernetes/autoscaled/scaling.yaml")["spec"]
+    groups = {trigger["metadata"]["consumerGroup"] for trigger in scaling["triggers"]}
+    assert groups == {f"{cluster_settings.name}.predict", f"{cluster_settings.name}.learn"}
+    assert scaling["maxReplicaCount"] <= cluster_settings.partitions
+
+
+def test_compose_publishes_on_loopback_only():
+    ports = [port for service in SERVICES.values() for port in service.get("ports", ())]
+    assert {port.split(":")[0] for port in ports} == {"127.0.0.1"}
+
+
+def test_compose_runs_the_images_that_the_suite_tests():
+    assert (SERVICES["kafka"]["image"], SERVICES["redis"]["image"]) == (KAFKA_IMAGE, REDIS_IMAGE)
+
+
+def test_the_lock_holds_versions_only():
+    lines = [line for line in (DEPLOY / "requirements.lock").read_text().splitlines() if not line.startswith("#")]
+    assert lines
+    assert [line for line in lines if not re.fullmatch(r"[\w.-]+==[\w.]+( ; [^/]+)?", line)] == []
+
+
+def dashboard_queries():
+    dashboard = json.loads((DEPLOY / "grafana/dashboard.json").read_text())
+    panels = [target["expr"] for panel in dashboard["panels"] for target in panel["targets"]]
+    return panels + [variable["query"] for variable in dashboard["templating"]["list"]]
+
+
+def alert_queries():
+    return [rule["expr"] for group in read(DEPLOY / "prometheus/alerts.yml")["groups"] for rule in group["rules"]]
+
+
+@pytest.mark.parametrize("queries", [dashboard_queries, alert_queries])
+def test_queries_name_only_metrics_that_exist(queries):
+    from stream_nb.streaming.metrics import REGISTRY
+
+    suffixes = {"counter": ["_total"], "histogram": ["_bucket", "_sum", "_count"]}
+    exported = {family.name + suffix for family in REGISTRY.collect() for suffix in suffixes.get(family.type, [""])}
+    named = set(re.findall(r"stream_nb_\w+", " ".join(queries())))
+    assert named
+    assert named <= exported
