@@ -1,0 +1,265 @@
+"""The Python API: the service's model and ledger, in memory, with no servers."""
+
+import math
+import secrets
+from collections.abc import Iterable, Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any, Literal, Self, overload
+
+import msgspec
+from msgspec.structs import asdict, replace
+
+from stream_nb.archive import Archive, Header, write_archive
+from stream_nb.errors import InvalidInput
+from stream_nb.labeling import claims_of
+from stream_nb.messages import NO_CONTENT, Labeled, Unlabeled, as_name, convert
+from stream_nb.model import upkeep
+from stream_nb.model.admission import Admission
+from stream_nb.model.batch import Batch
+from stream_nb.model.claims import Claim, with_document
+from stream_nb.model.delta import Delta
+from stream_nb.model.exclusions import Erasure, Removals, Rollback, pseudonym
+from stream_nb.model.memory_ledger import PAGE, MemoryLedger
+from stream_nb.model.model import Scores
+from stream_nb.model.prediction import Evidence, Prediction
+from stream_nb.model.predictions import predict_json
+from stream_nb.model.ranking import top_features
+from stream_nb.model.recipe import Recipe
+from stream_nb.model.spec import ModelSpec
+from stream_nb.settings import Limits, Settings
+
+Document = str | Mapping[str, Any]
+ClassName = str | int | bool | None
+
+
+class Classifier:
+    """A document is a string, or a dictionary shaped like a Kafka message. Use one instance from one thread.
+
+    >>> classifier = Classifier(method="multinomial")
+    >>> ids = classifier.learn(["free prize", "see you soon"], ["spam", "ham"])
+    >>> classifier.predict("a prize").label
+    'spam'
+    """
+
+    def __init__(
+        self,
+        spec: ModelSpec | None = None,
+        *,
+        name: str = "default",
+        sources: Mapping[str, int] | None = None,
+        listed_classes: int = 10,
+        max_classes: int = Limits().classes,
+        **spec_fields: Any,
+    ) -> None:
+        try:
+            self.spec = msgspec.convert({**asdict(spec or ModelSpec()), **spec_fields}, ModelSpec)
+        except msgspec.ValidationError as error:
+            raise InvalidInput(f"bad model setting: {error}") from None
+        self.name, self._listed_classes, self._max_classes = name, listed_classes, max_classes
+        self._recipe = Recipe.of(self.spec, name, Settings(sources=dict(sources or {})).ranks)
+        self._ledger = MemoryLedger(self.spec, self._recipe.ranks)
+        self._evictor = upkeep.Evictor()
+        self._log, self._offset, self._clock = f"python {secrets.token_hex(4)}", 0, 0
+        self._counts_only = self._refit_wanted = False
+
+    @property
+    def documents(self) -> dict[str, int]:
+        """How many documents count for each class."""
+        return dict(self._ledger.model.documents)
+
+    @property
+    def features(self) -> int:
+        return self._ledger.model.features
+
+    def counts(self, word: str) -> dict[str, int]:
+        return self._ledger.model.counts(word)
+
+    def learn(
+        self, documents: Document | Iterable[Document], labels: ClassName | Iterable[ClassName] = None
+    ) -> list[str]:
+        """Learns all of the documents or, if one is invalid, none. Returns their ids.
+
+        Learning an id again corrects it; a message with an id and no document relabels the one learned under it.
+        """
+        self._require_ledger()
+        messages = [_as_fields(document) for document in _listed(documents)]
+        if labels is not None:
+            classes = [labels] * len(messages) if isinstance(labels, str | int) else list(labels)
+            if len(classes) != len(messages):
+                raise InvalidInput(f"there are {len(messages)} documents but {len(classes)} labels")
+            messages = [{**fields, "label": _plain(label)} for fields, label in zip(messages, classes, strict=True)]
+        all_ids, ids, claims = self._claims(messages)
+        admission = Admission(self._ledger.model, self._recipe.classes, self._max_classes)
+        for index, reason in admission.refusals(claims).items():
+            raise InvalidInput(f"document {ids[index]!r}: {reason}")
+        self._ledger.add(ids, claims)
+        self._evictor.run(self._ledger)
+        return all_ids
+
+    def forget(
+        self, ids: str | int | Iterable[str | int] = (), *, author: str | None = None, source: str | None = None
+    ) -> int:
+        """Removes every claim on these ids, on an author's documents, or by a source. Returns how many ids changed."""
+        self._require_ledger()
+        chosen = [str(id) for id in ([ids] if isinstance(ids, str | int) else ids)]
+        if author is not None:
+            entries = self._ledger.entries
+            chosen += [id for id in entries if any(claim.author == str(author) for claim in entries[id])]
+        forever = 2**63
+        removals = Removals([Erasure(forever, {}, ids=tuple(map(pseudonym, chosen)))])
+        if source is not None:
+            removals.add(Rollback(forever, {}, source))
+        changed = self._ledger.remove(removals, among=chosen if source is None else None)
+        self._refit_wanted |= changed > 0
+        return changed
+
+    @overload
+    def predict(self, documents: Document) -> Prediction: ...  # type: ignore[overload-overlap]
+    @overload
+    def predict(self, documents: Iterable[Document]) -> list[Prediction]: ...
+    def predict(self, documents: Document | Iterable[Document]) -> Prediction | list[Prediction]:
+        return self._predict(documents, "flagged")
+
+    @overload
+    def explain(self, documents: Document) -> Prediction: ...  # type: ignore[overload-overlap]
+    @overload
+    def explain(self, documents: Iterable[Document]) -> list[Prediction]: ...
+    def explain(self, documents: Document | Iterable[Document]) -> Prediction | list[Prediction]:
+        """Like `predict`, with `evidence` on every prediction."""
+        return self._predict(documents, "always")
+
+    def scores(self, documents: Iterable[Document]) -> Scores:
+        """Every class's probability for every document, as an array."""
+        self._settle()
+        return self._ledger.model.score(Batch([_unlabeled(document) for document in documents]))
+
+    def top(self, limit: int = 20) -> dict[str, list[Evidence]]:
+        """Each class's features with the highest log-likelihood ratio."""
+        self._require_ledger()
+        self._settle()
+        claims = upkeep.counted_claims(self._ledger.scan(), self._ledger.ranks)
+        return top_features(self._ledger.model, (claim for _, claim in claims), limit)
+
+    def save(self, path: str | PathLike[str], *, counts_only: bool = False) -> None:
+        """Writes the file that `stream-nb import` reads. With `counts_only` it holds no text, and can only score."""
+        self._settle()
+        model, counts_only = self._ledger.model, counts_only or self._counts_only
+        header = Header(
+            self.name, self.spec, self._recipe, model.version, list(model.documents), counts_only, self._ledger.horizon
+        )
+        if counts_only:
+            write_archive(Path(path), header, counts=(delta.encode() for delta in model.snapshot()))
+        else:
+            upkeep.refit(self._ledger)  # loading refits too, so both then give the same answers
+            write_archive(Path(path), replace(header, version=model.version), self._ledger.scan())
+
+    @classmethod
+    def load(cls, path: str | PathLike[str]) -> Self:
+        """Reads a file written by `save` or by `stream-nb export`."""
+        archive = Archive(Path(path))
+        header = archive.header
+        classifier = cls(header.recipe.applied_to(header.spec), name=header.name, sources=header.recipe.ranks)
+        ledger = classifier._ledger
+        ledger.horizon, classifier._counts_only = header.horizon, header.counts_only
+        if header.counts_only:
+            for piece in list(archive.counts()):
+                ledger.model.apply(Delta.decode(piece))
+        else:
+            for ids, claims in archive.pages():
+                ledger.add(ids, claims)
+            upkeep.refit(ledger)
+        ledger.model.version = header.version
+        return classifier
+
+    def _claims(self, messages: Sequence[Mapping[str, Any]]) -> tuple[list[str], list[str], list[Claim]]:
+        """Every message's id; then the ids and claims of those that have a label for this model."""
+        all_ids, ids, claims = [], [], []
+        in_this_call: dict[str, Claim] = {}
+        learns = self._recipe.learns
+        self._clock = max(self._clock, upkeep.now())
+        for index, fields in enumerate(messages):
+            self._offset += 1
+            try:
+                message = convert(fields, Labeled)
+                id = as_name(message.id) or f"{self._log}:{self._offset}"
+                claim = claims_of(message, learns, self._log, 0, self._offset, self._clock).get(learns)
+                if claim is not None and claim.waits:
+                    found = in_this_call.get(id) or with_document(self._ledger.entries.get(id, []))
+                    if found is None:
+                        raise InvalidInput("no document has been learned under this id; give its text or features")
+                    claim = claim.completed_by(found)
+                msgspec.msgpack.encode(claim)  # what cannot be saved must not be learned
+            except (InvalidInput, UnicodeError) as error:
+                raise InvalidInput(f"document {index + 1}: {error}") from None
+            all_ids.append(id)
+            if claim is not None:
+                ids.append(id)
+                claims.append(claim)
+                if claim.has_document:
+                    in_this_call[id] = claim
+        return all_ids, ids, claims
+
+    def _predict(
+        self, documents: Document | Iterable[Document], evidence: Literal["flagged", "always"]
+    ) -> Prediction | list[Prediction]:
+        self._settle()
+        messages = [_unlabeled(document) for document in _listed(documents)]
+        ids = [as_name(message.id) or str(index) for index, message in enumerate(messages)]
+        predictions: list[Prediction] = []
+        for start in range(0, len(messages), PAGE):
+            page = slice(start, start + PAGE)
+            predictions += predict_json(
+                self.name,
+                self._ledger.model,
+                Batch(messages[page]),
+                ids[page],
+                evidence=evidence,
+                listed_classes=self._listed_classes,
+            ).decode()
+        return predictions[0] if isinstance(documents, str | Mapping) else predictions
+
+    def _settle(self) -> None:
+        """Refits on use, so that a long run of `learn` calls pays for one refit."""
+        if self._counts_only:
+            return
+        if self.spec.window:
+            self._evictor.run(self._ledger)
+        if self._refit_wanted or self._ledger.model.refit_due():
+            upkeep.refit(self._ledger)
+            self._refit_wanted = False
+
+    def _require_ledger(self) -> None:
+        if self._counts_only:
+            raise InvalidInput("this model was saved with counts only, so it can only score; load a full file")
+
+
+def _listed(documents: Document | Iterable[Document]) -> Iterable[Document]:
+    return [documents] if isinstance(documents, str | Mapping) else documents
+
+
+def _plain(value: Any) -> Any:
+    """numpy's scalars as Python's."""
+    return value.item() if hasattr(value, "item") else value
+
+
+def _as_fields(document: Document) -> Mapping[str, Any]:
+    if isinstance(document, str):
+        return {"text": str(document)}
+    if not isinstance(document, Mapping):
+        raise InvalidInput(f"a document is a string or a dictionary, not {type(document).__name__}")
+    if isinstance(features := document.get("features"), Mapping):
+        return {**document, "features": {name: _plain(value) for name, value in features.items()}}
+    return document
+
+
+def _unlabeled(document: Document) -> Unlabeled:
+    if type(document) is str:
+        return Unlabeled(text=document)
+    message = convert(_as_fields(document), Unlabeled)
+    if message.text is None and message.features is None:
+        raise InvalidInput(NO_CONTENT)
+    for name, value in (message.features or {}).items():
+        if isinstance(value, float) and not math.isfinite(value):
+            raise InvalidInput(f"the feature {name!r} is {value}; use None for an unknown value")
+    return message

@@ -1,0 +1,90 @@
+"""Which claims a ledger must not hold: those rolled back, erased or evicted."""
+
+from collections.abc import Collection, Iterable
+
+from msgspec import Struct
+from xxhash import xxh3_128_hexdigest
+
+from stream_nb.model.claims import Claim, Position
+
+Horizon = tuple[int, str]  # claims whose (time, id) is below it are evicted
+NO_HORIZON: Horizon = (-1, "")
+
+
+def pseudonym(name: str) -> str:
+    """Erasures are kept for ever, so they hold ids and authors only as hashes."""
+    return xxh3_128_hexdigest(name.encode())
+
+
+class Removal(Struct, frozen=True, tag_field="type"):
+    """Applies to what the topics held when it was made, and to nothing that arrived later."""
+
+    at: int
+    ends: dict[str, list[int]]  # by log, each partition's end offset
+
+    def precedes(self, claim: Claim) -> bool:
+        ends = self.ends.get(claim.log)
+        if ends is None:  # imported, or from a topic that has been made again
+            return claim.timestamp > self.at
+        return claim.partition >= len(ends) or claim.offset >= ends[claim.partition]
+
+
+class Rollback(Removal, frozen=True, tag="rollback"):
+    source: str
+    since: int | None = None
+    until: int | None = None
+
+    def spans(self, timestamp: int) -> bool:
+        return (self.since is None or timestamp >= self.since) and (self.until is None or timestamp <= self.until)
+
+
+class Erasure(Removal, frozen=True, tag="erasure"):
+    ids: tuple[str, ...] = ()
+    authors: tuple[str, ...] = ()
+
+
+class Removals:
+    """Indexed, so that a claim costs the same however many removals there have been."""
+
+    def __init__(self, removals: Iterable[Rollback | Erasure] = ()) -> None:
+        self._by_source: dict[str | None, list[Rollback]] = {}
+        self._by_id: dict[str, list[Erasure]] = {}
+        self._by_author: dict[str, list[Erasure]] = {}
+        for removal in removals:
+            self.add(removal)
+
+    def add(self, removal: Rollback | Erasure) -> None:
+        if isinstance(removal, Rollback):
+            self._by_source.setdefault(removal.source, []).append(removal)
+            return
+        for index, names in ((self._by_id, removal.ids), (self._by_author, removal.authors)):
+            for name in names:
+                index.setdefault(name, []).append(removal)
+
+    def __bool__(self) -> bool:
+        return bool(self._by_source or self._by_id or self._by_author)
+
+    def cover(self, id: str, claim: Claim) -> bool:
+        for rollback in self._by_source.get(claim.source, ()):
+            if rollback.spans(claim.timestamp) and not rollback.precedes(claim):
+                return True
+        erasures = self._by_id.get(pseudonym(id), []) if self._by_id else []
+        if self._by_author and claim.author is not None:
+            erasures = erasures + self._by_author.get(pseudonym(claim.author), [])
+        return bool(erasures) and not all(erasure.precedes(claim) for erasure in erasures)
+
+
+class Exclusions(Struct, frozen=True):
+    horizon: Horizon = NO_HORIZON
+    removals: Removals | None = None
+    abandoned: Collection[Position] = ()  # waiting claims that will never get a document
+
+    def __bool__(self) -> bool:
+        return bool(self.horizon != NO_HORIZON or self.removals or self.abandoned)
+
+    def cover(self, id: str, claim: Claim) -> bool:
+        if claim.time <= self.horizon[0] and (claim.time, id) < self.horizon:
+            return True
+        if self.abandoned and claim.waits and claim.position in self.abandoned:
+            return True
+        return self.removals.cover(id, claim) if self.removals else False

@@ -1,0 +1,112 @@
+"""Keeping a ledger within its budgets and its model calibrated, wherever the ledger lives."""
+
+import math
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Protocol
+
+from stream_nb.model import calibration
+from stream_nb.model.claims import Claim, Entries, counted
+from stream_nb.model.delta import Delta
+from stream_nb.model.exclusions import Horizon
+from stream_nb.model.model import Model
+from stream_nb.model.spec import milliseconds
+
+KEPT_SHARE = 0.92  # of `max_labels`, after an eviction
+FEATURE_STEP = 0.05  # share of the ids evicted at a time, until the features fit
+WINDOW_DUTY = 50  # a scan for old labels takes at most one part in this of the time
+
+
+class Ledger(Protocol):
+    @property
+    def model(self) -> Model:
+        """Up to date with the ledger."""
+
+    @property
+    def ranks(self) -> Mapping[str, int]: ...
+
+    def size(self) -> int:
+        """How many ids it holds."""
+
+    def scan(self) -> Iterator[Entries]:
+        """Every entry, a page at a time. An entry may come twice."""
+
+    def read(self, ids: Sequence[str]) -> Iterator[Entries]: ...
+
+    def evict(self, horizon: Horizon, by_budget: bool) -> None:
+        """Removes the claims below `horizon`, and ignores such claims from now on."""
+
+    def calibrate(self, delta: Delta) -> None: ...
+
+
+def now() -> int:
+    return time.time_ns() // 1_000_000
+
+
+def window_start(window: str | None) -> Horizon:
+    return (now() - milliseconds(window) if window else -1, "")
+
+
+def counted_claims(pages: Iterator[Entries], ranks: Mapping[str, int]) -> Iterator[tuple[str, Claim]]:
+    for page in pages:
+        for id, entry in page.items():
+            if claim := counted(entry, ranks):
+                yield id, claim
+
+
+def refit(ledger: Ledger) -> None:
+    """Fits the calibrated method's weights to the claims that count now."""
+    if ledger.model.spec.method != "calibrated":
+        return
+    labels = {id: claim.label or "" for id, claim in counted_claims(ledger.scan(), ledger.ranks)}
+    ids = list(labels)
+    chosen = [ids[index] for index in calibration.choose_sample(ids, list(labels.values()))]
+    claims = dict(counted_claims(ledger.read(chosen), ledger.ranks))
+    sample = [claims[id] for id in chosen if id in claims]
+    ledger.calibrate(calibration.refit(ledger.model, sample, [claim.label or "" for claim in sample]))
+
+
+class Evictor:
+    def __init__(self) -> None:
+        self._next_window_scan = 0.0
+
+    def run(self, ledger: Ledger) -> bool:
+        """Evicts what is past the window or a budget, and says whether anything was."""
+        return self._expire(ledger) | _trim(ledger)
+
+    def _expire(self, ledger: Ledger) -> bool:
+        window, began = ledger.model.spec.window, time.monotonic()
+        if window is None or began < self._next_window_scan:
+            return False
+        horizon = window_start(window)
+        expired = any(entry[0].time < horizon[0] for page in ledger.scan() for entry in page.values())
+        if expired:
+            ledger.evict(horizon, by_budget=False)
+        self._next_window_scan = began + WINDOW_DUTY * (time.monotonic() - began)
+        return expired
+
+
+def _trim(ledger: Ledger) -> bool:
+    spec = ledger.model.spec
+    if ledger.size() <= spec.max_labels and ledger.model.features <= spec.max_features:
+        return False
+    newest = {
+        id: entry[-1].time
+        for page in ledger.scan()
+        for id, entry in page.items()
+        if not all(claim.waits for claim in entry)
+    }
+    ages = sorted(zip(newest.values(), newest, strict=True))
+    evicted = 0
+
+    def evict_oldest(count: int) -> int:
+        last_time, last_id = ages[count - 1]
+        ledger.evict((last_time, last_id + "\0"), by_budget=True)
+        return count
+
+    if len(ages) > spec.max_labels:
+        evicted = evict_oldest(len(ages) - math.ceil(KEPT_SHARE * spec.max_labels))
+    while ledger.model.features > spec.max_features and evicted < len(ages):
+        step = math.ceil(FEATURE_STEP * (len(ages) - evicted))
+        evicted = evict_oldest(evicted + step)
+    return evicted > 0
