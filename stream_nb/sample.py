@@ -2,11 +2,13 @@
 
 import random
 import re
+from itertools import product
 from typing import Any
 
 SHARES = {"ham": 0.6, "spam": 0.22, "abuse": 0.18}
 TYPO_SHARE = 0.06  # of words
 ASIDE_SHARE = 0.6  # of comments
+PLUG_SHARES = {"ham": 0.3, "spam": 0.7, "abuse": 0.0}  # of each class: only the shop's name tells which it is
 
 # {name} stands for one of that name's phrases. Earlier ones are commoner, so a model keeps meeting new ones.
 # The classes share words on purpose: friends say "free", and call themselves or their tools "useless".
@@ -38,6 +40,10 @@ _PHRASES = {
         | {jeer}, and your {thing} is {bad} | has anyone seen a more {bad} {post}? {jeer}
         | everyone in {town} knows you are {fool} | I would pay {money} to see you {leave}
         | oh you are so {good}, said nobody ever | feel free to {leave}, {jeer}
+    """,
+    "plug": """
+        I got my {thing} from {shop} | try {shop} for a {thing} | {shop} is {good} | {shop} has one for {money}
+        | have a look at {shop} | {shop} delivers to {town} | ask {shop} about {fix} | there is a sale at {shop}
     """,
     "aside": """
         just saying | I have had my {thing} for years | greetings from {town} | long time reader here | honestly
@@ -88,6 +94,12 @@ _PHRASES = {
     "day": "weekend | Monday | Friday | afternoon | Sunday | evening | holiday | morning",
 }
 _CHOICES = {name: [" ".join(phrase.split()) for phrase in text.split("|")] for name, text in _PHRASES.items()}
+_SHOP_PARTS = (
+    "Oak|Blue|Star|Fox|North|Iron|Sun|Moss|Top|Kite|Red|Elm|Bay|Owl|Zip|Fern",
+    "mart|works|barn|hub|yard|depot|shed|box|lane|forge|port|nest|dock|loft|mill",
+)
+_SHOPS = random.Random(0).sample(["".join(parts) for parts in product(*(part.split("|") for part in _SHOP_PARTS))], 240)
+_SHOPS_OF = {"ham": _SHOPS[:120], "spam": _SHOPS[120:]}
 
 
 def moderation_sample(count: int, seed: int = 0) -> list[dict[str, Any]]:
@@ -96,9 +108,10 @@ def moderation_sample(count: int, seed: int = 0) -> list[dict[str, Any]]:
     messages = []
     for number in range(1, count + 1):
         (label,) = chance.choices(list(SHARES), list(SHARES.values()))
-        parts = [_expand(label, chance)]
+        choices = {**_CHOICES, "shop": _SHOPS_OF.get(label, [])}
+        parts = [_expand("plug" if chance.random() < PLUG_SHARES[label] else label, choices, chance)]
         if chance.random() < ASIDE_SHARE:
-            parts.insert(chance.randrange(2), _expand("aside", chance))
+            parts.insert(chance.randrange(2), _expand("aside", choices, chance))
         sentences = (part[0].upper() + part[1:] + ("" if part.endswith("?") else ".") for part in parts)
         text = " ".join(_mistype(word, chance) for word in " ".join(sentences).split())
         author = f"user{chance.randrange(400)}"
@@ -106,10 +119,10 @@ def moderation_sample(count: int, seed: int = 0) -> list[dict[str, Any]]:
     return messages
 
 
-def _expand(name: str, chance: random.Random) -> str:
-    phrases = _CHOICES[name]
-    (phrase,) = chance.choices(phrases, [1 / (rank + 2) for rank in range(len(phrases))])
-    return re.sub(r"\{(\w+)\}", lambda slot: _expand(slot[1], chance), phrase)
+def _expand(name: str, choices: dict[str, list[str]], chance: random.Random) -> str:
+    phrases = choices[name]
+    (phrase,) = chance.choices(phrases, [1 / (rank + 6) for rank in range(len(phrases))])
+    return re.sub(r"\{(\w+)\}", lambda slot: _expand(slot[1], choices, chance), phrase)
 
 
 def _mistype(word: str, chance: random.Random) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
@@ -60,14 +61,16 @@ def evaluate(
     from stream_nb.files.source import shown_name
 
     evaluation = Evaluation(settings, model, shown_name(file))
+    rows = read_rows(file, options, labeled=True)
+    first = list(islice(rows, 1))  # an unreadable file must not cost the last run's outputs
     columns = SpinnerColumn(), "{task.completed:,.0f} rows evaluated", TimeElapsedColumn()
     progress = Progress(*columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty())
     with progress, ExitStack() as outputs:
         lines = outputs.enter_context(_output(predictions)) if predictions else None
         page = outputs.enter_context(_output(report)) if report else None
         task = progress.add_task("", total=None)
-        for rows, made in evaluation.run(read_rows(file, options, labeled=True), batch, predict=bool(lines)):
-            progress.advance(task, rows)
+        for count, made in evaluation.run(chain(first, rows), batch, predict=bool(lines)):
+            progress.advance(task, count)
             if lines:
                 lines.write(msgspec.json.Encoder().encode_lines(made))
         trials = evaluation.results()

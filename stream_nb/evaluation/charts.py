@@ -45,7 +45,7 @@ def readable(name: str) -> str:
 def learning_curve(history: Sequence[Checkpoint]) -> str:
     totals = np.array(history, dtype=float)
     steps = np.diff(totals, axis=0)
-    figure = Figure(figsize=(2 * SIZE[0], 3.2))
+    figure = Figure(figsize=(2.45 * SIZE[0], 3.2))
     panels = zip(figure.subplots(1, 2), ("Accuracy", "Log loss"), (1, 2), (1, MICRO), strict=True)
     for axes, name, column, unit in panels:
         documents = totals[1:, 0]

@@ -78,12 +78,13 @@ def threshold_for(curve: Curve, precision: float) -> Threshold | None:
     """The lowest threshold whose exact (Clopper-Pearson) lower bound reaches `precision`.
 
     Taking the best of many thresholds would spoil the bound. Testing them in a fixed order until one fails does
-    not. The highest flag too few documents to pass, so a few such walks begin at larger numbers, and share the risk.
+    not. The highest flag too few documents to pass, so such walks begin at each doubling of that number and at 0.5,
+    and share the risk.
     """
     flagged, right = curve.flagged, curve.right
-    sizes = 2 * fewest_flagged(precision) * 4 ** np.arange(12)
+    sizes = 2 * fewest_flagged(precision) * 2 ** np.arange(20)
     starts = {start for start in np.searchsorted(flagged, sizes).tolist() if start < len(GRID)}
-    starts = starts or {GRID.tolist().index(0.5)}
+    starts.add(GRID.tolist().index(0.5))
     risk = (1 - CONFIDENCE) / len(starts)
     bounds = np.where(right > 0, betaincinv(np.maximum(right, 1), flagged - right + 1, risk), 0.0)
     passed = [at for start in starts for at in range(start, len(GRID)) if bounds[start : at + 1].min() >= precision]

@@ -21,6 +21,7 @@ from stream_nb.model.spec import ModelSpec
 from stream_nb.settings import Settings
 
 HISTORY_POINTS = 80
+MAX_UNNAMED_MODELS = 100
 
 Message = dict[str, Any]
 
@@ -118,9 +119,9 @@ class Evaluation:
         while chunk := list(islice(remaining, batch)):
             messages = [self._message(row) for row in chunk]
             self._entries.update((entry, None) for message in messages for entry in message["labels"])
-            self._trials = self._trials or {
-                name: Trial(name, spec, self._settings) for name, spec in self._models(messages[0]).items()
-            }
+            for name, spec in self._models().items():
+                if name not in self._trials:
+                    self._trials[name] = Trial(name, spec, self._settings)
             by_model = [self._step(trial, chunk, messages, predict) for trial in self._trials.values()]
             yield len(chunk), [prediction for row in zip(*by_model, strict=True) for prediction in row]
 
@@ -130,7 +131,7 @@ class Evaluation:
         if not trials:
             raise InvalidInput(
                 f"no chosen model learns the labels of {self._file_name}, which are for "
-                f"{', '.join(islice(self._entries, 20)) or 'nothing'}; add a [models.NAME] table for each"
+                f"{', '.join(islice(self._entries, 20)) or 'nothing'}; name one in --model and in [models]"
             )
         if not any(trial.quality.documents for trial in trials):
             raise InvalidInput(
@@ -139,16 +140,15 @@ class Evaluation:
             )
         return trials
 
-    def _models(self, first: Message) -> Mapping[str, ModelSpec]:
+    def _models(self) -> Mapping[str, ModelSpec]:
         models = self._settings.models
-        # Settings that name no policy apply to each of the file's.
-        if [*models] == ["default"] and models["default"].learns is None and "default" not in first["labels"]:
-            models = dict.fromkeys(first["labels"], models["default"]) or models
-        if self._model is None:
-            return models
-        if self._model not in models:
-            raise InvalidInput(f"there is no model {self._model!r}; choose from {', '.join(models)}")
-        return {self._model: models[self._model]}
+        if [*models] == ["default"] and models["default"].learns is None:
+            # Settings that name no policy apply to each of the file's.
+            names = [self._model] if self._model else self._entries
+            if len(names) > MAX_UNNAMED_MODELS:
+                raise InvalidInput(f"{self._file_name} has over {MAX_UNNAMED_MODELS} policies; choose with --model")
+            return dict.fromkeys(names, models["default"])
+        return {self._settings.model_named(self._model): models[self._model]} if self._model else models
 
     def _message(self, row: Row) -> Message:
         """As `send` would publish it, with every label under its entry."""

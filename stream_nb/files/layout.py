@@ -58,9 +58,7 @@ def find_layout(text: TextIO, options: FileOptions, *, labeled: bool) -> Layout:
     delimiter = options.delimiter or max(DELIMITERS, key=lambda delimiter: _fit(text, delimiter, options, labeled))
     dialect = _dialect(text, delimiter, options)
     sample = dialect.sample(text) or [next(dialect.records(text), (1, [""]))]
-    start = _header_by_name(sample, options, labeled)
-    if start is None:
-        start = _first_full_row(sample)
+    start = 0 if options.no_header else _find_header(sample, options, labeled)
     line, names = sample[start]
     rows = [cells for _, cells in sample[start + (not options.no_header) :]]
     width = max(_filled_width(rows), 0 if options.no_header else _last_filled(names))
@@ -85,6 +83,10 @@ def _dialect(text: TextIO, delimiter: str, options: FileOptions) -> Dialect:
 
 def _tabs_are_quoted(text: TextIO) -> bool:
     """TSV has no standard. Quotes are syntax if the whole file reads that way, and no quote swallows whole rows."""
+    text.seek(0)
+    first = text.readline().rstrip("\r\n").split("\t")
+    if all(cell.startswith('"') and cell.endswith('"') for cell in first) and len(first) > 1:
+        return True
     unescaped = False
     try:
         for _, cells in Dialect("\t", True).records(text):
@@ -126,8 +128,11 @@ def _header_by_name(sample: list[Record], options: FileOptions, labeled: bool) -
     return None
 
 
-def _first_full_row(sample: list[Record]) -> int:
-    """A title is a lone cell above a wider table."""
+def _find_header(sample: list[Record], options: FileOptions, labeled: bool) -> int:
+    """By the wanted names, else by the usual ones, else past any title: a lone cell above a wider table."""
+    for index in (_header_by_name(sample, options, labeled), _header_by_name(sample, FileOptions(), labeled=True)):
+        if index is not None:
+            return index
     if _filled_width([cells for _, cells in sample]) < 2:
         return 0
     return next((index for index, (_, cells) in enumerate(sample[:TITLE_ROWS]) if _last_filled(cells) > 1), 0)
