@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from stream_nb.model.documents import Content
 from stream_nb.model.spec import Tokenizer
 from stream_nb.model.text.characters import CODE, tables
-from stream_nb.model.text.features import CODE_BITS, FEATURES_PER_CHARACTER, LOOKAHEAD, tokenize
+from stream_nb.model.text.features import CODE_BITS, FEATURES_PER_CHARACTER, ROWS, SPARE, tokenize
 from stream_nb.model.text.hashing import GRAM, PAIR, TABLE_SHIFT, WORD
 
 __all__ = ["GRAM", "PAIR", "TABLE_SHIFT", "WORD", "Batch", "Named", "Tokens", "describe", "word_id"]
@@ -74,8 +74,8 @@ def _run(
     growth = 1  # folding can lengthen a text, up to 18 times
     while True:
         room = (longest * 3 + 64) * growth
-        rows = np.empty((5, room + LOOKAHEAD), np.uint32)
-        hashes = np.empty(room + LOOKAHEAD, np.uint64)
+        rows = np.empty((ROWS, room + SPARE), np.uint32)
+        hashes = np.empty(room + SPARE, np.uint64)
         seen = np.zeros(1 << (FEATURES_PER_CHARACTER * room).bit_length(), np.uint32) if rich else _NO_SLOTS
         ids = np.empty((1 + rich) * len(text) * growth + FEATURES_PER_CHARACTER * room + 1, np.uint64)
         notes = np.empty((len(ids), 3), np.int64) if noted else _NO_NOTES
@@ -90,15 +90,16 @@ def describe(text: str, tokenizer: Tokenizer, rich: bool) -> list[Named]:
     """The features of one text, in the order that `Batch` gives them.
 
     >>> [feature.name for feature in describe("FREE cash", "unicode", rich=True)]
-    ['free', '[fre…', '…fre]', 'free cash', 'cash', '[cas…', '…cash…', '…ash]']
+    ['free', 'cash', 'free cash', '[fre…', '…fre]', '[cas…', '…cash…', '…ash]']
     """
     tokens, rows, notes = _run([text], tokenizer, rich, noted=rich)
     ids = tokens.ids.tolist()
     if not ids:
         return []
     noted = notes[: len(ids)].tolist() if rich else [(word, 0, 0) for word in range(len(ids))]
-    chars, origins, begins, ends, _ = rows
-    begins, ends = begins[: noted[-1][0] + 1], ends[: noted[-1][0] + 1]
+    chars, origins, begins, ends = rows[:4]
+    word_count = max(word for word, _, _ in noted) + 1
+    begins, ends = begins[:word_count], ends[:word_count]
     folded = (chars[: ends[-1]] & CODE).tobytes().decode("utf-32-le", "replace")
     words = [folded[begin:end] for begin, end in zip(begins.tolist(), ends.tolist(), strict=True)]
     firsts, lasts = origins[begins].tolist(), origins[ends - 1].tolist()

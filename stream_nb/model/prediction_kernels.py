@@ -1,16 +1,13 @@
 """Deciding on a batch of scores, and writing the decisions as JSON."""
 
 from fractions import Fraction
-from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from stream_nb.model.text.compiled import at, kernel, step
 from stream_nb.model.text.hashing import absorb
+from stream_nb.model.text.vectors import CHUNK, copy_chunk, leading_zeros, store_eight
 
 Bytes = NDArray[np.uint8]
 Floats = NDArray[np.float64]
@@ -25,7 +22,6 @@ ACTION_PIECES = 5
 OPENING, NULL, PROBABILITIES, AUDIT, EVIDENCE, CLASS_PIECES = range(9, 15)
 
 TIE_TOLERANCE = 1e-9
-CHUNK = 32  # bytes copied at a time; every buffer has this much to spare
 KEY_LANES = 16  # whole vectors, so that ranking has no scalar tail
 LONGEST_NUMBER = 14
 
@@ -39,34 +35,6 @@ _LIFT = 2.0**_LIFT_BITS
 _DECADES = np.array([float(Fraction(2**_LIFT_BITS, 10**places)) for places in range(326)])
 _TO_EIGHT_DIGITS = np.array([10 ** (places + 7) / 2**_LIFT_BITS for places in range(326)])
 _FOUR_DIGITS = np.frombuffer(b"".join(b"%04d" % number for number in range(10_000)), "<u4")
-
-
-def _address(context: Any, builder: Any, array_type: Any, array: Any, offset: Any, pointee: Any) -> Any:
-    data = context.make_array(array_type)(context, builder, array).data
-    return builder.bitcast(builder.gep(data, [offset]), pointee.as_pointer())
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def _store_eight(_: Any, target: Any, offset: Any, value: Any) -> Any:
-    def generate(context: Any, builder: Any, _: Any, args: Any) -> None:
-        builder.store(args[2], _address(context, builder, target, args[0], args[1], ir.IntType(64)), align=1)
-
-    return types.void(target, types.int64, types.int64), generate
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def _copy_chunk(_: Any, target: Any, offset: Any, source: Any, start: Any) -> Any:
-    def generate(context: Any, builder: Any, _: Any, args: Any) -> None:
-        chunk = ir.VectorType(ir.IntType(8), CHUNK)
-        value = builder.load(_address(context, builder, source, args[2], args[3], chunk), typ=chunk, align=1)
-        builder.store(value, _address(context, builder, target, args[0], args[1], chunk), align=1)
-
-    return types.void(target, types.int64, source, types.int64), generate
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def _leading_zero_bits(_: Any, value: Any) -> Any:
-    return types.int64(types.int64), lambda _, builder, __, args: builder.ctlz(args[0], ir.IntType(1)(0))
 
 
 @kernel
@@ -189,10 +157,10 @@ def _string_end(text: Bytes, start: int) -> int:
 
 @step
 def _copy(out: Bytes, end: int, source: Bytes, start: int, stop: int) -> int:
-    _copy_chunk(out, end, source, start)
+    copy_chunk(out, end, source, start)
     done = CHUNK
     while done < stop - start:
-        _copy_chunk(out, end + done, source, start + done)
+        copy_chunk(out, end + done, source, start + done)
         done += CHUNK
     return end + stop - start
 
@@ -215,7 +183,7 @@ def _draw(text: Bytes, start: int, stop: int, seed: int) -> float:
 def _probability(out: Bytes, end: int, value: float) -> int:
     """Eight significant digits, without trailing zeros: 0.25, 0.00012345678, 7.1e-24."""
     if not 0 < value < 0.999999995:
-        _store_eight(out, end, _ZERO_POINT + (value > 0))
+        store_eight(out, end, _ZERO_POINT + (value > 0))
         return end + 3
     lifted = value * _LIFT
     exponent = (np.float64(lifted).view(np.int64) >> 52) - 1023 - _LIFT_BITS
@@ -226,14 +194,14 @@ def _probability(out: Bytes, end: int, value: float) -> int:
         number, places = 10_000_000, places - 1
     high = at(number) // at(10_000)
     digits = np.int64(_FOUR_DIGITS[high]) | np.int64(_FOUR_DIGITS[at(number) - high * at(10_000)]) << 32
-    length = 8 - (_leading_zero_bits(digits ^ _ZEROS) >> 3)
+    length = 8 - (leading_zeros(digits ^ _ZEROS) >> 3)
     if places <= 4:
-        _store_eight(out, end, _ZERO_POINT)
-        _store_eight(out, end + places + 1, digits)
+        store_eight(out, end, _ZERO_POINT)
+        store_eight(out, end + places + 1, digits)
         return int(end + places + 1 + length)
-    _store_eight(out, end + 1, digits)
+    store_eight(out, end + 1, digits)
     out[at(end)], out[at(end + 1)] = digits & 0xFF, _POINT
     end += length + (length > 1)
     width = 2 + (places >= 100)
-    _store_eight(out, end, _EXPONENT | np.int64(_FOUR_DIGITS[at(places)]) >> 8 * (4 - width) << 16)
+    store_eight(out, end, _EXPONENT | np.int64(_FOUR_DIGITS[at(places)]) >> 8 * (4 - width) << 16)
     return int(end + 2 + width)

@@ -52,7 +52,7 @@ def tables(tokenizer: str) -> Tables:
         loaded = Tables(**stored)
     if tokenizer == "whitespace":
         characters = code_points | np.uint32(IN_WORD)
-        characters[WHITE_SPACE] = ord(" ")
+        characters[WHITE_SPACE] = 0  # not a space, between which lone letters would be joined
     else:
         characters = loaded.characters ^ code_points  # stored as differences, which compress
     return loaded._replace(characters=characters)

@@ -9,23 +9,26 @@ from stream_nb.model.text.characters import (
     JOINS_LEFT,
     LAST_ACCENT,
     LETTER,
-    UNSPACED,
+    MARK,
     Characters,
     Tables,
 )
 from stream_nb.model.text.compiled import at, kernel, step
-from stream_nb.model.text.folding import fold
+from stream_nb.model.text.folding import RUN, fold
 from stream_nb.model.text.hashing import GRAM, PAIR, WORD, absorb, feature_id
+from stream_nb.model.text.vectors import BLOCK, CHUNK, copy_chunk
 from stream_nb.model.text.words import Workspace, find_words
 
 Ids = NDArray[np.uint64]
 Integers = NDArray[np.int64]
 
-LOOKAHEAD = 8  # zeros after a document's characters, so that scans need no bounds test
+ZEROS_AFTER = 8  # follow a document's characters, so that scans need no bounds test
+SPARE = RUN + BLOCK  # in the workspace, for those zeros and for whole runs and blocks
+ROWS = 7
 FEATURES_PER_CHARACTER = 3
 EDGE = ord(" ")  # stands before and after a word in its grams
 CODE_BITS = 21
-_LAST_THREE = np.uint64((1 << 3 * CODE_BITS) - 1)
+_CHUNK_CHARS = CHUNK // 4
 
 
 @kernel
@@ -54,15 +57,15 @@ def tokenize(
     place = count = np.int64(0)
     for document in range(1, len(starts)):
         length = starts[document]
-        size = fold(text[place : place + length], tables, work.chars, work.origins, len(hashes) - LOOKAHEAD)
+        size = fold(text[place : place + length], tables, work.chars, work.origins, len(hashes) - SPARE)
         place += length
         if size < 0 or count + FEATURES_PER_CHARACTER * size >= len(ids):
             return False
-        for index in range(LOOKAHEAD):
+        for index in range(ZEROS_AFTER):
             work.chars[at(size + index)] = 0
         words = find_words(work, size)
         if len(seen):
-            count = _rich_features(work, words, size, seen, np.uint64(salt), ids, count, notes)
+            count = _rich_features(work, rows[5], rows[6], words, size, seen, np.uint64(salt), ids, count, notes)
         else:
             for word in range(words):
                 ids[at(count + word)] = feature_id(hashes[word], WORD)
@@ -87,14 +90,10 @@ def _add_once(
 
 
 @step
-def _note(notes: Integers, position: int, word: int, three: np.uint64, last: int) -> None:
-    if len(notes):
-        notes[position, 0], notes[position, 1], notes[position, 2] = word, three, last
-
-
-@step
 def _rich_features(
     work: Workspace,
+    stream: Characters,
+    owners: NDArray[np.uint32],
     words: int,
     size: int,
     seen: NDArray[np.uint32],
@@ -103,33 +102,83 @@ def _rich_features(
     count: int,
     notes: Integers,
 ) -> int:
-    chars, _, begins, ends, traits, hashes = work
+    chars, _, begins, ends, _, hashes = work
     first = count
     mask = min(4095, len(seen) - 1)
     while mask < 16 * size and mask < len(seen) - 1:  # sparse enough to probe once, small enough to stay in cache
         mask = mask * 2 + 1
-    nothing = np.uint64(0)
+    # Each new word is copied into one stream, and the grams of all are then made in a single loop.
+    stream[0] = EDGE
+    streamed = np.int64(1)
     for word in range(words):
-        if word:
-            pair = feature_id(absorb(absorb(nothing, hashes[at(word - 1)]), hashes[word]), PAIR)
-            _note(notes, count, word, nothing, mask)
-            count = _add_once(pair, ids, first, count, seen, mask, salt)
         before = count
-        _note(notes, count, word, nothing, mask)
         count = _add_once(feature_id(hashes[word], WORD), ids, first, count, seen, mask, salt)
-        if count == before or traits[word] & (JOINS_LEFT | UNSPACED) != JOINS_LEFT:
-            continue
-        # Grams pass over accents and doubled letters, so they match however a word was stretched.
-        three = np.uint64(EDGE)
-        end = np.int64(ends[word])
-        for index in range(np.int64(begins[word]), end + 1):
-            character = np.int64(chars[at(index)]) if index < end else EDGE
-            code = character & CODE
-            if (code == np.int64(three) & CODE and character & LETTER) or FIRST_ACCENT <= code <= LAST_ACCENT:
-                continue
-            if three >> np.uint64(2 * CODE_BITS):
-                gram = feature_id(absorb(absorb(nothing, three), np.uint64(code)), GRAM)
-                _note(notes, count, word, three, code)
-                count = _add_once(gram, ids, first, count, seen, mask, salt)
-            three = (three << np.uint64(CODE_BITS) | np.uint64(code)) & _LAST_THREE
+        if len(notes):
+            notes[before, 0] = word
+        begin = np.int64(begins[word])
+        if chars[at(begin)] & JOINS_LEFT and count > before:
+            length = ends[word] - begin
+            copy_chunk(stream, streamed, chars, begin)
+            copy_chunk(stream, streamed + _CHUNK_CHARS, chars, begin + _CHUNK_CHARS)
+            for index in range(2 * _CHUNK_CHARS, length):
+                stream[at(streamed + index)] = chars[at(begin + index)]
+            stream[at(streamed + length)] = EDGE
+            if len(notes):
+                for index in range(streamed, streamed + length + 1):
+                    owners[index] = word
+            streamed += length + 1
+    stop = start = count
+    for word in range(1, words):
+        ids[at(stop)] = feature_id(absorb(hashes[word - 1], np.uint64(PAIR)) + hashes[word], PAIR)
+        if len(notes):
+            notes[stop, 0] = word
+        stop += 1
+    stop = _grams(stream, owners, streamed, ids, stop, notes)
+    for candidate in range(start, stop):
+        if len(notes):
+            for column in range(3):
+                notes[count, column] = notes[candidate, column]
+        count = _add_once(ids[at(candidate)], ids, first, count, seen, mask, salt)
     return count
+
+
+@step
+def _grams(stream: Characters, owners: NDArray[np.uint32], size: int, ids: Ids, count: int, notes: Integers) -> int:
+    """Grams pass over accents and doubled letters, so they match however a word was stretched."""
+    kept = np.int64(0)
+    previous = np.int64(0)
+    for index in range(size):
+        character = np.int64(stream[index])
+        code = character & CODE
+        is_accent = at((character & (CODE | MARK)) - (FIRST_ACCENT | MARK)) <= at(LAST_ACCENT - FIRST_ACCENT)
+        stream[at(kept)] = code
+        if len(notes):
+            owners[kept] = owners[index]
+        kept += not (is_accent | (character & (CODE | LETTER) == previous | LETTER))
+        previous = previous if is_accent else code
+    # Hashing every place runs in vectors; those that span two words are dropped afterwards.
+    grams = max(kept - 3, 0)
+    for index in range(grams):
+        ids[at(count + index)] = feature_id(
+            absorb(_three(stream, index), np.uint64(GRAM)) + stream[at(index + 3)], GRAM
+        )
+    start = count
+    for index in range(grams):
+        ids[at(count)] = ids[at(start + index)]
+        if len(notes):
+            notes[count, 0], notes[count, 1], notes[count, 2] = (
+                owners[index + 1],
+                _three(stream, index),
+                stream[index + 3],
+            )
+        count += (stream[at(index + 1)] != EDGE) & (stream[at(index + 2)] != EDGE)
+    return count
+
+
+@step
+def _three(stream: Characters, index: int) -> np.uint64:
+    return np.uint64(
+        np.int64(stream[at(index)]) << 2 * CODE_BITS
+        | np.int64(stream[at(index + 1)]) << CODE_BITS
+        | stream[at(index + 2)]
+    )

@@ -24,7 +24,9 @@ from stream_nb.model.text.characters import (
 )
 from stream_nb.model.text.compiled import at, step
 
+RUN = 128  # code points folded one for one, in the hope that none expands
 MOST_MARKS = 6  # on one letter; no script needs more
+NONE, REAL, DECORATION = range(3)
 DOT_ABOVE = 0x307
 SMALL_I = ord("i")
 
@@ -34,18 +36,56 @@ def fold(text: Characters, tables: Tables, chars: Characters, origins: Character
     """Fills `chars`, and `origins` with their places in `text`. Returns how many, or -1 if over `room`."""
     size = np.int64(0)
     seen = 0
-    for place in range(len(text)):
-        character = tables.characters[text[place]]
+    for start in range(0, len(text), RUN):
+        length = min(RUN, len(text) - start)
+        flags = np.uint32(0)
+        for offset in range(length):
+            character = tables.characters[text[at(start + offset)]]
+            chars[at(size + offset)] = character
+            flags = np.uint32(flags | character)
+        if flags & EXPANDS:
+            size, expanded_flags = _expand(text, start, start + length, tables, chars, origins, size, room)
+            if size < 0:
+                return -1
+            seen |= expanded_flags
+        else:
+            for offset in range(RUN):
+                origins[at(size + offset)] = start + offset
+            size += length
+            seen |= flags
+    chars[size] = 0
+    if seen & MARK:
+        size = _strip_decoration(tables, chars, origins, size)
+        chars[size] = 0
+    if seen & CASED == CASED:
+        _unmask_look_alikes(tables, chars, size)
+    return size
+
+
+@step
+def _expand(
+    text: Characters,
+    start: int,
+    stop: int,
+    tables: Tables,
+    chars: Characters,
+    origins: Characters,
+    size: int,
+    room: int,
+) -> tuple[int, int]:
+    """Folds a run in which some code points give no character, several, or a mark. Returns the size and flags seen."""
+    seen = 0
+    for place in range(start, stop):
+        character = tables.characters[text[at(place)]]
         if not character & EXPANDS:
-            chars[at(size)] = character
-            origins[at(size)] = place
+            chars[at(size)], origins[at(size)] = character, place
             size += 1
             seen |= character
             continue
         first = (character & CODE) >> LENGTH_BITS
         length = character & ((1 << LENGTH_BITS) - 1)
         if size + length + len(text) - place > room:
-            return -1
+            return -1, seen
         for index in range(first, first + length):
             character = tables.expansions[at(index)]
             seen |= character
@@ -55,13 +95,7 @@ def fold(text: Characters, tables: Tables, chars: Characters, origins: Character
             else:
                 chars[at(size)] = character
                 size += 1
-    chars[size] = 0
-    if seen & MARK:
-        size = _strip_decoration(tables, chars, origins, size)
-        chars[size] = 0
-    if seen & CASED == CASED:
-        _unmask_look_alikes(tables, chars, size)
-    return size
+    return size, seen
 
 
 @step
@@ -99,25 +133,43 @@ def _word_end(chars: Characters, begin: int) -> int:
 
 
 @step
+def _accents(tables: Tables, chars: Characters, begin: int, end: int) -> int:
+    """Whether a word's accents are NONE, REAL or DECORATION, which no language writes."""
+    verdict = NONE
+    base = stacked = 0
+    for index in range(begin, end):
+        if not chars[index] & MARK:
+            base, stacked = chars[index], 0
+        elif base & CASED:
+            stacked += 1
+            letter, mark = base & CODE, chars[index] & CODE
+            if not (
+                stacked <= (2 if base & LATIN else 3)  # Vietnamese; ancient Greek
+                and letter < ACCENT_BASES
+                and FIRST_ACCENT <= mark <= LAST_ACCENT
+                and tables.real_accents[letter, mark - FIRST_ACCENT]
+            ):
+                return DECORATION
+            verdict = REAL
+    return verdict
+
+
+@step
 def _strip_decoration(tables: Tables, chars: Characters, origins: Characters, size: int) -> int:
-    """A word with an accent that no language writes loses all its accents."""
-    kept = begin = np.int64(0)
+    """A decorated word loses all its accents. So do the other words, unless they outnumber the decorated ones."""
+    kept = begin = real = decorated_words = np.int64(0)
     while begin < size:
         end = _word_end(chars, begin)
-        decorated = False
-        base = stacked = 0
-        for index in range(begin, end):
-            if not chars[index] & MARK:
-                base, stacked = chars[index], 0
-            elif base & CASED:
-                stacked += 1
-                letter, mark = base & CODE, chars[index] & CODE
-                decorated |= not (
-                    stacked <= (2 if base & LATIN else 3)  # Vietnamese; ancient Greek
-                    and letter < ACCENT_BASES
-                    and FIRST_ACCENT <= mark <= LAST_ACCENT
-                    and tables.real_accents[letter, mark - FIRST_ACCENT]
-                )
+        accents = _accents(tables, chars, begin, end)
+        real += accents == REAL
+        decorated_words += accents == DECORATION
+        begin = end
+    if not decorated_words:
+        return size
+    begin = np.int64(0)
+    while begin < size:
+        end = _word_end(chars, begin)
+        decorated = _accents(tables, chars, begin, end) >= (DECORATION if real > decorated_words else REAL)
         for index in range(begin, end):
             if not (decorated and chars[index] & MARK):
                 chars[kept] = chars[index]

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from stream_nb.model.text.characters import CODE
-from stream_nb.model.text.compiled import step
+from stream_nb.model.text.characters import CODE, JOINS_LEFT, UNSPACED, Characters
+from stream_nb.model.text.compiled import at, step
+from stream_nb.model.text.vectors import eight_bytes
 
 WORD, PAIR, GRAM = 0, 1, 2
 TABLE_SHIFT = 61
@@ -11,18 +12,34 @@ TABLE_SHIFT = 61
 _ABSORB = np.uint64(0x9E3779B97F4A7C15)
 _FINISH = np.uint64(0xD6E8FEB86659FD93)
 _OFFSET = np.uint64(0xA0761D6478BD642F)
+_ALL = np.uint64(2**64 - 1)
+_HIGH_CODE_BITS = np.uint64(int.from_bytes(bytes([CODE >> 16]) * 8))
 
 
 @step
 def absorb(state: np.uint64, value: np.uint64) -> np.uint64:
-    """Mixes xor, multiplication and rotation, so that no algebra gives two words one state. A word starts from 0."""
+    """Mixes xor, addition, multiplication and rotation, so that no one algebra describes it."""
     product = (state ^ (value + _OFFSET)) * _ABSORB
     return (product << np.uint64(29)) | (product >> np.uint64(35))
 
 
 @step
-def absorb_character(state: np.uint64, character: int) -> np.uint64:
-    return absorb(state, np.uint64(character & CODE))
+def hash_word(chars: Characters, begin: int, end: int) -> np.uint64:
+    """Takes eight characters at a time, so that most words need no loop."""
+    if not chars[at(begin)] & (JOINS_LEFT | UNSPACED):  # an ideograph or a symbol
+        return absorb(_OFFSET, np.uint64(chars[at(begin)] & CODE))
+    state = np.uint64(end - begin)
+    while True:
+        present = _ALL >> np.uint64(64 - 8 * min(end - begin, 8))
+        low, middle = eight_bytes(chars, begin, 0) & present, eight_bytes(chars, begin, 8) & present
+        high = eight_bytes(chars, begin, 16) & present & _HIGH_CODE_BITS
+        state = absorb(state, low)
+        if middle | high:
+            state = absorb(absorb(state, middle), high)
+        state = absorb(state, low + middle)  # again, so that they cannot be solved for to reach a chosen state
+        begin += 8
+        if begin >= end:
+            return state
 
 
 @step

@@ -1,0 +1,95 @@
+"""Instructions that numba has no name for, as portable LLVM. None checks bounds: callers leave room to spare."""
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+BLOCK = 64  # characters that `matching` and `differing` look at
+CHUNK = 32  # bytes that `copy_chunk` copies
+
+_I8, _I32, _I64 = map(ir.IntType, (8, 32, 64))
+_instruction: Callable[[Callable[..., Any]], Callable[..., int]] = intrinsic
+
+
+def _address(context: Any, builder: Any, array_type: Any, array: Any, index: Any, pointee: Any) -> Any:
+    data = context.make_array(array_type)(context, builder, array).data
+    return builder.bitcast(builder.gep(data, [index]), pointee.as_pointer())
+
+
+def _load(context: Any, builder: Any, array_type: Any, array: Any, index: Any, vector: Any) -> Any:
+    return builder.load(_address(context, builder, array_type, array, index, vector), typ=vector, align=1)
+
+
+def _spread(builder: Any, value: Any, lanes: int) -> Any:
+    vector = ir.VectorType(_I32, lanes)
+    first = builder.insert_element(vector(None), builder.trunc(value, _I32), _I32(0))
+    return builder.shuffle_vector(first, first, vector(None))
+
+
+@_instruction
+def matching(_: Any, chars: Any, index: Any, mask: Any, value: Any) -> Any:
+    """Bit i is whether chars[index + i] & mask == value."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        block = _load(context, builder, chars, args[0], args[1], ir.VectorType(_I32, BLOCK))
+        masked = builder.and_(block, _spread(builder, args[2], BLOCK))
+        return builder.bitcast(builder.icmp_unsigned("==", masked, _spread(builder, args[3], BLOCK)), _I64)
+
+    return types.int64(chars, types.int64, types.int64, types.int64), generate
+
+
+@_instruction
+def differing(_: Any, chars: Any, index: Any, mask: Any) -> Any:
+    """Bit i is whether chars[index + i] and the next one differ under the mask."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        vector = ir.VectorType(_I32, BLOCK)
+        this = _load(context, builder, chars, args[0], args[1], vector)
+        following = _load(context, builder, chars, args[0], builder.add(args[1], _I64(1)), vector)
+        masked = builder.and_(builder.xor(this, following), _spread(builder, args[2], BLOCK))
+        return builder.bitcast(builder.icmp_unsigned("!=", masked, vector(None)), _I64)
+
+    return types.int64(chars, types.int64, types.int64), generate
+
+
+@_instruction
+def eight_bytes(_: Any, chars: Any, index: Any, shift: Any) -> Any:
+    """Byte i is the low byte of chars[index + i] >> shift."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        eight = _load(context, builder, chars, args[0], args[1], ir.VectorType(_I32, 8))
+        shifted = builder.lshr(eight, _spread(builder, args[2], 8))
+        return builder.bitcast(builder.trunc(shifted, ir.VectorType(_I8, 8)), _I64)
+
+    return types.uint64(chars, types.int64, types.int64), generate
+
+
+@_instruction
+def store_eight(_: Any, target: Any, index: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> None:
+        builder.store(args[2], _address(context, builder, target, args[0], args[1], _I64), align=1)
+
+    return types.void(target, types.int64, types.int64), generate
+
+
+@_instruction
+def copy_chunk(_: Any, target: Any, index: Any, source: Any, start: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> None:
+        chunk = ir.VectorType(_I8, CHUNK)
+        value = _load(context, builder, source, args[2], args[3], chunk)
+        builder.store(value, _address(context, builder, target, args[0], args[1], chunk), align=1)
+
+    return types.void(target, types.int64, source, types.int64), generate
+
+
+@_instruction
+def leading_zeros(_: Any, value: Any) -> Any:
+    return types.int64(types.int64), lambda _, builder, __, args: builder.ctlz(args[0], ir.IntType(1)(0))
+
+
+@_instruction
+def trailing_zeros(_: Any, value: Any) -> Any:
+    return types.int64(types.int64), lambda _, builder, __, args: builder.cttz(args[0], ir.IntType(1)(0))

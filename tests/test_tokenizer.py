@@ -1,0 +1,145 @@
+import itertools
+import string
+import unicodedata
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from stream_nb.model.batch import GRAM, PAIR, TABLE_SHIFT, WORD, Batch, describe, word_id
+from stream_nb.model.documents import Document
+
+seeded = settings(derandomize=True, deadline=None, max_examples=200)
+AWKWARD = [*"abcfw1 .-:/@\n\0\ud800\u200b\u0301\u0323\u0336éệİßаеж免あがสั한😀£ﷺ½", "http://", "www.", ".com", "a b c "]
+texts = st.text() | st.lists(st.sampled_from(AWKWARD), max_size=150).map("".join)
+tokenizers = st.sampled_from(["unicode", "whitespace"])
+
+
+def words(text, tokenizer="unicode"):
+    return [feature.name for feature in describe(text, tokenizer, rich=False)]
+
+
+def ids(text, table=None):
+    return [f.id for f in describe(text, "unicode", rich=True) if table in (None, f.id >> TABLE_SHIFT)]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("Free, PRIZE!", "free prize"),
+        ("Ｆｒｅｅ 𝐟𝐫𝐞𝐞 ⓕⓡⓔⓔ 🅵🆁🅴🅴 ꜰʀᴇᴇ ﬁne", "free free free free free fine"),
+        ("Straße İstanbul I\u0307stanbul ΟΔΟΣ οδος", "strasse istanbul istanbul οδοσ οδοσ"),
+        ("f\u200br\xade\u2060e\ufeff\U000e0041 ca\0sh", "free cash"),
+        ("免费领取iPhone", "免 费 领 取 iphone"),
+        ("ありがとう 本を", "あり りが がと とう 本 を"),
+        ("ｶﾞｽ", "ガス"),
+        ("สวัสดี", "สวั วัส สดี"),
+        ("नमस्ते है कि वे مَرْحَبًا مـرحـبا", "नमस्ते है कि वे مَرْحَبًا مرحبا"),
+        ("£100 😀😀 ❤️", "£ 100 😀 😀 ❤"),
+        ("see HTTPS://www.Evil-x.example:80/a/b?c=d, then", "see evil-x.example then"),
+        ("http://bank.com@evil.example/ ok", "evil.example ok"),
+        ("www.a.example, bit.ly/x3 (win-now.com) so.http://b.example", "a.example bit.ly win-now.com so b.example"),
+        ("点击http://xn--e1a.cn/x领取", "点 击 xn--e1a.cn 领 取"),
+        ("hello.how well-known http://", "hello how well known http"),
+        ("frее саsh, Вank а prizе", "free cash bank a prize"),
+        ("пpивeт, как дела", "привет как дела"),
+        ("f\u0334\u0322r\u0301e\u0345\u0300\u0489e c\u0336a\u0336s\u0336h\u0336", "free cash"),
+        ("w i n  a  f r e e   t v", "win a free tv"),
+        ("f  r  e  e    c  a  s  h", "free cash"),
+        ("a f.r.e.e c-a-s-h prize", "a free cash prize"),
+        ("a  f r e e", "a free"),
+        ("winnnn pleeeease", "win please"),
+        ("good god w1 w11 w111 1000 10 www", "good god w1 w11 w111 1000 10 www"),
+        ("I'm a 1 2 3, u r a star, e é o", "i m a 1 2 3 u r a star e é o"),
+        ("и я в море сор её купил iphone", "и я в море сор её купил iphone"),
+        ("καλημέρα ἄνθρωποι 한국어", "καλημέρα ἄνθρωποι 한국어"),
+        ("tiếng việt được ma má mà mạ", "tiếng việt được ma má mà mạ"),
+        ("a\ud800b", "a b"),
+    ],
+)
+def test_words(text, expected):
+    for indent in range(130):  # every position against the kernels' blocks
+        assert words(" " * indent + text) == expected.split()
+    assert ids(text, WORD) == list(dict.fromkeys(word_id(word, "unicode") for word in expected.split()))
+
+
+@seeded
+@given(texts.filter(lambda text: "\ud800" not in text))
+def test_whitespace_changes_nothing(text):
+    assert words(text, "whitespace") == text.split()
+
+
+@seeded
+@given(st.text(st.characters(max_codepoint=0xD7A3, categories=["L", "Zs"])) | st.text("aeêệế\u0301\u0323\u0302 がか"))
+def test_composed_and_decomposed_agree(text):
+    assert ids(text) == ids(unicodedata.normalize("NFD", text)) == ids(unicodedata.normalize("NFC", text))
+
+
+@seeded
+@given(st.lists(texts, max_size=5), tokenizers, st.booleans())
+def test_a_batch_gives_what_each_text_gives_alone(batch_texts, tokenizer, rich):
+    batch = Batch([Document(text=text or None) for text in batch_texts])
+    tokens = batch.rich(tokenizer) if rich else batch.words(tokenizer)
+    for row, text in enumerate(batch_texts):
+        features = describe(text, tokenizer, rich)
+        assert tokens.ids[tokens.starts[row] : tokens.starts[row + 1]].tolist() == [f.id for f in features]
+        assert all(f.id and f.name.encode() and 0 <= f.start < f.end <= len(text) for f in features)
+        assert not rich or len({f.id for f in features}) == len(features)
+
+
+@seeded
+@given(st.lists(st.text("abc", min_size=1, max_size=30), max_size=30))
+def test_rich_features_are_words_pairs_and_grams(parts):
+    features = describe(" ".join(parts), "whitespace", rich=True)
+    names = {table: sorted(f.name for f in features if f.id >> TABLE_SHIFT == table) for table in (WORD, PAIR, GRAM)}
+    assert names[WORD] == sorted(set(parts))
+    assert names[PAIR] == sorted(set(map(" ".join, itertools.pairwise(parts))))
+    grams = {f"[{part}]"[start : start + 4] for part in parts for start in range(len(part) - 1)}
+    assert sorted(name.strip("…") for name in names[GRAM]) == sorted(grams)
+
+
+def test_spans_point_into_the_original_text():
+    text = "😀 Ｗiﬁ, f r e e nowww http://a.example/x"
+    assert [text[f.start : f.end] for f in describe(text, "unicode", rich=False)] == [
+        "😀",
+        "Ｗiﬁ",
+        "f r e e",
+        "nowww",
+        "a.example",
+    ]
+    spans = {f.name: text[f.start : f.end] for f in describe(text, "unicode", rich=True)}
+    assert (spans["wifi free"], spans["…ifi]"], spans["[now…"]) == ("Ｗiﬁ, f r e e", "Ｗiﬁ", "nowww")
+
+
+def test_grams_match_when_words_do_not():
+    assert ids("freeee calllll winn càsh", GRAM) == ids("free call win cash", GRAM)
+    assert len(set(ids("c l a i m y o u r p r i z e", GRAM)) & set(ids("claim your prize", GRAM))) == 7
+
+
+def test_distinct_words_have_distinct_well_mixed_ids():
+    distinct = [*map("".join, itertools.product(string.ascii_letters, repeat=3)), *map(str, range(100_000))]
+    distinct += [f"{'x' * 8}{chr(code)}" for code in range(0x4000, 0x30000)] + ["\0" * n for n in range(1, 20)]
+    found = Batch([Document(text=" ".join(distinct))]).words("whitespace").ids
+    assert len(np.unique(found)) == len(distinct)
+    assert [(found >> np.uint64(bit) & np.uint64(1)).mean() for bit in range(61)] == pytest.approx([0.5] * 61, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    "padding", ["a", "a ", "a.", "a-", "a://", "a://@", "www.", "\u0301", "ﷺ", "한", "aж", "あ", "1 "]
+)
+def test_nothing_is_cut_from_a_huge_text(padding):
+    text = padding * (1_000_000 // len(padding.encode())) + " , prize"
+    assert word_id("prize", "unicode") in Batch([Document(text=text)]).rich("unicode").ids
+
+
+def test_ids_are_a_stored_format():
+    """If these change, raise COUNTING_VERSION."""
+    assert ids("Free 免") == [
+        2107549967947265232,
+        1937159753863735500,
+        3286739571847324571,
+        6621068967829006137,
+        6445507078457191740,
+    ]
+    assert word_id("Größenwahnsinn", "unicode") == 387455236290351616
