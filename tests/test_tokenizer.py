@@ -11,7 +11,14 @@ from stream_nb.model.batch import GRAM, PAIR, TABLE_SHIFT, WORD, Batch, describe
 from stream_nb.model.documents import Document
 
 seeded = settings(derandomize=True, deadline=None, max_examples=200)
-AWKWARD = [*"abcfw1 .-:/@\n\0\ud800\u200b\u0301\u0323\u0336éệİßаеж免あがสั한😀£ﷺ½", "http://", "www.", ".com", "a b c "]
+AWKWARD = [
+    *"abcfw1 .-:/@\n\0\ud800\u200b\u0301\u0323\u0336éệİßаеж免あがสั한😀£ﷺ½",
+    "http://",
+    "www.",
+    ".com",
+    "a b c ",
+    "p q r s t u v w x y z 1 ",
+]
 texts = st.text() | st.lists(st.sampled_from(AWKWARD), max_size=150).map("".join)
 tokenizers = st.sampled_from(["unicode", "whitespace"])
 
@@ -114,7 +121,12 @@ def test_spans_point_into_the_original_text():
 
 def test_grams_match_when_words_do_not():
     assert ids("freeee calllll winn càsh", GRAM) == ids("free call win cash", GRAM)
-    assert len(set(ids("c l a i m y o u r p r i z e", GRAM)) & set(ids("claim your prize", GRAM))) == 7
+
+
+def test_words_are_guessed_when_spacing_hides_where_they_end():
+    run_on, plain = "c l a i m y o u r p r i z e", "claim your prize"
+    assert set(ids(run_on)) >= {*ids(plain, WORD), *ids(plain, GRAM)}
+    assert words("c o n g r a t u l a t i o n s  w i n n e r") == ["congratulations", "winner"]
 
 
 def test_distinct_words_have_distinct_well_mixed_ids():
@@ -126,7 +138,7 @@ def test_distinct_words_have_distinct_well_mixed_ids():
 
 
 @pytest.mark.parametrize(
-    "padding", ["a", "a ", "a.", "a-", "a://", "a://@", "www.", "\u0301", "ﷺ", "한", "aж", "あ", "1 "]
+    "padding", ["a", "a ", "a.", "a-", "a://", "a://@", "www.", "\u0301", "ﷺ", "한", "aж", "あ", "1 2 "]
 )
 def test_nothing_is_cut_from_a_huge_text(padding):
     text = padding * (1_000_000 // len(padding.encode())) + " , prize"

@@ -100,7 +100,7 @@ def describe(text: str, tokenizer: Tokenizer, rich: bool) -> list[Named]:
     chars, origins, begins, ends = rows[:4]
     word_count = max(word for word, _, _ in noted) + 1
     begins, ends = begins[:word_count], ends[:word_count]
-    folded = (chars[: ends[-1]] & CODE).tobytes().decode("utf-32-le", "replace")
+    folded = (chars[: ends.max()] & CODE).tobytes().decode("utf-32-le", "replace")
     words = [folded[begin:end] for begin, end in zip(begins.tolist(), ends.tolist(), strict=True)]
     firsts, lasts = origins[begins].tolist(), origins[ends - 1].tolist()
     features = []

@@ -5,7 +5,7 @@ from fractions import Fraction
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_nb.model.text.compiled import at, kernel, step
+from stream_nb.model.text.compiled import at, kernel, signed, step
 from stream_nb.model.text.hashing import absorb
 from stream_nb.model.text.vectors import CHUNK, copy_chunk, leading_zeros, store_eight
 
@@ -76,7 +76,7 @@ def _rank(chances: Floats, keys: Integers, decision: Integers) -> None:
         for index in range(len(keys)):
             nearest = min(nearest, ceiling - np.uint64(keys[index]))
         key = ceiling - nearest
-        decision[column] = _CLASS_MASK - (np.int64(key) & _CLASS_MASK)
+        decision[column] = _CLASS_MASK - (signed(key) & _CLASS_MASK)
         ceiling = key - np.uint64(1)
 
 
@@ -108,7 +108,7 @@ def write(
 ) -> int:
     """`text` holds the model and version fields, then a JSON array of the ids, then each row's evidence, if any."""
     classes = probabilities.shape[1]
-    end = np.int64(0)
+    end = signed(0)
     id_end = ids_start
     for row in range(len(decisions)):
         status, action = decisions[row, STATUS], decisions[row, ACTION]
@@ -140,7 +140,7 @@ def write(
         out[at(end)], out[at(end + 1)] = _CLOSE, _NEWLINE
         end += 2
         ends[row] = end
-    return int(end)
+    return end
 
 
 @step
@@ -193,7 +193,7 @@ def _probability(out: Bytes, end: int, value: float) -> int:
     if number == 100_000_000:
         number, places = 10_000_000, places - 1
     high = at(number) // at(10_000)
-    digits = np.int64(_FOUR_DIGITS[high]) | np.int64(_FOUR_DIGITS[at(number) - high * at(10_000)]) << 32
+    digits = signed(_FOUR_DIGITS[high]) | signed(_FOUR_DIGITS[at(number) - high * at(10_000)]) << 32
     length = 8 - (leading_zeros(digits ^ _ZEROS) >> 3)
     if places <= 4:
         store_eight(out, end, _ZERO_POINT)
@@ -203,5 +203,5 @@ def _probability(out: Bytes, end: int, value: float) -> int:
     out[at(end)], out[at(end + 1)] = digits & 0xFF, _POINT
     end += length + (length > 1)
     width = 2 + (places >= 100)
-    store_eight(out, end, _EXPONENT | np.int64(_FOUR_DIGITS[at(places)]) >> 8 * (4 - width) << 16)
+    store_eight(out, end, _EXPONENT | signed(_FOUR_DIGITS[at(places)]) >> 8 * (4 - width) << 16)
     return int(end + 2 + width)

@@ -15,10 +15,11 @@ from stream_nb.model.model import Model
 from stream_nb.model.prediction import Action, Encoded, EvidenceMode, Prediction, Status
 from stream_nb.model.prediction_kernels import ACTION, BLOCK, EXPLAINED, RANKED, REVIEW, STATUS, Bytes, Floats, Integers
 from stream_nb.model.spec import Policy
+from stream_nb.model.text.vectors import CHUNK
 
 __all__ = ["Encoded", "Prediction", "predict_json"]
 
-_SPARE = bytes(kernels.CHUNK)
+_SPARE = bytes(CHUNK)
 _NO_RULES = np.empty((0, 3))
 _NO_EVIDENCE = np.empty(0, np.int64)
 

@@ -10,14 +10,19 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # An unsigned index spares numba's test for a negative one.
 at = np.uint64
+# Widens to a signed integer. Starting a counter with it also spares numba a compilation for the literal.
+signed = cast(Callable[[Any], int], np.int64)
+
+# Without numba's runtime nothing can be allocated, and no time goes on counting references to arrays.
+_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
+_INNER_OPTIONS: dict[str, Any] = {**_OPTIONS, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
 
 def kernel(function: Function) -> Function:
-    """Called from Python. It cannot allocate: counting references to arrays would cost more than the work."""
-    return cast(Function, numba.njit(cache=True, nogil=True, _nrt=False, error_model="numpy")(function))
+    """Called from Python."""
+    return cast(Function, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
 
 
 def step(function: Function) -> Function:
-    """Called only from kernels, and cached as part of them."""
-    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy", "_nrt": False}
-    return cast(Function, numba.njit(**options)(function))
+    """Called only from kernels, and cached as part of them: after an edit, delete the kernel's .nbi file."""
+    return cast(Function, numba.njit(**_INNER_OPTIONS)(function))

@@ -13,11 +13,13 @@ from stream_nb.model.text.characters import (
     Characters,
     Tables,
 )
-from stream_nb.model.text.compiled import at, kernel, step
+from stream_nb.model.text.compiled import at, kernel, signed, step
 from stream_nb.model.text.folding import RUN, fold
 from stream_nb.model.text.hashing import GRAM, PAIR, WORD, absorb, feature_id
+from stream_nb.model.text.spacing import SHORTEST_GUESS
 from stream_nb.model.text.vectors import BLOCK, CHUNK, copy_chunk
-from stream_nb.model.text.words import Workspace, find_words
+from stream_nb.model.text.words import find_words
+from stream_nb.model.text.workspace import Workspace
 
 Ids = NDArray[np.uint64]
 Integers = NDArray[np.int64]
@@ -54,22 +56,27 @@ def tokenize(
     """
     tables = Tables(characters, expansions, mark_order, real_accents, twins)
     work = Workspace(rows[0], rows[1], rows[2], rows[3], rows[4], hashes)
-    place = count = np.int64(0)
+    room = len(hashes) - SPARE
+    place = count = signed(0)
     for document in range(1, len(starts)):
         length = starts[document]
-        size = fold(text[place : place + length], tables, work.chars, work.origins, len(hashes) - SPARE)
+        size = fold(text[place : place + length], tables, work.chars, work.origins, room)
         place += length
-        if size < 0 or count + FEATURES_PER_CHARACTER * size >= len(ids):
+        if size < 0:
             return False
         for index in range(ZEROS_AFTER):
             work.chars[at(size + index)] = 0
-        words = find_words(work, size)
+        words, guesses = find_words(work, size, room)
+        if size + 2 * guesses > room or count + FEATURES_PER_CHARACTER * (size + guesses) >= len(ids):
+            return False
         if len(seen):
-            count = _rich_features(work, rows[5], rows[6], words, size, seen, np.uint64(salt), ids, count, notes)
+            count = _rich_features(
+                work, rows[5], rows[6], words, guesses, size, seen, np.uint64(salt), ids, count, notes
+            )
         else:
-            for word in range(words):
+            for word in range(words + guesses):
                 ids[at(count + word)] = feature_id(hashes[word], WORD)
-            count += words
+            count += words + guesses
         starts[document] = count
     return True
 
@@ -79,7 +86,7 @@ def _add_once(
     feature: np.uint64, ids: Ids, first: int, count: int, seen: NDArray[np.uint32], mask: int, salt: np.uint64
 ) -> int:
     """Appends a feature unless ids[first:count] has it. `seen` holds positions plus one, so it is never cleared."""
-    slot = np.int64((feature * salt) >> np.uint64(36)) & mask
+    slot = signed((feature * salt) >> np.uint64(36)) & mask
     while seen[at(slot)] > first:
         if ids[at(seen[at(slot)] - 1)] == feature:
             return count
@@ -95,6 +102,7 @@ def _rich_features(
     stream: Characters,
     owners: NDArray[np.uint32],
     words: int,
+    guesses: int,
     size: int,
     seen: NDArray[np.uint32],
     salt: np.uint64,
@@ -109,15 +117,16 @@ def _rich_features(
         mask = mask * 2 + 1
     # Each new word is copied into one stream, and the grams of all are then made in a single loop.
     stream[0] = EDGE
-    streamed = np.int64(1)
-    for word in range(words):
+    streamed = signed(1)
+    for word in range(words + guesses):
         before = count
         count = _add_once(feature_id(hashes[word], WORD), ids, first, count, seen, mask, salt)
         if len(notes):
             notes[before, 0] = word
-        begin = np.int64(begins[word])
-        if chars[at(begin)] & JOINS_LEFT and count > before:
-            length = ends[word] - begin
+        begin = signed(begins[word])
+        length = ends[word] - begin
+        # Longer guesses have no grams that the shortest lack.
+        if chars[at(begin)] & JOINS_LEFT and count > before and (word < words or length == SHORTEST_GUESS):
             copy_chunk(stream, streamed, chars, begin)
             copy_chunk(stream, streamed + _CHUNK_CHARS, chars, begin + _CHUNK_CHARS)
             for index in range(2 * _CHUNK_CHARS, length):
@@ -145,10 +154,10 @@ def _rich_features(
 @step
 def _grams(stream: Characters, owners: NDArray[np.uint32], size: int, ids: Ids, count: int, notes: Integers) -> int:
     """Grams pass over accents and doubled letters, so they match however a word was stretched."""
-    kept = np.int64(0)
-    previous = np.int64(0)
+    kept = signed(0)
+    previous = signed(0)
     for index in range(size):
-        character = np.int64(stream[index])
+        character = signed(stream[index])
         code = character & CODE
         is_accent = at((character & (CODE | MARK)) - (FIRST_ACCENT | MARK)) <= at(LAST_ACCENT - FIRST_ACCENT)
         stream[at(kept)] = code
@@ -178,7 +187,5 @@ def _grams(stream: Characters, owners: NDArray[np.uint32], size: int, ids: Ids, 
 @step
 def _three(stream: Characters, index: int) -> np.uint64:
     return np.uint64(
-        np.int64(stream[at(index)]) << 2 * CODE_BITS
-        | np.int64(stream[at(index + 1)]) << CODE_BITS
-        | stream[at(index + 2)]
+        signed(stream[at(index)]) << 2 * CODE_BITS | signed(stream[at(index + 1)]) << CODE_BITS | stream[at(index + 2)]
     )

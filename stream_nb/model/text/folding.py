@@ -22,7 +22,7 @@ from stream_nb.model.text.characters import (
     Characters,
     Tables,
 )
-from stream_nb.model.text.compiled import at, step
+from stream_nb.model.text.compiled import at, signed, step
 
 RUN = 128  # code points folded one for one, in the hope that none expands
 MOST_MARKS = 6  # on one letter; no script needs more
@@ -34,7 +34,7 @@ SMALL_I = ord("i")
 @step
 def fold(text: Characters, tables: Tables, chars: Characters, origins: Characters, room: int) -> int:
     """Fills `chars`, and `origins` with their places in `text`. Returns how many, or -1 if over `room`."""
-    size = np.int64(0)
+    size = signed(0)
     seen = 0
     for start in range(0, len(text), RUN):
         length = min(RUN, len(text) - start)
@@ -52,7 +52,7 @@ def fold(text: Characters, tables: Tables, chars: Characters, origins: Character
             for offset in range(RUN):
                 origins[at(size + offset)] = start + offset
             size += length
-            seen |= flags
+            seen |= int(flags)
     chars[size] = 0
     if seen & MARK:
         size = _strip_decoration(tables, chars, origins, size)
@@ -157,7 +157,7 @@ def _accents(tables: Tables, chars: Characters, begin: int, end: int) -> int:
 @step
 def _strip_decoration(tables: Tables, chars: Characters, origins: Characters, size: int) -> int:
     """A decorated word loses all its accents. So do the other words, unless they outnumber the decorated ones."""
-    kept = begin = real = decorated_words = np.int64(0)
+    kept = begin = real = decorated_words = signed(0)
     while begin < size:
         end = _word_end(chars, begin)
         accents = _accents(tables, chars, begin, end)
@@ -166,7 +166,7 @@ def _strip_decoration(tables: Tables, chars: Characters, origins: Characters, si
         begin = end
     if not decorated_words:
         return size
-    begin = np.int64(0)
+    begin = signed(0)
     while begin < size:
         end = _word_end(chars, begin)
         decorated = _accents(tables, chars, begin, end) >= (DECORATION if real > decorated_words else REAL)
@@ -201,14 +201,14 @@ def _unmask_look_alikes(tables: Tables, chars: Characters, size: int) -> None:
     """Rewrites each mixed-script word in one script: the one its letters prove, else the document's."""
     latin_lead = 0
     any_mixed = False
-    begin = np.int64(0)
+    begin = signed(0)
     while begin < size:
         end = _word_end(chars, begin)
         present, certain = _scripts(tables, chars, begin, end)
         any_mixed |= present == CASED
         latin_lead += (certain == LATIN) - (certain == OTHER_CASED)
         begin = end
-    begin = np.int64(0)
+    begin = signed(0)
     while any_mixed and begin < size:
         end = _word_end(chars, begin)
         present, certain = _scripts(tables, chars, begin, end)

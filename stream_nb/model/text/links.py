@@ -1,7 +1,5 @@
 """Finding the host of a link among folded characters."""
 
-import numpy as np
-
 from stream_nb.model.text.characters import CODE, JOINS_LEFT, LETTER, Characters
 from stream_nb.model.text.compiled import at, step
 
@@ -11,8 +9,7 @@ _CLOSERS = tuple(map(ord, '"<>[])|'))
 _WWW = int.from_bytes(b"www")
 # With no scheme or "www.", only these endings tell a host from a missing space after a full stop.
 _ENDINGS = tuple(
-    int.from_bytes(ending)
-    for ending in b"com net org edu gov info biz io co uk ru cn de fr br jp ly gg tv xyz".split()  # noqa: SIM905
+    int.from_bytes(ending) for ending in b"com net org edu gov info biz io co uk ru cn de fr br jp ly gg tv xyz".split()
 )
 
 
@@ -73,11 +70,11 @@ def find_link(chars: Characters, begin: int, word_end: int) -> tuple[int, int, i
     known_ending = last_label > begin and _packed(chars, last_label, end) in _ENDINGS
     if not (certain or known_ending) or not 0 < end - begin <= LONGEST_HOST:
         return begin, begin, word_end if chars[word_end] == COLON else end
-    link_end = np.int64(end)
+    link_end = end
     if _ends_authority(chars[end]) or (chars[end] == COLON and 48 <= chars[end + 1] & CODE <= 57):
         while _in_address(chars[link_end]):
             link_end += 1
-    return begin, end, int(link_end)
+    return begin, end, link_end
 
 
 @step

@@ -114,7 +114,7 @@ def twins() -> c.Characters:
                 table[upper, ord(folded)] = table[upper, ord(folded)] or character(latin)
                 if "а" <= folded <= "џ" and not table[upper, ord(latin)] and latin != "r":
                     table[upper, ord(latin)] = character(folded)
-    # Either case stands in for the other: "к" passes for "k" because "К" does for "K".
+    # Either case stands in for the other: small ka passes for "k" because its capital does for "K".
     return np.where(table, table, table[::-1])
 
 

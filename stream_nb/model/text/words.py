@@ -1,55 +1,38 @@
 """Second pass: characters become words, with links, spaced letters and stretched letters resolved."""
 
-from typing import NamedTuple
-
 import numpy as np
 from numpy.typing import NDArray
 
 from stream_nb.model.text.characters import (
-    CASED,
     CODE,
     IN_TOKEN,
     JOINS_LEFT,
     JOINS_RIGHT,
-    LATIN,
     LETTER,
     MARK,
     UNSPACED,
     Characters,
 )
-from stream_nb.model.text.compiled import at, step
+from stream_nb.model.text.compiled import at, signed, step
 from stream_nb.model.text.hashing import hash_word
 from stream_nb.model.text.links import COLON, DOT, HYPHEN, SLASH, find_link, may_start_link
+from stream_nb.model.text.spacing import SPACED_OUT, close_gaps, guess_words, runs_on, spaced_run
 from stream_nb.model.text.vectors import BLOCK, differing, matching, trailing_zeros
+from stream_nb.model.text.workspace import Workspace
 
 _STRIDE = BLOCK - 4  # the rest of a block is what its last characters look ahead at
-SPACED_OUT = 12  # the total of _oddness at which lone letters are taken for a spaced-out word
-_VOWELS = tuple(map(ord, "aeiouy"))
-_APOSTROPHES = tuple(map(ord, "'’"))
-_GAPS = tuple(map(ord, " .-/,\N{MIDDLE DOT}\N{BULLET}*"))
-
-
-class Workspace(NamedTuple):
-    """Room for one document. Word i is chars[begins[i]:ends[i]]."""
-
-    chars: Characters
-    origins: Characters
-    begins: NDArray[np.uint32]
-    ends: NDArray[np.uint32]
-    alerts: NDArray[np.uint32]  # places in words that may need more than hashing
-    hashes: NDArray[np.uint64]
 
 
 @step
-def find_words(work: Workspace, size: int) -> int:
-    """Returns the number of words."""
+def find_words(work: Workspace, size: int, room: int) -> tuple[int, int]:
+    """Returns the number of words, and of the guesses that follow them as far as there is room."""
     chars, origins, begins, ends, alerts, hashes = work
     found = _split(work, size)
-    kept = word = alert = no_link_before = no_spacing_before = unspaced_begin = np.int64(0)
-    unspaced_end = np.int64(-1)
+    kept = word = alert = run_ons = no_link_before = no_spacing_before = unspaced_begin = signed(0)
+    unspaced_end = signed(-1)
     enough = SPACED_OUT
     while word < found:
-        begin, end = np.int64(begins[at(word)]), np.int64(ends[at(word)])
+        begin, end = signed(begins[at(word)]), signed(ends[at(word)])
         word += 1
         if alerts[at(alert)] < end:
             host_begin = host_end = begin
@@ -69,9 +52,13 @@ def find_words(work: Workspace, size: int) -> int:
                     continue
             else:
                 if word > no_spacing_before:
-                    stop, oddness = _spaced_run(work, word - 1, found)
+                    stop, oddness = spaced_run(work, word - 1, found)
                     if oddness >= enough:
-                        end = _close_gaps(work, word - 1, stop)
+                        if runs_on(work, word - 1, stop, size):
+                            alerts[run_ons] = kept  # in the place of an alert that is being dealt with
+                            run_ons += 1
+                            alert = max(alert, run_ons)
+                        end = close_gaps(work, word - 1, stop)
                         word = stop
                         enough = 1  # in a document that spaces its letters, short words are spaced too
                     else:
@@ -81,14 +68,17 @@ def find_words(work: Workspace, size: int) -> int:
                 alert += 1
         begins[at(kept)], ends[at(kept)], hashes[at(kept)] = begin, end, hash_word(chars, begin, end)
         kept += 1
-    return int(kept)
+    total = kept
+    for run_on in range(run_ons):
+        total = guess_words(work, signed(alerts[run_on]), total, room)
+    return kept, total - kept
 
 
 @step
 def _split(work: Workspace, size: int) -> int:
     """Finds tokens and alerts a block at a time, with one bit per character: no branch depends on a word's length."""
     chars, _, begins, ends, alerts, _ = work
-    begun = ended = alerted = joined_to_last_block = np.int64(0)
+    begun = ended = alerted = joined_to_last_block = signed(0)
     for base in range(0, size, _STRIDE):
         inside = (1 << min(size - base, _STRIDE)) - 1
         in_token, joins_left = _flagged(chars, base, IN_TOKEN) & inside, _flagged(chars, base, JOINS_LEFT)
@@ -108,7 +98,7 @@ def _split(work: Workspace, size: int) -> int:
         unusual = stretched | linked | lone | _flagged(chars, base, UNSPACED)
         alerted = _list_bits(unusual & inside, base, alerts, alerted)
     alerts[alerted] = size
-    return int(begun)
+    return begun
 
 
 @step
@@ -123,54 +113,6 @@ def _list_bits(bits: int, base: int, places: NDArray[np.uint32], count: int) -> 
         bits &= bits - 1
         count += 1
     return count
-
-
-@step
-def _oddness(work: Workspace, word: int) -> int:
-    """How unlikely this token is as a word by itself; 0 if it is no lone letter or digit."""
-    begin, end = np.int64(work.begins[word]), np.int64(work.ends[word])
-    first = work.chars[begin]
-    if begin and work.chars[begin - 1] in _APOSTROPHES:
-        return 0
-    if end - begin > 1:  # an Indic letter with its vowel mark is an ordinary word
-        accented = end - begin <= 3 and first & CASED and work.chars[begin + 1] & work.chars[end - 1] & MARK
-        return 2 if accented else 0
-    if first & LATIN and (first & CODE) not in _VOWELS:
-        return 5
-    return 3 if first & LETTER else 2 if first & JOINS_LEFT else 0
-
-
-@step
-def _spaced_run(work: Workspace, first: int, found: int) -> tuple[int, int]:
-    """The end of the evenly spaced lone letters that start at token `first`, and their total oddness."""
-    chars, _, begins, ends, _, _ = work
-    gap = chars[ends[first]]
-    oddness = _oddness(work, first)
-    stop = first + 1
-    if not oddness or stop == found or gap not in _GAPS:
-        return stop, 0
-    width = np.int64(begins[stop]) - np.int64(ends[first])
-    while stop < found and _oddness(work, stop) and chars[ends[stop - 1]] == gap:
-        this_width = np.int64(begins[stop]) - np.int64(ends[stop - 1])
-        if this_width < width and stop == first + 2:  # the first gap was one between words
-            return first + 1, 0
-        if this_width != width or chars[begins[stop] - 1] != gap:
-            break
-        oddness += _oddness(work, stop)
-        stop += 1
-    if stop == first + 1 or (gap != 32 and not chars[begins[first]] & LETTER):  # 1.2.3 is not 123
-        return stop, 0
-    return stop, oddness
-
-
-@step
-def _close_gaps(work: Workspace, first: int, stop: int) -> int:
-    end = np.int64(work.ends[first])
-    for word in range(first + 1, stop):
-        for index in range(work.begins[word], work.ends[word]):
-            work.chars[end], work.origins[end] = work.chars[index], work.origins[index]
-            end += 1
-    return int(end)
 
 
 @step
