@@ -125,11 +125,14 @@ class Settings(Table, frozen=True):
         return {"file": -1, **self.sources}
 
 
+def settings_file(given: Path | None, environment: Mapping[str, str] = os.environ) -> Path | None:
+    if given is None and environment.get(CONFIG_VARIABLE):
+        return Path(environment[CONFIG_VARIABLE])
+    return given or (DEFAULT_FILE if DEFAULT_FILE.exists() else None)
+
+
 def load_settings(path: Path | None = None, environment: Mapping[str, str] = os.environ) -> Settings:
-    if path is None and environment.get(CONFIG_VARIABLE):
-        path = Path(environment[CONFIG_VARIABLE])
-    if path is None and DEFAULT_FILE.exists():
-        path = DEFAULT_FILE
+    path = settings_file(path, environment)
     try:
         values = tomllib.loads(path.read_text(encoding="utf-8-sig")) if path else {}
     except (OSError, ValueError) as error:

@@ -1,8 +1,10 @@
+from contextlib import ExitStack
 from pathlib import Path
 
 import hypothesis
 import pytest
 
+from tests.deployment import Site
 from tests.servers import container_servers, docker_answers, native_servers
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -46,3 +48,12 @@ def corpora(pytestconfig):
     if directory is None:
         pytest.skip("needs corpora: pass --data=DIR")
     return directory.resolve()
+
+
+@pytest.fixture
+def site(servers, tmp_path):
+    """Makes deployments of their own on the shared servers: site(toml, partitions)."""
+    with ExitStack() as stack:
+        yield lambda *toml, **more: stack.enter_context(
+            Site(servers.brokers, servers.redis_url, tmp_path, *toml, **more)
+        )

@@ -109,7 +109,7 @@ def alert_queries():
 
 @pytest.mark.parametrize("queries", [dashboard_queries, alert_queries])
 def test_queries_name_only_metrics_that_exist(queries):
-    from stream_nb.streaming.metrics import REGISTRY
+    from stream_nb.service.metrics import REGISTRY
 
     suffixes = {"counter": ["_total"], "histogram": ["_bucket", "_sum", "_count"]}
     exported = {family.name + suffix for family in REGISTRY.collect() for suffix in suffixes.get(family.type, [""])}

@@ -1,13 +1,14 @@
 """The `stream-nb` command."""
 
+import logging
 import os
 import sys
 from pathlib import Path
 
 import click
 
+from stream_nb.cli import backups, evaluate, local, queries, removals, status, topics, worker
 from stream_nb.cli.common import say
-from stream_nb.cli.evaluate import evaluate
 from stream_nb.errors import StreamNBError
 
 
@@ -18,12 +19,16 @@ def cli(config: Path | None) -> None:
     """Streaming Naive Bayes on Kafka and Redis."""
 
 
-cli.add_command(evaluate)
+for module in (backups, evaluate, local, queries, removals, status, topics, worker):
+    for command in vars(module).values():
+        if isinstance(command, click.Command):
+            cli.add_command(command)
 
 
 def main() -> None:
     # The matrices here are small: BLAS threads would only spin.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    logging.getLogger().addHandler(logging.NullHandler())  # the libraries' logs would repeat our errors
     try:
         sys.exit(cli(prog_name="stream-nb", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:

@@ -1,0 +1,94 @@
+"""`rollback` and `erase`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import click
+import msgspec
+
+from stream_nb.cli.common import json_option, listing, progress, say, say_json, with_deployment
+from stream_nb.errors import InvalidInput
+from stream_nb.messages import parse_time
+
+if TYPE_CHECKING:
+    from stream_nb.model.exclusions import Erasure, Rollback
+    from stream_nb.service.deployment import Deployment
+    from stream_nb.service.removal import Preview
+
+yes_option = click.option("--yes", is_flag=True, help="Do it. Without this, only show what it would do.")
+
+
+def _time(context: click.Context, parameter: click.Parameter, text: str | None) -> int | None:
+    try:
+        return None if text is None else parse_time(int(text) if text.isdecimal() else text)
+    except InvalidInput as error:
+        raise click.BadParameter(f"{error}.") from None
+
+
+@click.command(epilog="Example: stream-nb rollback --source mallory --since 2030-01-31T09:00:00Z --yes")
+@click.option("--source", required=True, help="Whose claims to remove.")
+@click.option("--since", callback=_time, metavar="TIME", help="ISO 8601 with a zone, or epoch milliseconds.")
+@click.option("--until", callback=_time, metavar="TIME", help="Both are inclusive, and go by the record's timestamp.")
+@yes_option
+@json_option
+@with_deployment
+def rollback(
+    deployment: Deployment, source: str, since: int | None, until: int | None, yes: bool, as_json: bool
+) -> None:
+    """Remove a source's claims from every model, bringing back those that they had overruled."""
+    from stream_nb.service.removal import plan_rollback
+
+    effects = _carry_out(deployment, plan_rollback(deployment, source, since, until), yes)
+    if as_json:
+        say_json({"applied": yes, **msgspec.to_builtins(effects)})
+    else:
+        _show(effects, yes)
+
+
+@click.command(epilog="Example: stream-nb erase --author u7 --yes")
+@click.option("--author", "authors", multiple=True, help="Every labeled document by this author. May be repeated.")
+@click.option("--id", "ids", multiple=True, help="This document. May be repeated.")
+@yes_option
+@json_option
+@with_deployment
+def erase(deployment: Deployment, authors: tuple[str, ...], ids: tuple[str, ...], yes: bool, as_json: bool) -> None:
+    """Remove documents' counts, claims and text from every model, and say what other copies remain."""
+    from stream_nb.service.removal import plan_erasure
+    from stream_nb.service.retention import remaining_copies
+
+    if not authors and not ids:
+        raise InvalidInput("there is nothing to erase; give --author or --id")
+    remaining = remaining_copies(deployment)
+    effects = _carry_out(deployment, plan_erasure(deployment, list(ids), list(authors)), yes)
+    if as_json:
+        return say_json({"applied": yes, **msgspec.to_builtins(effects), "still_held": remaining})
+    _show(effects, yes)
+    say("Not reached by an erasure:")
+    for place, what in remaining.items():
+        say(f"  {place}: {what}")
+
+
+def _carry_out(deployment: Deployment, planned: list[Rollback] | list[Erasure], yes: bool) -> Preview:
+    from stream_nb.service.removal import preview, remove
+
+    with progress("Reading the ledgers"):
+        effects = preview(deployment, planned)
+    if yes:
+        with progress("Removing claims"):
+            remove(deployment, planned)
+    return effects
+
+
+def _show(effects: Preview, applied: bool) -> None:
+    for name, effect in effects.models.items():
+        if effect.counts_only:
+            say(f"Model {name} holds only counts, so nothing can be removed from it; import a new export.")
+            continue
+        say(f"Model {name}: {'removed' if applied else 'would remove'} {effect.claims:,} claims on {effect.ids:,} ids")
+        say(f"  No longer counted: {listing(effect.unlearned)}")
+        say(f"  Counted again:     {listing(effect.restored)}")
+    if effects.unread:
+        say(f"That includes {effects.unread:,} claims that no worker has read yet.")
+    if not applied:
+        say("This was a preview. Add --yes to do it.")

@@ -1,0 +1,81 @@
+"""`stream-nb status`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import click
+
+from stream_nb.cli.common import json_option, listing, moment, say, say_json, with_deployment
+
+if TYPE_CHECKING:
+    from stream_nb.service.deployment import Deployment
+    from stream_nb.service.status import ModelStatus
+
+SHOWN_CLASSES = 10
+
+
+@click.command(epilog="Example: stream-nb status --json")
+@json_option
+@with_deployment
+def status(deployment: Deployment, as_json: bool) -> None:
+    """Show what each model has learned, how well it does, and how far behind the workers are."""
+    from stream_nb.service.status import settled_status
+
+    found = settled_status(deployment)
+    if as_json:
+        return say_json(found)
+    for name, model in found.models.items():
+        for line in _model_lines(name, model):
+            say(line)
+        say()
+    say(f"Lag: {found.lag.labeled:,} labeled and {found.lag.unlabeled:,} unlabeled records")
+    say(f"Dead letters: {found.records.dead_letters:,}")
+    index = found.late_index
+    if index.capacity:
+        reach = f", back to {moment(index.since)}" if index.since else ""
+        say(f"Late labels can find {index.documents:,} scored documents{reach}")
+
+
+def _model_lines(name: str, model: ModelStatus) -> Iterator[str]:
+    if not model.version:
+        yield f"Model {name}: not started; run `stream-nb worker`"
+        return
+    state = "ready" if model.ready else "rebuilding, and scoring meanwhile" if model.scoring else "catching up"
+    kind = ", ".join([model.method, *["shadow"] * model.shadow, *["counts only"] * model.counts_only])
+    yield f"Model {name} ({kind}): {state}, version {model.version}"
+    total = sum(model.documents.values())
+    yield f"  Documents  {total:,} of at most {model.max_labels:,}: {listing(model.documents)}"
+    yield f"  Features   {model.features:,} of at most {model.max_features:,}"
+    if model.evicted_before is not None:
+        counts = f"{model.evicted:,} past a budget, {model.expired:,} past the window"
+        yield f"  Evicted    {counts}; claims before {moment(model.evicted_before)} are ignored"
+    set_aside = {
+        "waiting for their document": model.waiting,
+        "never matched": model.unmatched,
+        "dead-lettered": model.dead_letters,
+        "learned by no model": model.unused,
+        "tombstones": model.tombstones,
+    }
+    if any(set_aside.values()):
+        yield "  Set aside  " + ", ".join(f"{count:,} {what}" for what, count in set_aside.items() if count)
+    if model.notice:
+        yield f"  Notice     {model.notice}"
+    yield from _quality_lines(model)
+
+
+def _quality_lines(model: ModelStatus) -> Iterator[str]:
+    quality = model.quality
+    if quality is None or not quality.documents:
+        return
+    figures = f"accuracy {quality.accuracy:.3f}, macro-F1 {quality.macro_f1:.3f}, log loss {quality.log_loss:.3f}"
+    yield f"  Quality    {figures}, on {quality.documents:,} documents"
+    yield f"             ({model.quality_note})"
+    largest = sorted(quality.classes, key=lambda name: -quality.classes[name].support)[:SHOWN_CLASSES]
+    width = max(map(len, largest))
+    for name in largest:
+        scores, called = quality.classes[name], listing(quality.confusion.get(name, {}), 4)
+        yield f"    {name:{width}}  precision {scores.precision:.3f}  recall {scores.recall:.3f}  called {called}"
+    if points := model.history[:: -max(1, len(model.history) // 5)][::-1]:
+        yield "  History    accuracy " + ", ".join(f"{point.accuracy:.2f} at {point.documents:,}" for point in points)

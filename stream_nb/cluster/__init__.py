@@ -1,0 +1,1 @@
+"""Kafka, for everything but the two agents: topics, offsets, the control log and dead letters."""

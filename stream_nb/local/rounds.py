@@ -1,0 +1,83 @@
+"""The demo's stream: each round of documents is scored through Kafka, then labeled."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import msgspec
+
+from stream_nb.errors import InvalidInput
+from stream_nb.messages import entry_label
+from stream_nb.model.documents import class_key
+from stream_nb.model.prediction import Prediction
+from stream_nb.service.deployment import Deployment
+from stream_nb.service.publishing import Publisher
+from stream_nb.service.status import model_status, read_lag
+
+FIRST_ROUND, LARGEST_ROUND = 20, 10_000
+
+Message = dict[str, Any]
+
+
+class Scored(NamedTuple):
+    message: Message
+    truth: str | None
+    prediction: Prediction
+
+
+class Round(NamedTuple):
+    learned: int
+    scored: list[Scored]
+
+    @property
+    def accuracy(self) -> float:
+        pairs = [(truth, prediction.label or "") for _, truth, prediction in self.scored if truth is not None]
+        return sum(class_key(truth) == class_key(label) for truth, label in pairs) / max(len(pairs), 1)
+
+
+def checked_messages(deployment: Deployment, rows: Iterable[tuple[int, Message]], origin: str) -> list[Message]:
+    """So that a bad file fails before any server starts."""
+    publisher, messages, settings = Publisher(deployment), [], deployment.settings
+    for line, message in rows:
+        try:
+            publisher.labeled(message)
+        except InvalidInput as error:
+            raise InvalidInput(f"{origin}, line {line}: {error}") from None
+        messages.append(message)
+    if len(messages) <= 1:
+        raise InvalidInput(f"{origin} has too few rows to learn from and then score; give a longer file")
+    learned = {settings.learns(name) for name in settings.models}
+    if not any("label" in message or learned & set(message["labels"]) for message in messages):
+        entries = ", ".join(messages[0]["labels"])
+        raise InvalidInput(f"no model learns the labels of {origin} ({entries}); add a [models.NAME] table for each")
+    return messages
+
+
+def play_rounds(
+    deployment: Deployment, model: str, messages: list[Message], check: Callable[[], None]
+) -> Iterator[Round]:
+    """`check` raises if a server has stopped."""
+    cluster, publisher, learns = deployment.cluster, Publisher(deployment), deployment.settings.learns(model)
+    predictions = cluster.logs([deployment.settings.topic("predictions")])
+
+    def wait_until(done: Callable[[], bool]) -> None:
+        while not done():
+            check()
+            time.sleep(0.05)
+
+    learned = min(FIRST_ROUND, len(messages) // 2)
+    new = messages[:learned]
+    while learned < len(messages):
+        cluster.publish(map(publisher.labeled, new))
+        wait_until(lambda: not read_lag(deployment).labeled and model_status(deployment, model).settled)
+        new = messages[learned : learned + min(learned, LARGEST_ROUND)]
+        documents = [message for message in new if message.keys() & {"text", "features"}]
+        starts = cluster.offsets(predictions, "end")
+        cluster.publish(map(publisher.unlabeled, documents))
+        wait_until(lambda: not read_lag(deployment).unlabeled)
+        ranges = [(key, starts[key], end) for key, end in cluster.offsets(predictions, "end").items()]
+        made = (msgspec.json.decode(record.value, type=Prediction) for _, record in cluster.read(ranges))
+        by_id = {prediction.id: prediction for prediction in made if prediction.model == model}
+        sole = deployment.short_label == learns
+        yield Round(learned, [Scored(m, entry_label(m, learns, sole), by_id[m["id"]]) for m in documents])
+        learned += len(new)

@@ -1,0 +1,50 @@
+"""Logs as one JSON object a line, holding no document text and no secret."""
+
+import logging
+import sys
+import time
+import traceback
+from datetime import UTC, datetime
+
+import msgspec
+
+log = logging.getLogger(__name__)
+
+REPEAT_AFTER = 30.0  # seconds
+
+
+class JsonFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line: dict[str, object] = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "message": record.getMessage(),
+        }
+        if record.exc_info and (error := record.exc_info[1]):
+            # Not the exception's message, which may quote a document.
+            frames = traceback.extract_tb(error.__traceback__)
+            line["error"] = type(error).__name__
+            line["stack"] = [f"{frame.filename}:{frame.lineno} {frame.name}" for frame in frames]
+        return msgspec.json.encode(line).decode()
+
+
+def configure_logging(level: int = logging.INFO) -> None:
+    """Only our own: the libraries repeat an outage hundreds of times a second, and may quote records."""
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(JsonFormatter())
+    logging.getLogger().handlers = [logging.NullHandler()]
+    logging.getLogger().setLevel(logging.CRITICAL)
+    own = logging.getLogger("stream_nb")
+    own.handlers = [handler]
+    own.setLevel(level)
+
+
+_last_reported: dict[str, float] = {}
+
+
+def report_outage(error: Exception) -> None:
+    """Once, however many threads meet it, and again now and then while it lasts."""
+    subject = str(error).partition(" (")[0]
+    if time.monotonic() > _last_reported.get(subject, -REPEAT_AFTER) + REPEAT_AFTER:
+        _last_reported[subject] = time.monotonic()
+        log.warning("%s. Waiting, and trying again", error)

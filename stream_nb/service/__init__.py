@@ -1,0 +1,1 @@
+"""What a deployment does with Kafka and Redis together. Synchronous, and free of Faust."""

@@ -1,0 +1,51 @@
+"""A deployment's connections. None is opened until it is used."""
+
+from types import TracebackType
+from typing import Literal, Self, TypeVar
+
+from stream_nb.cluster.client import Cluster, Log
+from stream_nb.cluster.control import ControlLog
+from stream_nb.labeling import short_label_entry
+from stream_nb.messages import Decoder, Unlabeled
+from stream_nb.model.recipe import Recipe
+from stream_nb.settings import Settings
+from stream_nb.store.catalog import Catalog
+from stream_nb.store.connection import Database
+from stream_nb.store.recent import RecentIndex
+
+Kind = Literal["labeled", "unlabeled"]
+Message = TypeVar("Message", bound=Unlabeled)
+
+
+class Deployment:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.cluster = Cluster(settings)
+        self.database = Database(settings.redis_url)
+        self.control = ControlLog(self.cluster, settings.topic("control"))
+        self.catalogs = {name: Catalog(self.database, settings.name, name) for name in settings.models}
+        self.recent = RecentIndex(self.database, settings.name, settings.late_documents)
+        self.counters_key = f"{{{settings.name}}}:unlabeled"
+        self.short_label = short_label_entry([settings.learns(name) for name in settings.models])
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
+        self.cluster.close()
+        self.database.close()
+
+    def group(self, role: Literal["learn", "predict"]) -> str:
+        return f"{self.settings.name}.{role}"
+
+    def logs(self, kind: Kind) -> list[Log]:
+        return self.cluster.logs(self.settings.topics_of(kind))
+
+    def recipe(self, model: str) -> Recipe:
+        return Recipe.of(self.settings.models[model], model, self.settings.ranks)
+
+    def decoders(self, kind: Kind, shape: type[Message]) -> dict[str, Decoder[Message]]:
+        """By topic."""
+        paths = {source.topic: source.fields for source in self.settings.inputs}
+        limit = self.settings.limits.document_bytes
+        return {topic: Decoder(shape, limit, paths.get(topic)) for topic in self.settings.topics_of(kind)}

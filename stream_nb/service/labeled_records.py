@@ -1,0 +1,100 @@
+"""Records of the labeled topics, read as claims."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec import Struct
+
+from stream_nb.cluster.client import ENVELOPE_BYTES, Outgoing, partition_of, topic_of
+from stream_nb.cluster.dead_letters import DeadLetter
+from stream_nb.errors import InvalidInput
+from stream_nb.labeling import claims_of
+from stream_nb.messages import Decoder, Labeled, as_name, position_id
+from stream_nb.model.claims import Claim
+from stream_nb.service.deployment import Deployment
+
+ORIGINAL_HEADER = "stream-nb-original"
+
+
+class Original(NamedTuple):
+    """Where and when a late label first arrived. Its completed copy is ordered and rolled back by these."""
+
+    log: str
+    partition: int
+    offset: int
+    timestamp: int
+
+
+class Row(Struct, gc=False):
+    key: str  # of its partition
+    offset: int
+    arrival: int  # its timestamp, but never less than an earlier record's in the partition
+    size: int  # -1 for a tombstone
+    record: Any
+    id: str
+    claims: dict[str, Claim]  # by entry of `labels`
+    error: str | None = None
+
+    def dead_letter(self, error: str) -> DeadLetter:
+        topic, partition = partition_of(self.key)
+        return DeadLetter(error, topic, partition, self.offset, self.record.key, self.record.value)
+
+
+def completed_copy(topic: str, id: str, claim: Claim, document: Claim) -> Outgoing:
+    """A late label with its document, so that a rebuild never needs the unlabeled topics."""
+    whole = claim.completed_by(document)
+    time = None if claim.time == claim.timestamp else claim.time
+    labels: Any = claim.labels
+    message = Labeled(id, whole.text, whole.features, whole.author, labels=labels, source=claim.source, time=time)
+    original = msgspec.json.encode(Original(*claim.position, claim.timestamp))
+    return Outgoing(topic, id.encode(), msgspec.json.encode(message), [(ORIGINAL_HEADER, original)])
+
+
+class RowReader:
+    def __init__(self, deployment: Deployment) -> None:
+        self._short_label = deployment.short_label
+        self._own_topic = deployment.settings.topic("labeled")
+        self._decoders = deployment.decoders("labeled", Labeled)
+        self._copies = Decoder(Labeled, deployment.settings.limits.document_bytes + ENVELOPE_BYTES)
+
+    def rows(self, key: str, records: Sequence[Any]) -> list[Row]:
+        """One partition's records."""
+        log, (topic, partition) = key.rpartition(":")[0], partition_of(key)
+        values = [record.value for record in records]
+        keys = [record.key for record in records]
+        messages, errors = self._decoders[topic].decode_all(keys, [b"{}" if v is None else v for v in values])
+        rows, arrival, short_label = [], 0, self._short_label
+        for index, (record, value, message) in enumerate(zip(records, values, messages, strict=True)):
+            offset, timestamp = record.offset, record.timestamp
+            if timestamp > arrival:
+                arrival = timestamp
+            if value is None:
+                rows.append(Row(key, offset, arrival, -1, record, "", {}))
+                continue
+            try:
+                if record.headers and (original := self._original(key, record.headers)):
+                    message = self._copies.decode(None, value)
+                    claims = claims_of(message, short_label, *original)
+                elif errors and index in errors:
+                    raise InvalidInput(errors[index])
+                else:
+                    claims = claims_of(message, short_label, log, partition, offset, timestamp)
+            except InvalidInput as error:
+                rows.append(Row(key, offset, arrival, len(value), record, "", {}, str(error)))
+                continue
+            id = as_name(message.id) or position_id(topic, partition, offset)
+            rows.append(Row(key, offset, arrival, len(value), record, id, claims))
+        return rows
+
+    def _original(self, key: str, headers: Iterable[tuple[str, bytes | None]]) -> Original | None:
+        header = dict(headers).get(ORIGINAL_HEADER)
+        if header is None or topic_of(key) != self._own_topic:
+            return None
+        try:
+            original = msgspec.json.decode(header, type=Original)
+        except ValueError:
+            original = None
+        if original is None or not all(-1 <= number < 2**63 for number in original[1:]):
+            raise InvalidInput(f"the header {ORIGINAL_HEADER} is stream-nb's own; leave it out")
+        return original

@@ -1,0 +1,176 @@
+"""Finding the documents of labels that came without one."""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+import msgspec
+
+from stream_nb.cluster.client import TooLarge, topic_of
+from stream_nb.cluster.control import EVERY_MODEL, Refusal
+from stream_nb.cluster.dead_letters import DeadLetter, send_dead_letters
+from stream_nb.errors import InvalidInput
+from stream_nb.messages import Unlabeled, as_name, position_id
+from stream_nb.model.claims import Claim, Position
+from stream_nb.model.spec import milliseconds
+from stream_nb.model.upkeep import now
+from stream_nb.service import metrics
+from stream_nb.service.deployment import Deployment
+from stream_nb.service.labeled_records import completed_copy
+from stream_nb.store.build import Build
+from stream_nb.store.ledger import RedisLedger
+from stream_nb.store.replica import Replica
+from stream_nb.store.transaction import decode_page
+
+PAGE = 2000
+REPUBLISH_AFTER = 30.0  # seconds, for a copy that no learner has read
+SEARCH_DUTY = 10  # searching again for documents not found takes at most one part in this of the time
+NO_DOCUMENT = "no document was seen under this id; send the label with its `text` or `features`"
+TOO_LARGE = "the label and its document are too large for the labeled topic; raise its max.message.bytes"
+
+
+class Goal(NamedTuple):
+    """Once the index has read this far, these ids have been looked for everywhere."""
+
+    ends: dict[str, int]
+    ids: set[str]
+    set_at: int
+
+
+class LateLabels:
+    def __init__(self, deployment: Deployment, replicas: Mapping[str, Replica]) -> None:
+        self._deployment, self._replicas = deployment, replicas
+        self._decoders = deployment.decoders("unlabeled", Unlabeled)
+        self._wait = milliseconds(deployment.settings.late_wait)
+        self._published: dict[Position, float] = {}
+        self._goal: Goal | None = None
+        self._next_search = 0.0
+
+    def run(self) -> None:
+        deployment, began = self._deployment, time.monotonic()
+        heads = {name: catalog.head() for name, catalog in deployment.catalogs.items()}
+        # A build that is catching up may yet meet the copies of its waiting claims.
+        builds = {
+            n: deployment.catalogs[n].build(head.live) for n, head in heads.items() if head.live and not head.next
+        }
+        states = [build.state() for build in builds.values()]
+        if not any(state.waiting for state in states):
+            self._goal, self._published = None, {}
+            return
+        again = began >= self._next_search
+        if not again and not any(state.unsearched for state in states):
+            return
+        waiting: dict[str, int] = {}
+        for build in builds.values():
+            for id, since in build.waiting(unsearched_only=not again).items():
+                waiting[id] = min(since, waiting.get(id, since))
+        if self._goal is None:
+            set_at = now()
+            self._goal = Goal(deployment.cluster.offsets(deployment.logs("unlabeled"), "end"), set(waiting), set_at)
+        goal, indexed = self._goal, deployment.recent.offsets()
+        reached = not deployment.recent.capacity or all(indexed.get(k, 0) >= end for k, end in goal.ends.items())
+        self._published = {at: when for at, when in self._published.items() if when > began - REPUBLISH_AFTER}
+
+        for ids in _pages(list(waiting)):
+            missing = self._complete(builds, ids, list(goal.ends))
+            searched = {id: claims for id, claims in missing.items() if reached and id in goal.ids}
+            for build in builds.values():
+                build.mark_searched([id for id in searched if not waiting[id]], now())
+            overdue = [id for id in searched if waiting[id] and waiting[id] + self._wait <= goal.set_at]
+            self._give_up(builds, {id: searched[id] for id in overdue}, NO_DOCUMENT)
+        if reached:
+            self._goal = None
+        if again:
+            self._next_search = began + max(0.5, SEARCH_DUTY * (time.monotonic() - began))
+
+    def _complete(self, builds: dict[str, Build], ids: list[str], keys: list[str]) -> dict[str, list[Claim]]:
+        """Publishes a whole copy of each claim whose document is found. Returns the others."""
+        deployment = self._deployment
+        claims: dict[str, dict[Position, Claim]] = {}
+        documents: dict[str, list[Claim]] = {}
+        for build in builds.values():
+            for page in map(decode_page, build.read_all(ids)):
+                for id, entry in page.items():
+                    documents.setdefault(id, []).extend(claim for claim in entry if claim.has_document)
+                    for claim in entry:
+                        if claim.waits and claim.position not in self._published:
+                            claims.setdefault(id, {})[claim.position] = claim
+        for id, document in self._scored(list(claims), keys):
+            documents.setdefault(id, []).append(document)
+
+        removals, topic = deployment.control.removals(), deployment.settings.topic("labeled")
+        missing, found = {}, []
+        for id, own in claims.items():
+            if usable := [document for document in documents[id] if not removals.cover(id, document)]:
+                found += [(id, claim, _meant(claim, usable)) for claim in own.values()]
+            else:
+                missing[id] = list(own.values())
+        try:
+            deployment.cluster.publish(completed_copy(topic, *copy) for copy in found)
+        except TooLarge:
+            for id, claim, document in found:
+                try:
+                    deployment.cluster.publish([completed_copy(topic, id, claim, document)])
+                except TooLarge:
+                    self._give_up(builds, {id: [claim]}, TOO_LARGE)
+        self._published.update((claim.position, time.monotonic()) for _, claim, _ in found)
+        return missing
+
+    def _scored(self, ids: list[str], keys: list[str]) -> Iterator[tuple[str, Claim]]:
+        """Documents of the unlabeled topics, as claims with no label, so that erasures can be checked against them."""
+        deployment, wanted = self._deployment, set(ids)
+        if not ids or not deployment.recent.capacity:
+            return
+        for key, record in deployment.cluster.read_at(deployment.recent.find(ids, keys)):
+            try:
+                message = self._decoders[record.topic].decode(record.key, record.value or b"")
+            except InvalidInput:
+                continue
+            id = as_name(message.id) or position_id(record.topic, record.partition, record.offset)
+            place = key.rpartition(":")[0], record.partition, record.offset
+            content = message.text, message.features, as_name(message.author)
+            document = Claim(record.timestamp, *place, record.timestamp, None, None, *content)
+            if id in wanted and document.has_document:
+                yield id, document
+
+    def _give_up(self, builds: dict[str, Build], claims: dict[str, list[Claim]], reason: str) -> None:
+        if not claims:
+            return
+        deployment = self._deployment
+        letters = {
+            (key, claim.offset): _rewritten(id, claim, reason)
+            for id, own in claims.items()
+            for claim in own
+            if not deployment.control.refusal(EVERY_MODEL, key := f"{claim.log}:{claim.partition}", claim.offset)
+        }
+        offsets: dict[str, list[int]] = {}
+        for key, offset in letters:
+            offsets.setdefault(key, []).append(offset)
+        readable = {key for found in deployment.logs("labeled") for key in found.keys}
+        for key, record in deployment.cluster.read_at({key: offsets[key] for key in readable & offsets.keys()}):
+            letters[key, record.offset] = letters[key, record.offset]._replace(key=record.key, value=record.value)
+        send_dead_letters(deployment.cluster, deployment.settings.topic("dead-letters"), list(letters.values()))
+        metrics.dead_letters.labels("labeled").inc(len(letters))
+        deployment.control.publish([Refusal(EVERY_MODEL, offsets, reason)] if offsets else [])
+        abandoned = frozenset(claim.position for own in claims.values() for claim in own)
+        for name, build in builds.items():
+            ledger = RedisLedger(self._replicas[name].follower(build), deployment.control.removals)
+            ledger.revise(list(claims), abandoned=abandoned, tally="unmatched")
+
+
+def _pages(ids: Sequence[str]) -> Iterator[list[str]]:
+    remaining = iter(ids)
+    return iter(lambda: list(islice(remaining, PAGE)), [])
+
+
+def _meant(claim: Claim, documents: list[Claim]) -> Claim:
+    """Of a document's versions, the last one before the label, or else the first one after it."""
+    ordered = sorted(documents, key=lambda document: (document.timestamp, document.position))
+    return next((document for document in reversed(ordered) if document.timestamp <= claim.timestamp), ordered[0])
+
+
+def _rewritten(id: str, claim: Claim, reason: str) -> DeadLetter:
+    """Stands in for the record, if Kafka no longer has it."""
+    value = msgspec.json.encode({"id": id, "labels": claim.labels, "source": claim.source, "time": claim.time})
+    return DeadLetter(reason, topic_of(claim.log), claim.partition, claim.offset, None, value)

@@ -1,0 +1,68 @@
+"""The learn group's offsets in Kafka. They steer no reading; they remember, past any loss of Redis, what was read."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from stream_nb.cluster.client import Log, topic_of
+from stream_nb.service.builds import history_lost
+from stream_nb.service.deployment import Deployment
+from stream_nb.service.labeled_records import Row
+from stream_nb.store.build import Progress
+
+LARGEST_METADATA = 4096  # the broker's default offset.metadata.max.bytes
+
+Records = dict[str, tuple[int, int]]  # by model: its origin, and the records that it read from there
+
+
+class Mark(NamedTuple):
+    offset: int
+    records: Records
+
+    @property
+    def metadata(self) -> str:
+        text = msgspec.json.encode(self.records).decode()
+        return text if len(text) <= LARGEST_METADATA else ""
+
+
+class Marks:
+    def __init__(self) -> None:
+        self._marks: dict[str, Mark] = {}
+
+    def load(self, deployment: Deployment, logs: Mapping[str, Log]) -> None:
+        for (topic, partition), committed in deployment.cluster.committed(deployment.group("learn")).items():
+            try:
+                records = msgspec.json.decode(committed.metadata or "{}", type=Records)
+            except ValueError:  # someone else's tool moved the offset
+                records = {}
+            if topic in logs:
+                self.advance(logs[topic].key(partition), Mark(committed.offset, records))
+
+    def advance(self, key: str, mark: Mark) -> None:
+        if key not in self._marks or mark.offset > self._marks[key].offset:
+            self._marks[key] = mark
+
+    def __getitem__(self, key: str) -> Mark:
+        return self._marks[key]
+
+    def replayed(self, row: Row) -> bool:
+        """If so, it has had its dead letter, if it needed one."""
+        return row.key in self._marks and row.offset < self._marks[row.key].offset
+
+    def require_same_records(
+        self,
+        model: str,
+        origin: int,
+        before: Mapping[str, Progress],
+        after: Mapping[str, Progress],
+        rows: Sequence[Row],
+    ) -> None:
+        """Compaction leaves offsets as they were; it only shows as fewer records on the way to a mark."""
+        for key, reached in after.items():
+            mark = self._marks.get(key)
+            if mark and before[key].offset < mark.offset <= reached.offset:
+                marked_origin, expected = mark.records.get(model, (-1, 0))
+                found = sum(row.key == key and row.offset < mark.offset and row.size >= 0 for row in rows)
+                if marked_origin == origin and before[key].records + found < expected:
+                    raise history_lost(model, f"{topic_of(key)} has been compacted")

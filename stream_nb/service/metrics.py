@@ -1,0 +1,32 @@
+"""Every Prometheus metric of a worker."""
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+
+REGISTRY = CollectorRegistry()
+ProcessCollector(registry=REGISTRY)
+
+
+def _counter(name: str, meaning: str, label: str) -> Counter:
+    return Counter(f"stream_nb_{name}", meaning, [label], registry=REGISTRY)
+
+
+def _gauge(name: str, meaning: str, label: str = "model") -> Gauge:
+    return Gauge(f"stream_nb_{name}", meaning, [label], registry=REGISTRY)
+
+
+records = _counter("records_total", "Records that this worker has read.", "kind")
+predictions = _counter("predictions_total", "Predictions that Kafka has acknowledged.", "model")
+dead_letters = _counter("dead_letters_total", "Records that this worker has dead-lettered.", "kind")
+lag = _gauge("lag_records", "Records that the whole deployment has yet to read.", "kind")
+latency = Histogram(
+    "stream_nb_prediction_latency_seconds",
+    "From the oldest record of each fetch to the acknowledgement of its predictions.",
+    buckets=(0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60),
+    registry=REGISTRY,
+)
+staleness = _gauge("replica_staleness_seconds", "Time since this worker's copy was known to match Redis.")
+labels = _gauge("model_labels", "Documents that count.")
+features = _gauge("model_features", "Distinct features with a count.")
+ready = _gauge("model_ready", "1 if this worker can score with the model.")
+accuracy = _gauge("model_accuracy", "Test-then-train accuracy on labeled documents, over all workers.")
+log_loss = _gauge("model_log_loss", "Test-then-train log loss on labeled documents, over all workers.")

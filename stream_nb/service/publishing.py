@@ -1,0 +1,57 @@
+"""Sending messages that the workers will accept."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from stream_nb.cluster.client import Outgoing
+from stream_nb.errors import InvalidInput
+from stream_nb.labeling import claims_of
+from stream_nb.messages import NO_CONTENT, Labeled, Unlabeled, as_name
+from stream_nb.model.documents import class_key
+from stream_nb.model.upkeep import now
+from stream_nb.service.deployment import Deployment
+
+
+class Publisher:
+    """Turns messages into records for the deployment's own topics, refusing what a worker would dead-letter."""
+
+    def __init__(self, deployment: Deployment) -> None:
+        self._settings, self._short_label = deployment.settings, deployment.short_label
+        self._labeled_topic, self._unlabeled_topic = map(self._settings.topic, ("labeled", "unlabeled"))
+        self._labeled = deployment.decoders("labeled", Labeled)[self._labeled_topic]
+        self._unlabeled = deployment.decoders("unlabeled", Unlabeled)[self._unlabeled_topic]
+        self._allowed: dict[str, list[tuple[str, ...]]] = {}  # by entry, each model's classes
+        for name in self._settings.models:
+            recipe = deployment.recipe(name)
+            self._allowed.setdefault(recipe.learns, []).append(recipe.classes)
+
+    def labeled(self, message: Mapping[str, Any]) -> Outgoing:
+        value = _encode(message)
+        decoded = self._labeled.decode(None, value)
+        for entry, claim in claims_of(decoded, self._short_label, "", 0, 0, now()).items():
+            lists = self._allowed.get(entry, [()])
+            if claim.label and all(lists) and not any(class_key(claim.label) in classes for classes in lists):
+                raise InvalidInput(f"the class {claim.label!r} is not one of the model's `classes`; correct it")
+        return Outgoing(self._labeled_topic, _key(decoded), value)
+
+    def unlabeled(self, message: Mapping[str, Any]) -> Outgoing:
+        value = _encode({field: message[field] for field in Unlabeled.__struct_fields__ if field in message})
+        decoded = self._unlabeled.decode(None, value)
+        if decoded.text is None and decoded.features is None:
+            raise InvalidInput(NO_CONTENT)
+        return Outgoing(self._unlabeled_topic, _key(decoded), value)
+
+
+def _encode(message: Mapping[str, Any]) -> bytes:
+    try:
+        return msgspec.json.encode(message)
+    except (UnicodeError, RecursionError) as error:
+        raise InvalidInput(f"the message cannot be written as UTF-8 JSON ({type(error).__name__})") from None
+
+
+def _key(message: Unlabeled) -> bytes | None:
+    """By id, so that two messages on one id stay in the order that they were sent in."""
+    id = as_name(message.id)
+    return None if id is None else id.encode()

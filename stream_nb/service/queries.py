@@ -1,0 +1,30 @@
+"""Questions to a live model."""
+
+from stream_nb.errors import StreamNBError, Unavailable
+from stream_nb.model.model import Model
+from stream_nb.model.prediction import Evidence
+from stream_nb.model.ranking import top_features
+from stream_nb.model.upkeep import counted_claims
+from stream_nb.service.deployment import Deployment
+from stream_nb.store.journal import Diverged, Follower
+from stream_nb.store.transaction import decode_page
+
+
+def load_model(deployment: Deployment, name: str) -> Model:
+    catalog = deployment.catalogs[name]
+    while True:
+        build = catalog.require(scoring=True)
+        if build.id != catalog.head().live:
+            raise Unavailable(f"model {name} is still learning its topics; watch `stream-nb status`, and try again")
+        try:
+            return Follower(build, deployment.settings.models[name]).model
+        except Diverged:
+            continue
+
+
+def top(deployment: Deployment, name: str, model: Model, limit: int) -> dict[str, list[Evidence]]:
+    build = deployment.catalogs[name].require(scoring=True)
+    if build.plan.counts_only:
+        raise StreamNBError(f"model {name} holds only counts, so its features have no names; import a full export")
+    claims = counted_claims(map(decode_page, build.scan()), build.plan.recipe.ranks)
+    return top_features(model, (claim for _, claim in claims), limit)

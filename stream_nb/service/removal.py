@@ -1,0 +1,125 @@
+"""Rollback and erasure: preview, record in the control topic, then sweep."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from itertools import groupby, islice
+
+from msgspec import Struct
+
+from stream_nb.errors import InvalidInput
+from stream_nb.model.claims import Claim, Entries, counted, merge
+from stream_nb.model.exclusions import Erasure, Removals, Rollback, pseudonym
+from stream_nb.model.upkeep import now
+from stream_nb.service.deployment import Deployment
+from stream_nb.service.housekeeping import Housekeeper
+from stream_nb.service.labeled_records import RowReader
+from stream_nb.store.build import PAGE_ENTRIES, Build, Superseded
+from stream_nb.store.replica import Replica
+from stream_nb.store.transaction import decode_page
+
+IDS_PER_RECORD = 10_000
+
+Test = Callable[[str, Claim], bool]
+
+
+class Effect(Struct):
+    """On one model."""
+
+    claims: int = 0
+    ids: int = 0
+    unlearned: dict[str, int] = {}  # documents that stop counting for each class
+    restored: dict[str, int] = {}  # and that count again, by a claim that had been overruled
+    counts_only: bool = False  # it has no ledger, so nothing can be taken out of it
+
+
+class Preview(Struct):
+    models: dict[str, Effect]
+    unread: int  # claims that are still only in Kafka; the effects include them
+
+
+def plan_rollback(deployment: Deployment, source: str, since: int | None, until: int | None) -> list[Rollback]:
+    if since is not None and until is not None and since > until:
+        raise InvalidInput("`since` is after `until`; swap them")
+    return [Rollback(now(), _ends(deployment), source, since, until)]
+
+
+def plan_erasure(deployment: Deployment, ids: list[str], authors: list[str]) -> list[Erasure]:
+    """An author's documents go with every claim on them, whether or not those name the author."""
+    at, ends, chosen = now(), _ends(deployment), set(ids)
+    for build in _builds(deployment).values() if authors else ():
+        chosen.update(_matching(deployment, build, lambda _, claim: claim.author in authors)[0])
+    hashes = sorted(map(pseudonym, chosen))
+    return [
+        Erasure(
+            at, ends, tuple(hashes[start : start + IDS_PER_RECORD]), () if start else tuple(map(pseudonym, authors))
+        )
+        for start in range(0, max(len(hashes), 1), IDS_PER_RECORD)
+    ]
+
+
+def preview(deployment: Deployment, planned: list[Rollback] | list[Erasure]) -> Preview:
+    removals, result = Removals(planned), Preview({}, 0)
+    for name, build in _builds(deployment).items():
+        entries, unread = _matching(deployment, build, removals.cover)
+        result.unread = max(result.unread, unread)
+        effect = result.models[name] = Effect(ids=len(entries), counts_only=build.plan.counts_only)
+        unlearned, restored = Counter[str](), Counter[str]()
+        for id, entry in entries.items():
+            kept = [claim for claim in entry if not removals.cover(id, claim)]
+            effect.claims += len(entry) - len(kept)
+            before, after = counted(entry, build.plan.recipe.ranks), counted(kept, build.plan.recipe.ranks)
+            if before is not after:
+                for tally, claim in ((unlearned, before), (restored, after)):
+                    tally.update([claim.label] if claim and claim.label else [])
+        effect.unlearned, effect.restored = dict(unlearned), dict(restored)
+    return result
+
+
+def remove(deployment: Deployment, planned: list[Rollback] | list[Erasure]) -> None:
+    """Safe once it is in the control topic: if this process dies, a worker finishes the sweep."""
+    deployment.control.publish(planned)
+    for name, spec in deployment.settings.models.items():
+        housekeeper = Housekeeper(deployment, name, Replica(deployment.catalogs[name], spec))
+        while True:
+            try:
+                housekeeper.run(patient=False)
+                build = deployment.catalogs[name].require()
+                if build.plan.counts_only or build.state().swept.control >= deployment.control.removed_below:
+                    break
+            except Superseded:
+                continue
+
+
+def _ends(deployment: Deployment) -> dict[str, list[int]]:
+    """Of the unlabeled topics too, so that a late label cannot bring an erased document back."""
+    logs = deployment.logs("labeled") + deployment.logs("unlabeled")
+    written = deployment.cluster.offsets(logs, "written")
+    return {log.name: [written[key] for key in log.keys] for log in logs}
+
+
+def _builds(deployment: Deployment) -> dict[str, Build]:
+    return {name: catalog.require() for name, catalog in deployment.catalogs.items()}
+
+
+def _matching(deployment: Deployment, build: Build, test: Test) -> tuple[Entries, int]:
+    """Entries with a claim that passes the test, and how many such claims have yet to be learned."""
+    deployment.control.refresh()
+    earlier = deployment.control.removals()
+    unread = [pair for pair in _unread(deployment, build) if test(*pair) and not earlier.cover(*pair)]
+    entries: Entries = {}
+    for id, claim in unread:
+        entries.setdefault(id, []).append(claim)
+    for page in map(decode_page, build.scan()):
+        for id, entry in page.items():
+            if id in entries or any(test(id, claim) for claim in entry):
+                entries[id] = entries.get(id, []) + entry
+    return {id: merge(entry) for id, entry in entries.items()}, len(unread)
+
+
+def _unread(deployment: Deployment, build: Build) -> Iterator[tuple[str, Claim]]:
+    reached, reader, entry = build.state().offsets, RowReader(deployment), build.plan.recipe.learns
+    ends = deployment.cluster.offsets(deployment.logs("labeled"), "end")
+    found = deployment.cluster.read((key, reached.get(key, 0), end) for key, end in ends.items())
+    for key, pairs in groupby(found, key=lambda pair: pair[0]):
+        while records := [record for _, record in islice(pairs, PAGE_ENTRIES)]:
+            yield from ((row.id, row.claims[entry]) for row in reader.rows(key, records) if entry in row.claims)

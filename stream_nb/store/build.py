@@ -1,0 +1,212 @@
+"""One build of a model: a ledger, the counts that follow from it, and how far it has read."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import msgspec
+from msgspec import Struct
+
+from stream_nb.errors import Unavailable
+from stream_nb.model.exclusions import NO_HORIZON, Horizon
+from stream_nb.model.recipe import Recipe
+from stream_nb.store.connection import Database
+
+PAGE_BYTES = 2_000_000
+PAGE_ENTRIES = 1000
+
+StoredEntries = dict[str, bytes]
+
+
+class Superseded(Unavailable):
+    """The build was replaced, or Redis lost it, while it was in use."""
+
+    def __init__(self) -> None:
+        super().__init__("the model was replaced in Redis meanwhile; try again")
+
+
+class Keys(NamedTuple):
+    meta: str  # hash: the fields of `State`
+    offsets: str  # hash: "log:partition" to "offset records"
+    ledger: str  # hash: id to its claims
+    copies: str  # hash: how many counted documents share a text and a class
+    waiting: str  # sorted set: ids with a claim that waits for its document, by when the search ran out
+    classes: str  # hash: class key to documents
+    spellings: str  # hash: class key to the name shown
+    quality: str  # hash: test-then-train sums
+    history: str  # list: earlier values of those sums
+    journal: str  # stream: every change to the count tables since about the checkpoint
+    counts: str  # list: the count tables as of the checkpoint, in pieces
+
+
+class Plan(Struct, frozen=True):
+    """What is fixed when a build begins."""
+
+    began: int
+    recipe: Recipe
+    control: str  # the control topic's log
+    origin: int  # the offset there of the record that says where the model starts
+    targets: dict[str, int]  # it is ready once it has read this far
+    counts_only: bool = False
+
+
+class Fence(Struct, frozen=True):
+    """No commit lands unless it honoured this, so one sweep after a change is enough."""
+
+    control: int  # removals below this offset of the control topic
+    horizon: Horizon = NO_HORIZON
+
+    def encode(self) -> str:
+        return msgspec.json.encode(self).decode()
+
+
+class Progress(NamedTuple):
+    offset: int
+    records: int = 0  # read so far; a replay that finds fewer has met compaction
+
+    def encode(self) -> str:
+        return f"{self.offset} {self.records}"
+
+
+class Meta(Struct):
+    stamp: int  # changes with every commit
+    version: int  # changes with the counts
+    checkpoint: int
+    fence: str
+    swept: str  # the last fence that the whole ledger was checked against
+    settled: int = 0  # the last version after which no upkeep was left to do
+    features: int = 0
+    journal_bytes: int = 0
+    counts_bytes: int = 0
+    evicted: int = 0  # ids, past a budget
+    expired: int = 0  # ids, past the window
+    removed: int = 0  # ids that lost a claim to a removal
+    removed_at_eviction: int = 0
+    removed_at_refit: int = 0
+    dead_letters: int = 0
+    unmatched: int = 0
+    unused: int = 0
+    tombstones: int = 0
+
+
+class State(Struct):
+    meta: Meta
+    progress: dict[str, Progress]
+    ids: int
+    waiting: int
+    unsearched: int
+
+    @property
+    def fence(self) -> Fence:
+        return msgspec.json.decode(self.meta.fence, type=Fence)
+
+    @property
+    def swept(self) -> Fence:
+        return msgspec.json.decode(self.meta.swept, type=Fence)
+
+    @property
+    def offsets(self) -> dict[str, int]:
+        return {key: progress.offset for key, progress in self.progress.items()}
+
+    def has_read(self, offsets: Mapping[str, int]) -> bool:
+        return all(self.progress.get(key, (0,))[0] >= offset for key, offset in offsets.items())
+
+
+class Build:
+    def __init__(self, database: Database, prefix: str, id: str) -> None:
+        self.database, self.id = database, id
+        self.keys = Keys(*(f"{prefix}:{id}:{name}" for name in Keys._fields))
+
+    @cached_property
+    def plan(self) -> Plan:
+        stored = self.database.call("HGET", self.keys.meta, "plan")
+        if stored is None:
+            raise Superseded
+        return msgspec.json.decode(stored, type=Plan)
+
+    def create(self, plan: Plan, fence: Fence, progress: Mapping[str, Progress]) -> None:
+        seconds, microseconds = self.database.call("TIME")
+        stamp = seconds * 1_000_000 + microseconds
+        for key, reached in progress.items():
+            self.database.call("HSET", self.keys.offsets, key, reached.encode())
+        meta = msgspec.structs.asdict(Meta(stamp, stamp, stamp, fence.encode(), fence.encode()))
+        self.database.swap(self.keys.meta, {}, {"plan": msgspec.json.encode(plan).decode(), **meta})
+
+    def set_origin(self, origin: int) -> None:
+        """Only while it is staged."""
+        self.plan = msgspec.structs.replace(self.plan, origin=origin)
+        self.note(self.state(), plan=msgspec.json.encode(self.plan).decode())
+
+    def delete(self) -> None:
+        self.database.call("UNLINK", *self.keys)
+
+    def state(self) -> State:
+        keys = self.keys
+        meta, offsets, *sizes = self.database.run("state", [keys.meta, keys.offsets, keys.ledger, keys.waiting])
+        if not meta:
+            raise Superseded
+        fields = {name: value.decode() for name, value in _pairs(meta).items()}
+        progress = {key: Progress(*map(int, value.split())) for key, value in _pairs(offsets).items()}
+        return State(msgspec.convert(fields, Meta, strict=False), progress, *sizes)
+
+    def note(self, state: State, **fields: str | int) -> bool:
+        """Sets fields of `Meta`, unless the fence has moved since `state` was read."""
+        return self.database.swap(self.keys.meta, {"fence": state.meta.fence}, fields)
+
+    def raise_fence(self, control: int = 0, horizon: Horizon = NO_HORIZON) -> None:
+        while True:
+            state = self.state()
+            raised = Fence(max(state.fence.control, control), max(state.fence.horizon, horizon))
+            if raised == state.fence or self.note(state, fence=raised.encode()):
+                return
+
+    def documents(self) -> dict[str, int]:
+        counts, spellings = self.database.hash(self.keys.classes), self.database.hash(self.keys.spellings)
+        return {spellings.get(key, key): int(counts[key]) for key in sorted(counts)}
+
+    def waiting(self, unsearched_only: bool) -> dict[str, int]:
+        """Ids with a waiting claim, and when the search for their document ran out: 0 until it has."""
+        found: dict[str, int] = {}
+        for start in itertools.count(0, PAGE_ENTRIES):
+            page = self.database.call("ZRANGE", self.keys.waiting, start, start + PAGE_ENTRIES - 1, "WITHSCORES")
+            scores = {id: int(float(score)) for id, score in _pairs(page).items()}
+            found |= {id: since for id, since in scores.items() if not (unsearched_only and since)}
+            if len(scores) < PAGE_ENTRIES or (unsearched_only and any(scores.values())):
+                break
+        return found
+
+    def mark_searched(self, ids: Sequence[str], time: int) -> None:
+        if ids:
+            self.database.call("ZADD", self.keys.waiting, "XX", *(part for id in ids for part in (time, id)))
+
+    def read(self, ids: Sequence[str]) -> tuple[int, StoredEntries]:
+        """How many of the ids fitted in one reply, and those of them that have an entry."""
+        covered, found = self.database.run("read", [self.keys.ledger], [2 * PAGE_BYTES, *ids])
+        return covered, _pairs(found)
+
+    def read_all(self, ids: Sequence[str]) -> Iterator[StoredEntries]:
+        start = 0
+        while start < len(ids):
+            covered, found = self.read(ids[start : start + PAGE_ENTRIES])
+            start += covered
+            yield found
+
+    def scan(self) -> Iterator[StoredEntries]:
+        # A cursor means nothing to a restarted or promoted server, which orders its hashes differently.
+        server, cursor = self._server(), None
+        while cursor != b"0":
+            arguments = [cursor or 0, PAGE_BYTES, PAGE_ENTRIES]
+            cursor, found, stamp = self.database.run("scan", [self.keys.meta, self.keys.ledger], arguments)
+            if stamp is None:
+                raise Superseded
+            yield _pairs(found)
+        if self._server() != server:
+            raise Superseded
+
+    def _server(self) -> object:
+        return self.database.call("INFO", "server")["run_id"]
+
+
+def _pairs(flat: list[bytes]) -> dict[str, bytes]:
+    return dict(zip(map(bytes.decode, flat[::2]), flat[1::2], strict=True))

@@ -1,0 +1,114 @@
+"""Which builds a model has: the one that scores, and the one that is catching up to replace it."""
+
+import secrets
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+
+import msgspec
+from msgspec import Struct
+
+from stream_nb.errors import StreamNBError, Unavailable
+from stream_nb.model.recipe import Recipe
+from stream_nb.store.build import Build, Fence, Plan, Progress, Superseded
+from stream_nb.store.connection import Database
+
+FORMAT = 1
+ABANDONED_AFTER = 600  # seconds without a commit, for a build that is being filled
+
+
+class Head(Struct):
+    live: str = ""
+    next: str = ""
+    wanted: str = ""  # a recipe that a newly started worker asks for
+    notice: str = ""  # why the last rebuild did not happen
+    format: int = FORMAT
+
+    @property
+    def learning(self) -> str:
+        return self.next or self.live
+
+    @property
+    def wanted_recipe(self) -> Recipe | None:
+        return msgspec.json.decode(self.wanted, type=Recipe) if self.wanted else None
+
+
+class Catalog:
+    def __init__(self, database: Database, deployment: str, model: str) -> None:
+        self.database, self.model = database, model
+        self._prefix = f"{{{deployment}:{model}}}"
+        self._head, self._builds = f"{self._prefix}:head", f"{self._prefix}:builds"
+        self._opened: dict[str, Build] = {}
+
+    def head(self) -> Head:
+        head = msgspec.convert(self.database.hash(self._head), Head, strict=False)
+        if head.format > FORMAT:
+            raise StreamNBError(f"Redis holds {self.model} in format {head.format}, newer than this release; upgrade")
+        return head
+
+    def build(self, id: str) -> Build:
+        return self._opened.get(id) or self._opened.setdefault(id, Build(self.database, self._prefix, id))
+
+    def learning(self) -> Build | None:
+        id = self.head().learning
+        return self.build(id) if id else None
+
+    def require(self, scoring: bool = False) -> Build:
+        head = self.head()
+        if not head.learning:
+            raise Unavailable(f"Redis holds no model {self.model!r} yet; start `stream-nb worker`")
+        return self.build((scoring and head.live) or head.learning)
+
+    @contextmanager
+    def staging(self, plan: Plan, fence: Fence, progress: Mapping[str, Progress]) -> Iterator[Build]:
+        """A new build that nobody else sees, and that is deleted unless the block installs it."""
+        build = self.build(secrets.token_hex(4))
+        self.database.call("ZADD", self._builds, time.time(), build.id)
+        try:
+            build.create(plan, fence, progress)
+            yield build
+        finally:
+            with suppress(Unavailable):
+                head = self.head()
+                if build.id not in (head.live, head.next):
+                    self._delete(build.id)
+
+    def install(self, build: Build, replacing: Head) -> bool:
+        """Makes it the build that learns, unless someone else has installed one since `replacing` was read."""
+        build.state()  # Redis may have lost it while it was being filled
+        wanted = "" if replacing.wanted_recipe == build.plan.recipe else replacing.wanted
+        return self._move(replacing, Head(replacing.live, build.id, wanted))
+
+    def promote(self, head: Head) -> bool:
+        return self._move(head, Head(head.next, "", head.wanted))
+
+    def abandon_next(self, head: Head, notice: str) -> bool:
+        return self._move(head, Head(head.live, "", "", notice))
+
+    def want(self, recipe: Recipe | None) -> None:
+        self.database.swap(self._head, {}, {"wanted": msgspec.json.encode(recipe).decode() if recipe else ""})
+
+    def set_notice(self, notice: str) -> None:
+        self.database.swap(self._head, {}, {"notice": notice})
+
+    def collect_garbage(self) -> None:
+        """Deletes builds left behind by a process that died."""
+        for id in map(bytes.decode, self.database.call("ZRANGEBYSCORE", self._builds, 0, time.time() - 60)):
+            head = self.head()
+            if id not in (head.live, head.next):
+                with suppress(Superseded):
+                    if time.time() - self.build(id).state().meta.stamp / 1e6 < ABANDONED_AFTER:
+                        continue
+                self._delete(id)
+
+    def _move(self, old: Head, new: Head) -> bool:
+        expected = {"live": old.live, "next": old.next, "wanted": old.wanted}
+        if not self.database.swap(self._head, expected, msgspec.structs.asdict(new)):
+            return False
+        for id in {old.live, old.next} - {new.live, new.next, ""}:
+            self._delete(id)
+        return True
+
+    def _delete(self, id: str) -> None:
+        self.build(id).delete()
+        self.database.call("ZREM", self._builds, id)

@@ -1,0 +1,101 @@
+"""One way to reach Redis, whose failures all mean: wait and try again."""
+
+from collections.abc import Sequence
+from functools import cache
+from hashlib import sha1
+from importlib.resources import files
+from typing import Any
+from urllib.parse import urlsplit
+
+import redis
+from redis.backoff import NoBackoff
+from redis.connection import parse_url
+from redis.retry import Retry
+
+from stream_nb.errors import InvalidInput, StreamNBError, Unavailable
+
+SENTINEL_PORT = 26379
+
+
+@cache
+def _script(name: str) -> tuple[str, bytes]:
+    source = (files(__package__) / "lua" / f"{name}.lua").read_bytes()
+    return sha1(source, usedforsecurity=False).hexdigest(), source
+
+
+class Database:
+    def __init__(self, url: str) -> None:
+        try:
+            parts = urlsplit(url)
+            self._client = _connect(url)
+        except (ValueError, TypeError):  # their text may quote the password
+            raise InvalidInput(
+                "`redis_url` is not valid; write redis://[:PASSWORD@]HOST:PORT/DB, with special characters %-escaped"
+            ) from None
+        self.address = parts.netloc.rpartition("@")[2] or parts.path
+
+    def call(self, *command: Any) -> Any:
+        try:
+            return self._client.execute_command(*command)
+        except redis.exceptions.NoScriptError:
+            raise
+        except redis.AuthenticationError:
+            raise Unavailable(f"Redis at {self.address} refused the credentials; correct `redis_url`") from None
+        except redis.OutOfMemoryError:
+            raise Unavailable(f"Redis at {self.address} is full; raise its maxmemory") from None
+        except (redis.RedisError, OSError) as error:
+            raise Unavailable(
+                f"cannot use Redis at {self.address} ({str(error).rstrip('.')}); "
+                "check that it runs (`stream-nb dev` starts one), and `redis_url`"
+            ) from None
+
+    def run(self, script: str, keys: Sequence[str], arguments: Sequence[Any] = ()) -> Any:
+        digest, source = _script(script)
+        try:
+            return self.call("EVALSHA", digest, len(keys), *keys, *arguments)
+        except redis.exceptions.NoScriptError:
+            return self.call("EVAL", source, len(keys), *keys, *arguments)
+
+    def hash(self, key: str) -> dict[str, str]:
+        return {field.decode(): value.decode() for field, value in self.call("HGETALL", key).items()}
+
+    def swap(self, key: str, expected: dict[str, str], new: dict[str, str | int]) -> bool:
+        pairs = [part for pair in (*expected.items(), *new.items()) for part in pair]
+        return bool(self.run("swap", [key], [len(expected), *pairs]))
+
+    def require_no_eviction(self) -> None:
+        policy = self.call("INFO", "memory").get("maxmemory_policy", "")
+        if policy.startswith("allkeys"):
+            raise StreamNBError(
+                f"Redis's maxmemory-policy is {policy}, which would silently drop counts; set it to noeviction"
+            )
+
+    def close(self) -> None:
+        self._client.close()
+
+
+def _connect(url: str) -> redis.Redis:
+    # No retries: the library would repeat a write whose reply was lost. Callers read again instead.
+    options: dict[str, Any] = {
+        "protocol": 2,
+        "retry": Retry(NoBackoff(), 0),
+        "socket_timeout": 5,
+        "socket_connect_timeout": 3,
+    }
+    parts = urlsplit(url)
+    if not parts.scheme.endswith("+sentinel"):
+        return redis.Redis.from_url(url, **options)
+
+    # redis+sentinel://[USER:PASSWORD@]HOST:PORT,HOST:PORT/SERVICE[/DB][?sentinel_password=...]
+    credentials, at, hosts = parts.netloc.rpartition("@")
+    service, _, number = parts.path.strip("/").partition("/")
+    scheme = parts.scheme.removesuffix("+sentinel")
+    given = parse_url(f"{scheme}://{credentials}{at}sentinel/{number}?{parts.query}")
+    for unused in ("host", "connection_class"):
+        given.pop(unused, None)
+    own = {name.removeprefix("sentinel_"): given.pop(name) for name in list(given) if name.startswith("sentinel_")}
+    tls = {"ssl": True} | {name: given[name] for name in given if name.startswith("ssl_")} if scheme == "rediss" else {}
+    addresses = [(host.hostname, host.port or SENTINEL_PORT) for host in (urlsplit(f"//{h}") for h in hosts.split(","))]
+    sentinel = redis.Sentinel(addresses, sentinel_kwargs=options | tls | own)
+    client: redis.Redis = sentinel.master_for(service, **options | tls | given)
+    return client

@@ -1,0 +1,90 @@
+"""The model that a process scores with. It never goes back to one that knows less."""
+
+import threading
+import time
+
+from stream_nb.model.model import Model
+from stream_nb.model.spec import COUNTING_VERSION, ModelSpec
+from stream_nb.store.build import Build, State, Superseded
+from stream_nb.store.catalog import Catalog
+from stream_nb.store.journal import Diverged, Follower
+
+CHECK_INTERVAL = 0.5
+CATCHING_UP_INTERVAL = 0.05
+
+
+class Replica:
+    def __init__(self, catalog: Catalog, spec: ModelSpec) -> None:
+        self._catalog, self._spec = catalog, spec
+        self._loading = threading.RLock()
+        self._latest: Follower | None = None  # of the build that learns
+        self._serving: Follower | None = None
+        self._served_state: State | None = None
+        self._checked = time.monotonic()
+
+    @property
+    def model(self) -> Model | None:
+        """None until a build is ready."""
+        return self._serving and self._serving.model
+
+    @property
+    def staleness(self) -> float:
+        """Seconds since the model was last known to be Redis's own."""
+        return time.monotonic() - self._checked
+
+    def follower(self, build: Build) -> Follower:
+        """A copy of `build` that is up to date now."""
+        with self._loading:
+            latest = self._latest
+            if latest is not None and latest.build.id == build.id:
+                held, state = latest.model.version, build.state()
+                try:
+                    if state.meta.version >= held:
+                        latest.reach(state)
+                        return latest
+                except Diverged:
+                    pass
+            self._latest = None  # first, so that its memory can be reused
+            self._latest = Follower(build, self._spec)
+            return self._latest
+
+    def follow(self) -> None:
+        """One round of keeping up with Redis. Call it in a loop."""
+        try:
+            follower = self.refresh()
+            if follower is None:
+                time.sleep(CATCHING_UP_INTERVAL)
+                return
+            until = time.monotonic() + (CHECK_INTERVAL if follower is self._serving else CATCHING_UP_INTERVAL)
+            while (left := until - time.monotonic()) > 0.001 and follower is self._latest:
+                follower.wait(left)
+        except (Diverged, Superseded):
+            time.sleep(CATCHING_UP_INTERVAL)  # the next round loads it again
+
+    def refresh(self) -> Follower | None:
+        """Catches up, and switches to the newest ready build. Returns the copy of the build that learns."""
+        head = self._catalog.head()
+        if not head.learning:
+            return None
+        if self._serving is None and head.live and head.next:
+            live = self._catalog.build(head.live)
+            if live.plan.recipe.version == COUNTING_VERSION:
+                self._serving = Follower(live, self._spec)
+        follower = self.follower(self._catalog.build(head.learning))
+        if not head.next:
+            state = follower.build.state()
+            if follower is self._serving or self._caught_up(follower, state):
+                follower.reach(state)
+                if state.meta.version >= follower.model.version or follower is not self._serving:
+                    self._served_state = state
+                self._serving, self._checked = follower, time.monotonic()
+        return follower
+
+    def _caught_up(self, follower: Follower, state: State) -> bool:
+        """After Redis goes back in time, it has to relearn what the served copy knows."""
+        served = self._served_state
+        if self._serving is None or served is None:
+            return True
+        if self._serving.build.id != follower.build.id and follower.build.plan.began > self._serving.build.plan.began:
+            return True
+        return state.has_read(served.offsets) and state.swept.control >= served.swept.control
