@@ -119,6 +119,11 @@ def test_spans_point_into_the_original_text():
     assert (spans["wifi free"], spans["…ifi]"], spans["[now…"]) == ("Ｗiﬁ, f r e e", "Ｗiﬁ", "nowww")
 
 
+def test_describe_can_name_only_some_features():
+    features = describe("claim your prize", "unicode", rich=True)[::3]
+    assert describe("claim your prize", "unicode", rich=True, only={f.id for f in features}) == features
+
+
 def test_grams_match_when_words_do_not():
     assert ids("freeee calllll winn càsh", GRAM) == ids("free call win cash", GRAM)
 

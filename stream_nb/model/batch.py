@@ -3,7 +3,7 @@
 import secrets
 import struct
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -77,7 +77,9 @@ def _run(
         rows = np.empty((ROWS, room + SPARE), np.uint32)
         hashes = np.empty(room + SPARE, np.uint64)
         seen = np.zeros(1 << (FEATURES_PER_CHARACTER * room).bit_length(), np.uint32) if rich else _NO_SLOTS
-        ids = np.empty((1 + rich) * len(text) * growth + FEATURES_PER_CHARACTER * room + 1, np.uint64)
+        ids = np.empty(
+            (FEATURES_PER_CHARACTER if rich else 1) * len(text) * growth + FEATURES_PER_CHARACTER * room + 1, np.uint64
+        )
         notes = np.empty((len(ids), 3), np.int64) if noted else _NO_NOTES
         starts = np.zeros(len(texts) + 1, np.int64)
         starts[1:] = lengths
@@ -86,39 +88,42 @@ def _run(
         growth *= 3
 
 
-def describe(text: str, tokenizer: Tokenizer, rich: bool) -> list[Named]:
-    """The features of one text, in the order that `Batch` gives them.
+def describe(text: str, tokenizer: Tokenizer, rich: bool, only: Container[int] | None = None) -> list[Named]:
+    """The features of one text, in the order that `Batch` gives them. Naming is slow: `only` picks the ids worth it.
 
     >>> [feature.name for feature in describe("FREE cash", "unicode", rich=True)]
     ['free', 'cash', 'free cash', '[fre…', '…fre]', '[cas…', '…cash…', '…ash]']
     """
     tokens, rows, notes = _run([text], tokenizer, rich, noted=rich)
-    ids = tokens.ids.tolist()
-    if not ids:
-        return []
-    noted = notes[: len(ids)].tolist() if rich else [(word, 0, 0) for word in range(len(ids))]
-    chars, origins, begins, ends = rows[:4]
-    word_count = max(word for word, _, _ in noted) + 1
-    begins, ends = begins[:word_count], ends[:word_count]
-    folded = (chars[: ends.max()] & CODE).tobytes().decode("utf-32-le", "replace")
-    words = [folded[begin:end] for begin, end in zip(begins.tolist(), ends.tolist(), strict=True)]
-    firsts, lasts = origins[begins].tolist(), origins[ends - 1].tolist()
+    chars, origins, begins, ends = (row.data for row in rows[:4])
+
+    def spell(word: int) -> str:
+        return _text(*[character & CODE for character in chars[begins[word] : ends[word]]])
+
     features = []
-    for feature, (word, three, last) in zip(ids, noted, strict=True):
+    for position, feature in enumerate(tokens.ids.tolist()):
+        if only is not None and feature not in only:
+            continue
+        word, three, last = notes[position].tolist() if rich else (position, 0, 0)
         table = feature >> TABLE_SHIFT
-        if table == WORD:
-            name = words[word]
+        if table == GRAM:
+            name = _gram_name(three, last)
         else:
-            name = f"{words[word - 1]} {words[word]}" if table == PAIR else _gram_name(three, last)
+            name = f"{spell(word - 1)} {spell(word)}" if table == PAIR else spell(word)
         if tokenizer == "unicode":
             name = unicodedata.normalize("NFC", name)
-        features.append(Named(feature, name, firsts[word - (table == PAIR)], lasts[word] + 1))
+        first_word = word - (table == PAIR)
+        features.append(Named(feature, name, origins[begins[first_word]], origins[ends[word] - 1] + 1))
     return features
 
 
+def _text(*codes: int) -> str:
+    """Lone surrogates are replaced, so that any name can be printed."""
+    return struct.pack(f"<{len(codes)}I", *codes).decode("utf-32-le", "replace")
+
+
 def _gram_name(three: int, last: int) -> str:
-    codes = struct.pack("<4I", three >> 2 * CODE_BITS, three >> CODE_BITS & CODE, three & CODE, last)
-    gram = codes.decode("utf-32-le", "replace")
+    gram = _text(three >> 2 * CODE_BITS, three >> CODE_BITS & CODE, three & CODE, last)
     return ("[" if gram[0] == " " else "…") + gram.strip(" ") + ("]" if gram[-1] == " " else "…")
 
 

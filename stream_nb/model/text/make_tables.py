@@ -33,8 +33,6 @@ TWIN_CODE_POINTS = 0x10000
 def fold(original: str) -> str:
     if ord(original) in c.WHITE_SPACE or ord(original) == BRAILLE_BLANK:
         return " "
-    if decorated := DECORATED.fullmatch(unicode.name(original, "")):
-        return decorated[1].lower()
     folded = original
     for _ in range(2):  # each step can give the other more to do
         folded = "".join(map(fold_case, unicode.normalize("NFKD", folded)))
@@ -42,6 +40,8 @@ def fold(original: str) -> str:
 
 
 def fold_case(letter: str) -> str:
+    if decorated := DECORATED.fullmatch(unicode.name(letter, "")):
+        return decorated[1].lower()
     if letter == IOTA_SUBSCRIPT:
         return letter
     if letter.casefold() == letter.upper() and unicode.category(letter) == "Lu":  # may be newer than this Python
