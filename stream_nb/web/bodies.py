@@ -1,0 +1,54 @@
+"""Request bodies, and their limits."""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+import msgspec
+from starlette.requests import Request
+
+from stream_nb.errors import InvalidInput
+from stream_nb.settings import Settings
+from stream_nb.web.replies import Refused
+
+MAX_BODY_BYTES = 5_000_000
+MAX_LIST = 4000
+
+Shape = TypeVar("Shape")
+
+
+async def read_body(request: Request, settings: Settings) -> bytes:
+    """Refuses before reading where the length is announced, and otherwise as soon as the limit is passed."""
+    limit = max(MAX_BODY_BYTES, 2 * settings.limits.document_bytes)
+    if int(request.headers.get("content-length", 0)) <= limit:
+        chunks, size = [], 0
+        async for chunk in request.stream():
+            chunks.append(chunk)
+            if (size := size + len(chunk)) > limit:
+                break
+        else:
+            return b"".join(chunks)
+    raise Refused(413, f"the body is over the limit of {limit:,} bytes; send fewer or shorter documents at a time")
+
+
+def split_messages(body: bytes, settings: Settings) -> Sequence[bytes]:
+    """The JSON of each message, as Kafka would hold it, in a body that has one or a list."""
+    values = [body]
+    if body.lstrip().startswith(b"["):
+        listed = decode(body, list[msgspec.Raw])
+        if len(listed) > MAX_LIST:
+            raise Refused(413, f"the list has {len(listed):,} items, over the limit of {MAX_LIST:,}; split it")
+        values = list(map(bytes, listed))
+    if max(map(len, values), default=0) > (limit := settings.limits.document_bytes):
+        raise Refused(413, f"a document is over {limit:,} bytes; shorten it, or raise `limits.document_bytes`")
+    return values
+
+
+def decode(body: bytes, shape: type[Shape]) -> Shape:
+    try:
+        return msgspec.json.decode(body, type=shape)
+    except (ValueError, RecursionError) as error:
+        raise InvalidInput(f"cannot read the body ({error}); send UTF-8 JSON of the shape that /docs shows") from None
+
+
+def invalid_item(index: int, count: int, reason: object) -> InvalidInput:
+    return InvalidInput(f"item {index} of the list: {reason}" if count > 1 else str(reason))

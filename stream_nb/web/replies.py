@@ -1,0 +1,28 @@
+"""Answers, and errors as `{"error": "the cause; the remedy"}`."""
+
+import msgspec
+from starlette.responses import Response
+
+from stream_nb.errors import StreamNBError
+
+_HEADERS_BY_STATUS = {401: {"www-authenticate": "Bearer"}, 503: {"retry-after": "1"}}
+
+
+class Problem(msgspec.Struct):
+    error: str
+
+
+class JsonReply(Response):
+    media_type = "application/json"
+
+    def render(self, content: object) -> bytes:
+        return content if isinstance(content, bytes) else msgspec.json.encode(content)
+
+
+class Refused(StreamNBError):
+    def __init__(self, status: int, reason: str) -> None:
+        super().__init__(reason)
+        self.status = status
+
+    def reply(self) -> Response:
+        return JsonReply(Problem(str(self)), self.status, _HEADERS_BY_STATUS.get(self.status))

@@ -1,0 +1,58 @@
+"""Predictions from this process's replicas. Nothing here waits for Redis or Kafka."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+
+from stream_nb.errors import Unavailable
+from stream_nb.messages import NO_CONTENT, Decoder, Unlabeled, as_name
+from stream_nb.model.batch import Batch
+from stream_nb.model.model import Model
+from stream_nb.model.prediction import EvidenceMode
+from stream_nb.model.predictions import predict_json
+from stream_nb.settings import Settings
+from stream_nb.store.replica import Replica
+from stream_nb.web.bodies import invalid_item, split_messages
+
+INLINE_BYTES = 65_536  # up to here, scoring costs less than the hand-over to a thread is worth
+
+
+class Scorer:
+    def __init__(self, settings: Settings, replicas: Mapping[str, Replica]) -> None:
+        self._settings, self._replicas = settings, replicas
+        self._decoder = Decoder(Unlabeled, settings.limits.document_bytes)
+
+    def models(self, only: str | None = None) -> dict[str, Model]:
+        models = {}
+        for name in self._replicas if only is None else [self._settings.model_named(only)]:
+            if (model := self._replicas[name].model) is None:
+                raise Unavailable(
+                    f"model {name} is not ready; check that Redis and a worker run (`stream-nb status`), and try again"
+                )
+            models[name] = model
+        return models
+
+    def documents(self, body: bytes) -> list[Unlabeled]:
+        values = split_messages(body, self._settings)
+        documents, errors = self._decoder.decode_all([None] * len(values), values)
+        for index in [index for index, document in enumerate(documents) if document.text is None]:
+            if documents[index].features is None:
+                raise invalid_item(index, len(values), errors.get(index, NO_CONTENT))
+        return documents
+
+    async def answer(self, body: bytes, only: str | None, evidence: EvidenceMode) -> bytes:
+        if len(body) <= INLINE_BYTES:
+            return self._answer(body, only, evidence)
+        return await asyncio.to_thread(self._answer, body, only, evidence)
+
+    def _answer(self, body: bytes, only: str | None, evidence: EvidenceMode) -> bytes:
+        documents = self.documents(body)
+        ids = [as_name(document.id) or str(index) for index, document in enumerate(documents)]
+        models, batch, listed = self.models(only), Batch(documents), self._settings.listed_classes
+        encoded = [
+            predict_json(name, model, batch, ids, evidence=evidence, listed_classes=listed)
+            for name, model in models.items()
+        ]
+        if len(encoded) == 1:
+            return b'{"predictions":%b}' % encoded[0].as_array()
+        by_document: Sequence[tuple[bytes, ...]] = list(zip(*(found.values() for found in encoded), strict=True))
+        return b'{"predictions":[%b]}' % b",".join(map(b",".join, by_document))

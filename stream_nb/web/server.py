@@ -1,0 +1,51 @@
+"""The process behind `stream-nb serve`."""
+
+import logging
+import socket
+
+import uvicorn
+
+from stream_nb.errors import StreamNBError
+from stream_nb.service.background import Background
+from stream_nb.service.deployment import Deployment
+from stream_nb.warm_up import warm_up
+from stream_nb.web.app import create_app
+
+log = logging.getLogger(__name__)
+
+
+def run_server(deployment: Deployment, host: str, port: int) -> None:
+    failures: list[Exception] = []
+
+    def stop(error: Exception) -> None:
+        """A replica that follows no more would go on answering from an old model."""
+        failures.append(error)
+        server.should_exit = True
+
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        raise StreamNBError(f"cannot listen on {host}:{port} ({error.strerror}); choose another --port") from None
+    with listener:
+        warm_up(deployment.settings.models.values())
+        background = Background(stop)
+        config = uvicorn.Config(
+            lambda: create_app(deployment, background.follow_models(deployment)),
+            factory=True,
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            timeout_graceful_shutdown=5,
+        )
+        server = uvicorn.Server(config)
+        config.load()
+        log.info("console at http://%s:%d", f"[{host}]" if ":" in host else host, port)
+        try:
+            server.run([listener])
+        finally:
+            background.stopping.set()
+    if failures:
+        raise failures[0]
