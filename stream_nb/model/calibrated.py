@@ -14,18 +14,19 @@ from stream_nb.model.features import field_tokens
 from stream_nb.model.fields import Fields, read_fields
 from stream_nb.model.method import Flags, Shares, add_by_document, class_prior
 from stream_nb.model.spec import ModelSpec
-from stream_nb.model.tables import BIN, GRAM, table_of
+from stream_nb.model.tables import BIN, table_of
 from stream_nb.model.terms import NORMS, TERMS, Singles
 from stream_nb.model.weights import WeightCache
 
 SCORED_TABLES = BIN + 1
+COMMON = 16  # documents that a feature needs to get a correction of its own
 _LEAST_DENSITY = -6.0  # one far-off number must not decide alone
 
 
 def starting_weights() -> Floats:
     """By table, norm and term; then the weights of the Gaussian densities and of the log prior."""
     weights = np.zeros((SCORED_TABLES, NORMS, TERMS))
-    weights[:, 0, 0] = 0.4
+    weights[:, 0, :: TERMS // 2] = 0.4, 0.3  # the plain log ratio, under each smoothing
     return np.append(weights, [0.4, 1.0])
 
 
@@ -52,10 +53,12 @@ class Calibrated:
     def __init__(self, spec: ModelSpec, counts: Counts) -> None:
         self._spec = spec
         self._counts = counts
-        self._cache = WeightCache(counts.table, np.float32)
+        self._cache = WeightCache(counts.table, np.float32, COMMON)
         self._calibration: Calibration | None = None
         self._weights = starting_weights()
         self._biases = np.zeros(0)
+        self._corrected = np.empty(0, np.uint64)
+        self._corrections = np.zeros((0, 0), np.float32)
         self._shares = np.zeros((SCORED_TABLES, 0))
         self._offsets: Floats | None = None
 
@@ -66,19 +69,17 @@ class Calibrated:
             self._weights = np.array(delta.calibration.weights)
         if delta.calibration or classes_changed:
             self._cache.clear()
-            fitted = self._calibration
-            biases = dict(zip(fitted.classes, fitted.biases, strict=True)) if fitted else {}
-            self._biases = np.array([biases.get(key, 0.0) for key in self._counts.keys])
+            self._match_classes()
 
     def prior(self) -> Floats:
         return class_prior(self._spec, self._counts.counted)
 
     def score(self, tokens: Tokens, documents: Sequence[Content]) -> tuple[Floats, Flags]:
         offsets = self._refresh()
-        scores, informed = self._score_tokens(tokens, GRAM + 1)
+        scores, informed = self._score_tokens(tokens)
         scores += offsets
         if fields := read_fields(self._spec, documents):
-            by_fields, known = self._score_tokens(field_tokens(self._spec, fields, len(documents))[0], SCORED_TABLES)
+            by_fields, known = self._score_tokens(field_tokens(self._spec, fields, len(documents))[0])
             scores += by_fields
             informed |= known
             numbers, by_number, learned = self._score_numbers(fields)
@@ -96,6 +97,18 @@ class Calibrated:
             by_field[numbers] += by_number
         return Shares(tokens.ids, self._share_out(tokens.ids), by_field)
 
+    def _match_classes(self) -> None:
+        """A class that came after the refit has no bias and no corrections."""
+        fitted, keys = self._calibration, self._counts.keys
+        self._biases = np.zeros(len(keys))
+        if fitted:
+            places = {key: place for place, key in enumerate(fitted.classes)}
+            then = [places.get(key, -1) for key in keys]
+            self._biases = np.append(fitted.biases, 0)[then]
+            self._corrected = np.frombuffer(fitted.corrected, "<u8")
+            corrections = np.frombuffer(fitted.corrections, "<f4").reshape(len(self._corrected), len(places))
+            self._corrections = np.pad(corrections, ((0, 0), (0, 1)))[:, then]
+
     def _refresh(self) -> Floats:
         """Catches up with the counts, and returns what each class adds to every document."""
         if self._offsets is None:
@@ -108,25 +121,38 @@ class Calibrated:
             self._offsets = self._biases + (self._weights[-1] - 1) * empirical + np.log(self.prior())
         return self._offsets
 
-    def _score_tokens(self, tokens: Tokens, tables: int) -> tuple[Floats, Flags]:
-        classes = len(self._biases)
-        sums = self._cache.sums(tokens, tables, NORMS * classes + 1, self._weigh)
-        known = sums[:, :, -1]
-        by_norm = sums[:, :, :-1].reshape(len(sums), tables, NORMS, classes)
-        return np.einsum("dtnc,dtn->dc", by_norm, terms.norms(known)).astype(float), known.any(axis=1)
+    def _score_tokens(self, tokens: Tokens) -> tuple[Floats, Flags]:
+        sums = self._cache.sums(tokens, NORMS * len(self._biases) + 1, self._weigh)
+        return _normalised(sums, sums[:, -1]), sums[:, -1] > 0
+
+    def _share_out(self, ids: Ids) -> Floats:
+        rows = self._cache.rows(ids, NORMS * len(self._biases) + 1, self._weigh)
+        return _normalised(rows, rows[:, -1].sum(keepdims=True))
 
     def _score_numbers(self, fields: Fields) -> tuple[Ints, Floats, Flags]:
         numbers = fields.of_kind("number")
         summaries = self._counts.columns.summaries(fields.columns[numbers], self._counts.numbers)
         return numbers, self._weights[-2] * densities(fields, numbers, summaries), summaries[3].any(axis=1)
 
-    def _share_out(self, ids: Ids) -> Floats:
-        classes, tables = len(self._biases), table_of(ids)
-        rows = self._cache.rows(ids, NORMS * classes + 1, self._weigh)
-        norms = terms.norms(np.bincount(tables, rows[:, -1]))[tables]
-        return np.asarray(np.einsum("fnc,fn->fc", rows[:, :-1].reshape(len(ids), NORMS, classes), norms))
-
     def _weigh(self, ids: Ids, rows: Singles) -> None:
         owners, classes, counts = self._counts.read(ids)
         weights = self._weights[:-2].reshape(SCORED_TABLES, NORMS, TERMS)
-        terms.weigh(table_of(ids), cell_starts(owners, len(ids)), classes, counts, self._shares, weights, rows)
+        terms.weigh(
+            table_of(ids),
+            cell_starts(owners, len(ids)),
+            classes,
+            counts,
+            self._shares,
+            terms.smoothings(len(self._biases)),
+            weights,
+            rows,
+        )
+        if len(self._corrected):
+            places = np.searchsorted(self._corrected[:-1], ids)
+            corrected = (self._corrected[places] == ids) & (np.bincount(owners, counts, len(ids)) >= COMMON)
+            rows[corrected, : len(self._biases)] += self._corrections[places[corrected]]
+
+
+def _normalised(rows: Singles, mass: Singles) -> Floats:
+    classes, norms = rows.shape[1] // NORMS, terms.norms(mass)
+    return np.add(rows[:, :classes] * norms[:, :1], rows[:, classes:-1] * norms[:, 1:], dtype=float)

@@ -38,6 +38,8 @@ class Calibration(Struct, frozen=True):
     turnover: int
     weights: list[float]
     biases: list[float]
+    corrected: bytes  # feature ids, rising
+    corrections: bytes  # float32, by feature and class
 
 
 class Delta(Struct, eq=False):

@@ -48,3 +48,13 @@ def add_by_document(scores: NDArray[Any], documents: Ints, entries: NDArray[Any]
     if len(documents):
         firsts = np.flatnonzero(np.diff(documents, prepend=-1))
         scores[documents[firsts]] += np.add.reduceat(entries, firsts)
+
+
+def softmax(scores: Floats, out: Floats) -> Floats:
+    """Overwrites `scores`."""
+    # numpy reduces slowly along a short last axis.
+    by_class = scores.T.copy() if scores.shape[1] < 32 else scores.T
+    by_class -= by_class.max(axis=0)
+    np.exp(by_class, out=by_class)
+    np.divide(by_class, by_class.sum(axis=0), out=out.T)
+    return out

@@ -15,8 +15,7 @@ from stream_nb.model.documents import Content, Document
 from stream_nb.model.features import text_tokens
 from stream_nb.model.fields import KINDS, Kind, code, column_id, read_fields
 from stream_nb.model.fields import feature_kind as feature_kind
-from stream_nb.model.method import Flags, Method
-from stream_nb.model.softmax import softmax
+from stream_nb.model.method import Flags, Method, softmax
 from stream_nb.model.spec import ModelSpec
 from stream_nb.model.tables import PAIR, SURPLUS, in_table, table_of
 from stream_nb.model.textbook import Bernoulli, Complement, Multinomial
@@ -153,8 +152,8 @@ class Model:
             if at < len(ids):
                 name = names[int(ids[at])]
             else:
-                assert fields and document.features
+                assert fields
                 name = fields.names[at - len(ids)]
-                name += "=" + code(document.features[name])
+                name += "=" + code((document.features or {})[name])
             evidence.append(Evidence(name, float(f"{weights[at]:.6g}")))
         return evidence

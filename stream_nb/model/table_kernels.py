@@ -19,6 +19,7 @@ from stream_nb.model.delta import Ids, Ints
 
 TABLE_SHIFT = 61
 CLASS_MASK = 0xFFFF
+NARROW = 24
 _LAST = 1 << 16
 _COUNT_SHIFT = 17
 _AHEAD = 24  # ids between a prefetch and its use
@@ -219,11 +220,20 @@ def read_cells(slots: Ids, pool: Ints, salt: uint64, ids: Ids) -> tuple[Ints, In
 
 @njit(cache=True, nogil=True)
 def find_rows(
-    slots: Ids, pool: Ints, salt: uint64, ids: Ids, first: int, rows: NDArray[np.uint32], memo: Ids, state: Ints
+    slots: Ids,
+    pool: Ints,
+    salt: uint64,
+    ids: Ids,
+    first: int,
+    rows: NDArray[np.uint32],
+    memo: Ids,
+    state: Ints,
+    common: int,
 ) -> tuple[int, Ids]:
     """Finds the row of weights of each id from `first`, until the cache is full; row 0 is for unknown features.
 
-    Features of one table with equal counts share a row, through `memo`. `state` is the first ticket, the rows
+    Features of one table with equal counts share a row, through `memo`, unless
+    their total reaches `common`. `state` is the first ticket, the rows
     in use and the rows there are. Returns where it stopped, and one id for each new row, which the caller fills.
     """
     mask, memo_mask = uint64(len(slots) - 2), uint64(len(memo) - 2)
@@ -237,11 +247,15 @@ def find_rows(
         if (row <= 0) & (slots[at] != 0):
             block = slots[at] >> uint64(32)
             signature, cell = _mix((ids[i] >> uint64(TABLE_SHIFT)) ^ salt), block
+            total = 0
             while True:
+                total += pool[cell] >> _COUNT_SHIFT
                 signature += _mix(uint64(pool[cell] | _LAST))
                 if pool[cell] & _LAST:
                     break
                 cell += uint64(1)
+            if total >= common:
+                signature += _mix(ids[i])
             seen = signature & memo_mask
             row = int64(memo[seen + uint64(1)]) - base
             if memo[seen] != signature or row <= 0:
@@ -259,17 +273,28 @@ def find_rows(
     return stop, fresh
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@njit(cache=True, nogil=True)
 def add_rows(
-    weights: NDArray[Any], rows: NDArray[np.uint32], ids: Ids, starts: Ints, first: int, stop: int, sums: NDArray[Any]
+    weights: NDArray[Any], rows: NDArray[np.uint32], starts: Ints, first: int, stop: int, sums: NDArray[Any]
 ) -> None:
-    """Adds the rows of ids[first:stop] to sums[document, table]."""
+    """Adds rows[first:stop] of the weights to the sums of their documents. The width is a multiple of four."""
     width = uint64(weights.shape[1])
     for document in range(len(starts) - 1):
-        for i in range(uint64(max(starts[document], first)), uint64(min(starts[document + 1], stop))):
-            row, table = rows[i], ids[i] >> uint64(TABLE_SHIFT)
-            for lane in range(width):
-                sums[document, table, lane] += weights[row, lane]
+        begin, end = uint64(max(starts[document], first)), uint64(min(starts[document + 1], stop))
+        if width > NARROW:
+            for i in range(begin, end):
+                row = rows[i]
+                for lane in range(width):
+                    sums[document, lane] += weights[row, lane]
+            continue
+        # Narrow rows add up faster in registers.
+        for a in range(uint64(0), width, uint64(4)):
+            b, c, d = a + uint64(1), a + uint64(2), a + uint64(3)
+            w, x, y, z = sums[document, a], sums[document, b], sums[document, c], sums[document, d]
+            for i in range(begin, end):
+                row = rows[i]
+                w, x, y, z = w + weights[row, a], x + weights[row, b], y + weights[row, c], z + weights[row, d]
+            sums[document, a], sums[document, b], sums[document, c], sums[document, d] = w, x, y, z
 
 
 @njit(cache=True, nogil=True)

@@ -1,4 +1,10 @@
-"""The terms that the calibrated method takes from a feature's counts, and their sums over a document."""
+"""The terms that the calibrated method takes from a feature's counts.
+
+For a class with share s of its table, and a feature with total n: p = (count + k*s) / (n + k), r = log(p / s), and
+the divergence d is the sum of p*r over the classes. Each is worked out for a light and for a heavy smoothing k.
+A feature's mass, d*log(n), says how much it tells. A document's sums are divided by powers of its total mass, so
+words that tell nothing dilute nothing, and many words that say the same do not add up to certainty.
+"""
 
 import numpy as np
 from numba import njit
@@ -6,83 +12,97 @@ from numpy.typing import NDArray
 
 from stream_nb.model.delta import Floats, Ints
 
-TERMS = 6
-NORMS = 2  # each sum is divided by the square root of the number of known features, and by that number
+_PER_SMOOTHING = 7
+TERMS = 2 * _PER_SMOOTHING
+NORMS = 2
+_LEAST_MASS = 1e-6  # so that any known feature shows
 Singles = NDArray[np.float32]
 
 
-@njit(cache=True, nogil=True, inline="always")
-def _terms(classes: Ints, counts: Ints, first: int, end: int, own: int, shares: Floats, out: Floats) -> bool:
-    """Fills out[cell - first], leaving out one count of class `own`. Returns whether any count is left.
+def smoothings(classes: int) -> Floats:
+    return np.array([max(1, classes / 40), max(8, classes / 5)], float)
+
+
+def norms(mass: NDArray[np.floating]) -> NDArray[np.floating]:
+    """What a document's sums are multiplied by, along a new last axis."""
+    root = 1 / np.sqrt(mass + 0.6)
+    return np.stack((root / 2, root * root), axis=-1)
+
+
+@njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
+def _terms(
+    classes: Ints, counts: Ints, first: int, end: int, own: int, shares: Floats, ks: Floats, out: Floats
+) -> float:
+    """Fills out[cell - first], leaving out one count of class `own`. Returns the mass: zero if no count is left.
 
     Each term is taken less its value for a class that never had the feature, so only stored cells cost anything.
     """
-    smoothing = max(2.0, len(shares) / 5)
     total = 0.0
     for cell in range(first, end):
         total += counts[cell] - (classes[cell] == own)
     if total <= 0:
-        return False
-    divergence = np.log(smoothing / (total + smoothing))
-    for cell in range(first, end):
-        count, expected = counts[cell] - (classes[cell] == own), smoothing * shares[classes[cell]]
-        ratio = np.log(1 + count / expected)
-        divergence += (count + expected) / (total + smoothing) * ratio
-        out[cell - first, 0], out[cell - first, 4] = ratio, count / (total + smoothing)
-    divergence = max(divergence, 0.0)
-    root, rarity, frequency = np.sqrt(divergence), 1 / np.sqrt(total), np.log(total) / 5
-    for cell in range(end - first):
-        ratio = out[cell, 0]
-        out[cell, 1] = ratio * root
-        out[cell, 2] = ratio * rarity
-        out[cell, 3] = ratio * root * frequency
-        out[cell, 5] = ratio * divergence
-    return True
+        return 0.0
+    rarity, frequency = 1 / np.sqrt(total), np.log(total + 1) / 5
+    mass = _LEAST_MASS
+    for which in range(2):
+        k, at = ks[which], which * _PER_SMOOTHING
+        divergence = absent = np.log(k / (total + k))
+        for cell in range(first, end):
+            count, expected = counts[cell] - (classes[cell] == own), k * shares[classes[cell]]
+            ratio, chance = np.log(1 + count / expected), (count + expected) / (total + k)
+            divergence += chance * ratio
+            out[cell - first, at], out[cell - first, at + 1] = ratio, count / (total + k)
+        divergence = max(divergence, 0.0)
+        root = np.sqrt(divergence)
+        mass += 0.4 * divergence * frequency
+        for cell in range(end - first):
+            ratio = out[cell, at]
+            out[cell, at + 2] = ratio * rarity
+            out[cell, at + 3] = ratio * root * frequency
+            out[cell, at + 4] = ratio * divergence
+            out[cell, at + 5] = ratio * divergence * frequency
+            out[cell, at + 6] = ratio * (ratio + 2 * absent) * frequency
+    return mass
 
 
-@njit(cache=True, nogil=True)
+@njit(cache=True, nogil=True, error_model="numpy")
 def weigh(
-    tables: Ints, starts: Ints, classes: Ints, counts: Ints, shares: Floats, weights: Floats, rows: Singles
+    tables: Ints, starts: Ints, classes: Ints, counts: Ints, shares: Floats, ks: Floats, weights: Floats, rows: Singles
 ) -> None:
-    """Each feature's row: its terms times weights[table, norm], by norm and class, then a 1 to count it."""
+    """Each feature's row: its terms times weights[table, norm], by norm and class; then its mass."""
     width = shares.shape[1]
     terms = np.empty((width, TERMS))
     for feature in range(len(tables)):
         table, first, end = tables[feature], starts[feature], starts[feature + 1]
-        if _terms(classes, counts, first, end, -1, shares[table], terms):
-            rows[feature, NORMS * width] = 1
-            for cell in range(first, end):
-                for norm in range(NORMS):
-                    weight = 0.0
-                    for term in range(TERMS):
-                        weight += terms[cell - first, term] * weights[table, norm, term]
-                    rows[feature, norm * width + classes[cell]] = weight
+        rows[feature, NORMS * width] = _terms(classes, counts, first, end, -1, shares[table], ks, terms)
+        for cell in range(first, end):
+            for norm in range(NORMS):
+                weight = 0.0
+                for term in range(TERMS):
+                    weight += terms[cell - first, term] * weights[table, norm, term]
+                rows[feature, norm * width + classes[cell]] = weight
 
 
-@njit(cache=True, nogil=True)
+@njit(cache=True, nogil=True, error_model="numpy")
 def held_out_sums(
     tables: Ints,
     starts: Ints,
     classes: Ints,
     counts: Ints,
     shares: Floats,
+    ks: Floats,
     documents: Ints,
     labels: Ints,
-    sums: Floats,
-    known: Floats,
+    sums: Singles,
+    masses: Singles,
 ) -> None:
-    """Adds each feature's terms, without its document's own count, to sums[document, class, table] and counts it."""
+    """Adds each feature's terms, without its document's own count, to sums[document, class, table], and its mass."""
     terms = np.empty((shares.shape[1], TERMS))
     for feature in range(len(tables)):
         table, document, first, end = tables[feature], documents[feature], starts[feature], starts[feature + 1]
-        if _terms(classes, counts, first, end, labels[document], shares[table], terms):
-            known[document, table] += 1
+        mass = _terms(classes, counts, first, end, labels[document], shares[table], ks, terms)
+        if mass:
+            masses[document, table] += mass
             for cell in range(first, end):
                 for term in range(TERMS):
                     sums[document, classes[cell], table, term] += terms[cell - first, term]
-
-
-def norms(known: Floats) -> Floats:
-    """What a table's sums are multiplied by, along a new last axis."""
-    root = 1 / np.sqrt(np.maximum(known, 1))
-    return np.stack((root, 4 * root * root), axis=-1)

@@ -45,7 +45,7 @@ class Multinomial:
 
     def score(self, tokens: Tokens, documents: Sequence[Content]) -> tuple[Floats, Flags]:
         log_prior, per_word, per_text = self._constants
-        sums = self._cache.sums(tokens, 1, len(log_prior) + 1, self._weigh)[:, 0]
+        sums = self._cache.sums(tokens, len(log_prior) + 1, self._weigh)
         known = sums[:, -1:]
         scores = known * per_word
         scores += sums[:, :-1]

@@ -1,0 +1,132 @@
+"""The two softmax regressions of a refit."""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import minimize
+from scipy.sparse import csr_array
+
+from stream_nb.model.batch import Tokens
+from stream_nb.model.delta import Floats, Ids, Ints
+from stream_nb.model.method import softmax
+
+_WEIGHT_PULL = 5.0
+_BIAS_PULL = 9.0
+_CORRECTION_PULL = 16.0
+_SCALE_PULL = 100.0
+_MOST_CORRECTIONS = 12_000
+_MOST_CORRECTED_CLASSES = 12
+_MOST_BIASES = 256  # with more classes, a sample has too few documents of each
+_MOST_STEPS = 30
+_NEGLIGIBLE = 3e-4
+_TOLERANCE = 2e-4  # loss left to gain, per document
+
+
+def fit_weights(
+    inputs: NDArray[np.float32], labels: Ints, importance: Floats, start: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """Weights that all classes share, a bias for each class, and the scores that these give.
+
+    Newton's method on inputs[document, class, weight], from `start` and pulled toward it. Overwrites `inputs`.
+    """
+    documents, classes, size = inputs.shape
+    everyone = np.arange(documents)
+    inputs -= inputs[everyone, labels][:, None]
+    flat = inputs.reshape(-1, size)
+    free = size + (classes if classes <= _MOST_BIASES else 0)
+    origin = np.append(start, np.zeros(classes))
+    pull = np.append(np.full(size, _WEIGHT_PULL), np.full(classes, _BIAS_PULL))
+
+    def score(point: Floats) -> Floats:
+        return np.asarray((flat @ point[:size].astype(np.float32)).reshape(documents, classes) + point[size:])
+
+    def evaluate(point: Floats) -> tuple[float, Floats]:
+        loss, chances = _log_loss(score(point), labels, importance)
+        return loss + float(pull @ (point - origin) ** 2) / 2, chances
+
+    point = origin
+    loss, chances = evaluate(point)
+    for _ in range(_MOST_STEPS):
+        gradient, hessian = _derivatives(inputs, labels, importance, chances, free)
+        gradient += (pull * (point - origin))[:free]
+        step = np.pad(np.linalg.solve(hessian + np.diag(pull[:free]), gradient), (0, len(point) - free))
+        if gradient @ step[:free] < _TOLERANCE * documents:
+            break
+        for shortening in 0.5 ** np.arange(20):
+            trial_loss, trial_chances = evaluate(point - shortening * step)
+            if trial_loss < loss:
+                point, loss, chances = point - shortening * step, trial_loss, trial_chances
+                break
+        else:
+            break
+    return point[:size], point[size:], score(point)
+
+
+def fit_corrections(
+    common: Tokens, scales: Floats, scores: Floats, labels: Ints, importance: Floats
+) -> tuple[Ids, Floats, float]:
+    """The commonest features' ids, in rising order, with a small weight for each class; and a factor for `scores`.
+
+    Counts cannot tell which features come together and so say the same thing twice. A regression can.
+    """
+    documents, classes = scores.shape
+    ids, places, seen = np.unique(common.ids, return_inverse=True, return_counts=True)
+    chosen = np.sort(np.argsort(-seen, kind="stable")[: _MOST_CORRECTIONS // classes])
+    if classes > _MOST_CORRECTED_CLASSES or not len(chosen):
+        return ids[:0], np.empty(0), 1.0
+    values = np.repeat(scales, np.diff(common.starts))
+    present = csr_array((values, places, common.starts), shape=(documents, len(ids)))[:, chosen]
+    # Each unknown is measured in units of its own curvature, so that a few steps are enough.
+    _, chances = _log_loss(scores.copy(), labels, importance)
+    doubt = importance[:, None] * chances * (1 - chances)
+    centred = scores - (chances * scores).sum(axis=1, keepdims=True)
+    curvature = (present.power(2).T @ doubt).ravel() + _CORRECTION_PULL
+    units = np.append(curvature, importance @ (chances * centred**2).sum(axis=1) + _SCALE_PULL) ** -0.5
+    pull = np.append(np.full(len(curvature), _CORRECTION_PULL), _SCALE_PULL)
+
+    def evaluate(scaled: Floats) -> tuple[float, Floats]:
+        point = scaled * units
+        loss, errors = _log_loss(
+            scores * (1 + point[-1]) + present @ point[:-1].reshape(-1, classes), labels, importance
+        )
+        errors[np.arange(documents), labels] -= 1
+        errors *= importance[:, None]
+        gradient = np.append(present.T @ errors, np.sum(errors * scores)) + pull * point
+        return loss + float(pull @ point**2) / 2, gradient * units
+
+    options = {"maxiter": _MOST_STEPS, "ftol": 1e-4}
+    point = minimize(evaluate, np.zeros(len(units)), jac=True, method="L-BFGS-B", options=options).x * units
+    return ids[chosen], point[:-1], 1 + float(point[-1])
+
+
+def _log_loss(scores: Floats, labels: Ints, importance: Floats) -> tuple[float, Floats]:
+    """And the probabilities. Overwrites `scores`."""
+    everyone, likeliest = np.arange(len(scores)), scores.argmax(axis=1)
+    behind = scores[everyone, likeliest] - scores[everyone, labels]
+    chances = softmax(scores, np.empty_like(scores))
+    return float(importance @ (behind - np.log(chances[everyone, likeliest]))), chances
+
+
+def _derivatives(
+    inputs: NDArray[np.float32], labels: Ints, importance: Floats, chances: Floats, free: int
+) -> tuple[Floats, Floats]:
+    """Of the log loss, by the weights and then by the biases if they are free. A label's own inputs are zero."""
+    weighted = chances * importance[:, None]
+    means = (chances.astype(np.float32)[:, None] @ inputs)[:, 0]
+    # Classes that a document all but rules out add little to the curvature, and among many classes most are such.
+    documents, classes = np.nonzero(chances > _NEGLIGIBLE)
+    roots = np.sqrt(weighted[documents, classes], dtype=np.float32)
+    spread = inputs[documents, classes]
+    spread -= means[documents]
+    spread *= roots[:, None]
+    gradient, hessian = importance @ means, (spread.T @ spread).astype(float)
+    if free == len(gradient):
+        return gradient, hessian
+    by_class, by_document = (
+        csr_array((roots, (groups, np.arange(len(roots)))), shape=(size, len(roots))) @ spread
+        for groups, size in ((classes, chances.shape[1]), (documents, len(chances)))
+    )
+    mixed, expected = by_class - chances.T @ by_document, weighted.sum(axis=0)
+    return (
+        np.append(gradient, expected - np.bincount(labels, importance, len(expected))),
+        np.block([[hessian, mixed.T], [mixed, np.diag(expected) - weighted.T @ chances]]),
+    )
