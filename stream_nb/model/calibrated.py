@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from stream_nb.model import terms
-from stream_nb.model.batch import Tokens
+from stream_nb.model.batch import Batch, Tokens
 from stream_nb.model.columns import gaussian
 from stream_nb.model.counts import Counts
 from stream_nb.model.delta import Calibration, Delta, Floats, Ids, Ints
-from stream_nb.model.documents import Content
+from stream_nb.model.documents import Content, Document
 from stream_nb.model.features import field_tokens
 from stream_nb.model.fields import Fields, read_fields
 from stream_nb.model.method import Flags, Shares, add_by_document, class_prior
@@ -17,6 +17,7 @@ from stream_nb.model.spec import ModelSpec
 from stream_nb.model.tables import BIN, table_of
 from stream_nb.model.terms import NORMS, TERMS, Singles
 from stream_nb.model.weights import WeightCache
+from stream_nb.model.windows import raise_to_strongest
 
 SCORED_TABLES = BIN + 1
 COMMON = 16  # documents that a feature needs to get a correction of its own
@@ -78,6 +79,7 @@ class Calibrated:
         offsets = self._refresh()
         scores, informed = self._score_tokens(tokens)
         scores += offsets
+        self._look_through(documents, scores)
         if fields := read_fields(self._spec, documents):
             by_fields, known = self._score_tokens(field_tokens(self._spec, fields, len(documents))[0])
             scores += by_fields
@@ -124,6 +126,18 @@ class Calibrated:
     def _score_tokens(self, tokens: Tokens) -> tuple[Floats, Flags]:
         sums = self._cache.sums(tokens, NORMS * len(self._biases) + 1, self._weigh)
         return _normalised(sums, sums[:, -1]), sums[:, -1] > 0
+
+    def _look_through(self, documents: Sequence[Content], scores: Floats) -> None:
+        windows = self._calibration.windows if self._calibration else None
+        if not windows or windows.harmless not in self._counts.keys:
+            return
+        texts = {row: d.text for row, d in enumerate(documents) if d.text and len(d.text) > windows.longest}
+
+        def score(pieces: list[str]) -> Floats:
+            batch = Batch([Document(text=piece) for piece in pieces])
+            return self._score_tokens(batch.rich(self._spec.tokenizer))[0] + self._refresh()
+
+        raise_to_strongest(windows, self._counts.keys.index(windows.harmless), texts, scores, score)
 
     def _share_out(self, ids: Ids) -> Floats:
         rows = self._cache.rows(ids, NORMS * len(self._biases) + 1, self._weigh)

@@ -1,23 +1,27 @@
 """Refitting the calibrated method's weights, on labeled documents scored without their own counts."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from stream_nb.model import fitting
 from stream_nb.model.calibrated import starting_weights, table_shares
-from stream_nb.model.delta import Calibration, Delta, Floats
-from stream_nb.model.documents import Content, class_key
+from stream_nb.model.delta import Calibration, Delta, Floats, Ints, Windows
+from stream_nb.model.documents import Content, Document, class_key
 from stream_nb.model.features import set_hashes
+from stream_nb.model.fitting import fit_corrections, fit_weights
 from stream_nb.model.held_out import HeldOut, hold_out
+from stream_nb.model.method import softmax
 from stream_nb.model.model import Model
 from stream_nb.model.tally import counted_copies
+from stream_nb.model.windows import find_harmless, fragment, size_windows
 
 SAMPLE = 12_000
 _MOST_SCORES = 150_000  # documents times classes
 _MOST_CHARACTERS = 6_000_000
 _FEWEST = 100  # documents, however long they are
+_FEW_CLASSES = 12  # beyond this, the sample is too thin for corrections and windows
+_FRAGMENTS = 300  # of each class
 _TELLING = 12  # common features that texts must share, having no others, to be taken for copies
 
 
@@ -39,34 +43,59 @@ def refit(model: Model, documents: Sequence[Content], classes: Sequence[str]) ->
     sample = _thin(
         [(d, indexes[key]) for d, key in zip(documents, map(class_key, classes), strict=True) if key in indexes]
     )
-    weights, biases = starting_weights(), np.zeros(len(keys))
-    ids, corrections = np.empty(0, np.uint64), np.empty(0)
-    if sample and len(keys) > 1:
-        labels = np.array([label for _, label in sample])
-        held = hold_out(model, keys, shares, [document for document, _ in sample], labels)
+    weights = starting_weights()
+    if not sample or len(keys) < 2:
+        return Delta(calibration=Calibration(keys, sizes.tolist(), turnover, weights.tolist(), [0.0] * len(keys)))
+    chosen, labels = [document for document, _ in sample], np.array([label for _, label in sample])
+
+    def held_out(some: Sequence[Content], their_labels: Ints) -> HeldOut:
+        held = hold_out(model, keys, shares, some, their_labels)
         held.inputs[:, :, -1] = np.log(counted)
-        importance = _importance(held)
-        used = held.inputs.any(axis=(0, 1))
-        weights[used], biases, scores = fitting.fit_weights(
-            held.inputs.compress(used, axis=2), labels, importance, weights[used]
-        )
-        ids, corrections, scale = fitting.fit_corrections(held.common, held.scales, scores, labels, importance)
-        weights, biases = weights * scale, biases * scale
-    return Delta(
-        calibration=Calibration(
-            keys,
-            sizes.tolist(),
-            turnover,
-            weights.tolist(),
-            biases.tolist(),
-            ids.astype("<u8").tobytes(),
-            corrections.astype("<f4").tobytes(),
-        )
+        return held
+
+    held = held_out(chosen, labels)
+    importance, used = _importance(held), held.inputs.any(axis=(0, 1))
+    weights[used], biases, scores = fit_weights(held.inputs.compress(used, axis=2), labels, importance, weights[used])
+    windows, ids, corrections, scale = None, np.empty(0), np.empty(0), 1.0
+    if len(keys) <= _FEW_CLASSES:
+        windows = _fit_windows(keys, chosen, labels, scores, lambda *given: held_out(*given).inputs @ weights + biases)
+        ids, corrections, scale = fit_corrections(held.common, held.scales, scores, labels, importance)
+    fitted = Calibration(
+        keys,
+        sizes.tolist(),
+        turnover,
+        (weights * scale).tolist(),
+        (biases * scale).tolist(),
+        ids.astype("<u8").tobytes(),
+        corrections.astype("<f4").tobytes(),
+        windows,
     )
+    return Delta(calibration=fitted)
+
+
+def _fit_windows(
+    keys: list[str],
+    documents: list[Content],
+    labels: Ints,
+    scores: Floats,
+    score: Callable[[Sequence[Content], Ints], Floats],
+) -> Windows | None:
+    lengths = np.array([len(document.text or "") for document in documents])
+    tried = np.concatenate([np.flatnonzero((labels == c) & (lengths > 0))[:_FRAGMENTS] for c in range(len(keys))])
+    if not len(tried):
+        return None
+    fragments = [
+        Document(text=fragment(documents[at].text or ""), features=dict(documents[at].features or {})) for at in tried
+    ]
+    wholes, parts = (softmax(some, np.empty_like(some)) for some in (scores[tried], score(fragments, labels[tried])))
+    harmless = find_harmless(labels[tried], wholes, parts)
+    if harmless is None:
+        return None
+    return size_windows(keys[harmless], harmless, lengths[lengths > 0], scores[labels == harmless])
 
 
 def _thin(sample: list[tuple[Content, int]]) -> list[tuple[Content, int]]:
-    """In an order of its own, with as many copies of a text as are counted, and no more text than a refit can afford."""
+    """In an order of its own, with only the counted copies of a text, and no more text than a refit can afford."""
     hashes = np.array(
         [_hash(d.text or repr(sorted((d.features or {}).items())), label) for d, label in sample], np.uint64
     )

@@ -30,6 +30,15 @@ class Moments(Struct, array_like=True):
     squares: int
 
 
+class Windows(Struct, frozen=True):
+    """How to look through an unusually long text."""
+
+    harmless: str  # a class key
+    size: int  # characters
+    longest: int  # characters of a text that is still scored only as a whole
+    tail: list[float]  # the log odds against the harmless class that half, a quarter, ... of its texts exceed
+
+
 class Calibration(Struct, frozen=True):
     """The result of a refit, and the state of the model that it was fitted to."""
 
@@ -38,8 +47,9 @@ class Calibration(Struct, frozen=True):
     turnover: int
     weights: list[float]
     biases: list[float]
-    corrected: bytes  # feature ids, rising
-    corrections: bytes  # float32, by feature and class
+    corrected: bytes = b""  # feature ids, rising
+    corrections: bytes = b""  # float32, by feature and class
+    windows: Windows | None = None
 
 
 class Delta(Struct, eq=False):

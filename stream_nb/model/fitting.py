@@ -14,7 +14,6 @@ _BIAS_PULL = 9.0
 _CORRECTION_PULL = 16.0
 _SCALE_PULL = 100.0
 _MOST_CORRECTIONS = 12_000
-_MOST_CORRECTED_CLASSES = 12
 _MOST_BIASES = 256  # with more classes, a sample has too few documents of each
 _MOST_STEPS = 30
 _NEGLIGIBLE = 3e-4
@@ -71,7 +70,7 @@ def fit_corrections(
     documents, classes = scores.shape
     ids, places, seen = np.unique(common.ids, return_inverse=True, return_counts=True)
     chosen = np.sort(np.argsort(-seen, kind="stable")[: _MOST_CORRECTIONS // classes])
-    if classes > _MOST_CORRECTED_CLASSES or not len(chosen):
+    if not len(chosen):
         return ids[:0], np.empty(0), 1.0
     values = np.repeat(scales, np.diff(common.starts))
     present = csr_array((values, places, common.starts), shape=(documents, len(ids)))[:, chosen]

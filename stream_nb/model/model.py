@@ -142,13 +142,12 @@ class Model:
         shares = np.concatenate((by_id, by_field))
         classes = shares.shape[1]
         weights = (shares[:, index] - shares.mean(axis=1)) * classes / (classes - 1)
-        strongest = [
-            at for at in np.argsort(-np.abs(weights), kind="stable")[:limit].tolist() if abs(weights[at]) > 1e-9
-        ]
+        order = np.argsort(-weights, kind="stable")
+        strongest = order[np.abs(weights[order]) > 1e-9][:limit].tolist()
         named = describe(document.text or "", self.spec.tokenizer, self.spec.method == "calibrated")
         names = {feature.id: feature.name for feature in named}
         evidence = []
-        for at in sorted(strongest, key=lambda at: -weights[at]):
+        for at in strongest:
             if at < len(ids):
                 name = names[int(ids[at])]
             else:

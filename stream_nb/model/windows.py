@@ -1,0 +1,66 @@
+"""Looking through an unusually long text piece by piece, so that harmless padding cannot hide what is in it."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from stream_nb.model.delta import Floats, Ints, Windows
+
+_OVERLAP = 4  # windows that cover each character
+_FALSE_ALARMS = 0.15  # of long harmless texts, at most
+_TAIL_SHARES = 0.5 ** np.arange(1, 13)
+_FEWEST = 5  # documents of a class, to judge its fragments by
+_KEPT, _MARGIN = 0.93, 0.08
+
+
+def fragment(text: str) -> str:
+    return text[len(text) // 3 : len(text) * 2 // 3]
+
+
+def find_harmless(labels: Ints, wholes: Floats, fragments: Floats) -> int | None:
+    """The class whose texts are harmless, if one clearly is, from the probabilities of texts and of their fragments.
+
+    Any part of a harmless text is harmless, while many parts of spam or abuse are harmless too.
+    """
+    everyone, classes = np.arange(len(labels)), wholes.shape[1]
+    judged = np.flatnonzero(np.bincount(labels, minlength=classes) >= _FEWEST)
+    if len(judged) < 2:
+        return None
+    before, after = (np.bincount(labels, p[everyone, labels], classes)[judged] for p in (wholes, fragments))
+    kept = after / np.maximum(before, 1e-9)
+    second, best = np.argsort(kept)[-2:]
+    return int(judged[best]) if kept[best] >= max(_KEPT, kept[second] + _MARGIN) else None
+
+
+def size_windows(key: str, harmless: int, lengths: Ints, scores: Floats) -> Windows:
+    """From the lengths of all texts, and the held-out scores of the harmless ones."""
+    usual, long = np.percentile(lengths, (90, 99))
+    size = max(int(usual), 4 * _OVERLAP)
+    suspicion = np.delete(scores, harmless, axis=1).max(axis=1) - scores[:, harmless]
+    return Windows(key, size, max(int(long), 2 * size), np.quantile(suspicion, 1 - _TAIL_SHARES).tolist())
+
+
+def raise_to_strongest(
+    windows: Windows, harmless: int, texts: dict[int, str], scores: Floats, score: Callable[[list[str]], Floats]
+) -> None:
+    """Gives each class, in these rows of `scores`, at least the odds against `harmless` of its strongest window."""
+    for rows, pieces in _cut(texts, windows.size):
+        odds = score(pieces)
+        odds -= odds[:, harmless, None]
+        # Among enough windows one looks bad by chance: discount what as many harmless texts would reach.
+        tries = np.array([len(texts[row]) for row in rows]) / windows.size
+        chance = np.interp(np.log(tries / _FALSE_ALARMS), -np.log(_TAIL_SHARES), windows.tail)
+        np.maximum.at(scores, rows, odds - np.maximum(chance, 0)[:, None] + scores[rows, harmless, None])
+
+
+def _cut(texts: dict[int, str], size: int, most: int = 4096) -> Iterator[tuple[list[int], list[str]]]:
+    rows, pieces = [], []
+    for row, text in texts.items():
+        for start in (*range(0, len(text) - size, size // _OVERLAP), len(text) - size):
+            rows.append(row)
+            pieces.append(text[start : start + size])
+            if len(rows) == most:
+                yield rows, pieces
+                rows, pieces = [], []
+    if rows:
+        yield rows, pieces
