@@ -1,6 +1,7 @@
 """Every use of a private name of Faust or aiokafka. tests/test_hooks.py fails if a new version moves one."""
 
 import asyncio
+import logging
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import repeat
@@ -15,12 +16,16 @@ from faust.transport.drivers import aiokafka as driver
 
 from stream_nb.cluster.client import Headers
 
+# Faust's services would otherwise log under the name of the module that subclasses them.
+FAUST_LOG = logging.getLogger("faust.services")
+
 
 class _NoProducer(BootStrategy):
     enable_kafka_producer = False  # Faust's only enqueues, so offsets would be committed past lost output
 
 
 class ConsumerOnlyApp(faust.App):
+    logger = FAUST_LOG
     BootStrategy = _NoProducer
 
     def _create_directories(self) -> None:
@@ -30,6 +35,7 @@ class ConsumerOnlyApp(faust.App):
 class OwnClientThread(driver.AIOKafkaConsumerThread):
     """Faust's consumer thread, around a client that we configure: Faust's would read aborted transactions."""
 
+    logger = FAUST_LOG
     client: AIOKafkaConsumer
     make_client: Callable[[], AIOKafkaConsumer]
 
@@ -42,6 +48,7 @@ class OwnClientThread(driver.AIOKafkaConsumerThread):
 
 
 class OwnClientConsumer(driver.Consumer):
+    logger = FAUST_LOG
     thread: OwnClientThread
 
     def make_client(self) -> AIOKafkaConsumer:

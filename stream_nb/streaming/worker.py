@@ -26,6 +26,7 @@ from stream_nb.service.slices import Run
 from stream_nb.settings import Settings
 from stream_nb.store.replica import Replica
 from stream_nb.streaming import health
+from stream_nb.streaming.hooks import FAUST_LOG
 from stream_nb.streaming.predictor import Predictor
 from stream_nb.streaming.transport import Commit, Handler, Partition, Wanted, consumer_of, make_app
 from stream_nb.warm_up import warm_up
@@ -39,6 +40,8 @@ STUCK_SECONDS = 20  # beyond two session time-outs, with Kafka answering
 
 
 class _FaustWorker(faust.Worker):
+    logger = FAUST_LOG
+
     def install_signal_handlers(self) -> None:
         """Ours are installed already, and Faust's would open a debugger on SIGUSR2."""
 
