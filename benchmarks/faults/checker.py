@@ -1,0 +1,118 @@
+"""Compares the models in Redis, the workers' predictions and the dead letters with what they must be."""
+
+import json
+import math
+from collections.abc import Callable, Collection, Iterable
+from typing import Any
+
+from kafka import KafkaConsumer, TopicPartition
+
+from benchmarks.faults.expectation import Claim, Counts, winners
+from benchmarks.faults.load import WORDS, Load
+from benchmarks.faults.waiting import Violation, wait_until_none
+from stream_nb import Classifier
+from stream_nb.errors import Unavailable
+from stream_nb.model.model import Model
+from stream_nb.service.deployment import Deployment
+from stream_nb.service.queries import load_model
+
+# Each model is named after its method. The calibrated one counts a word once in a document.
+MODELS: dict[str, Callable[[list[str]], Iterable[str]]] = {"multinomial": list, "calibrated": set}
+
+
+def miscount(model: Model, claims: list[Claim]) -> str | None:
+    """`claims` are those that count."""
+    method = model.spec.method
+    expected = Counts(claims, MODELS[method])
+    if model.documents != expected.documents:
+        return f"{method} has the documents {model.documents}, not {dict(sorted(expected.documents.items()))}"
+    for word in WORDS:
+        if model.counts(word) != expected.of(word):
+            return f"{method} counts {word!r} as {model.counts(word)}, not {expected.of(word)}"
+    # Pairs, grams and any stray feature are the product's own idea, so those are compared with one clean pass.
+    clean = Classifier(model.spec)
+    clean.learn([claim.text for claim in claims], [claim.label for claim in claims])
+    return None if model.digest() == clean._ledger.model.digest() else f"{method} differs from one clean pass"
+
+
+class Checker:
+    def __init__(self, deployment: Deployment, load: Load, require_alive: Callable[[], None]) -> None:
+        self._deployment, self._load, self._require_alive = deployment, load, require_alive
+        settings = deployment.settings
+        self._consumer = KafkaConsumer(
+            bootstrap_servers=settings.brokers,
+            auto_offset_reset="earliest",
+            fetch_max_wait_ms=50,
+            reconnect_backoff_max_ms=500,
+            metrics_enabled=False,
+        )
+        topics = settings.topic("predictions"), settings.topic("dead-letters")
+        self._consumer.assign([TopicPartition(topic, at) for topic in topics for at in range(settings.partitions)])
+        self._predictions: dict[str, dict[bytes, Any]] = {name: {} for name in MODELS}
+        self._dead_letters: set[bytes] = set()
+        self._versions: dict[tuple[object, ...], int] = {}
+        self.repeated_predictions = 0
+
+    def close(self) -> None:
+        self._consumer.close()
+
+    def check_everything(self) -> None:
+        with self._load.held():
+            claims = winners(self._load.claims)
+            wait_until_none(lambda: self._miscount(claims))
+            wait_until_none(lambda: self._wrong_replica(Counts(claims, list)))
+            self.wait_for_predictions(self._load.documents)
+            wait_until_none(self._missing_dead_letters)
+
+    def wait_for_predictions(self, keys: Collection[bytes]) -> None:
+        def complaint() -> str | None:
+            self._read_output()
+            missing = [(key, name) for name, found in self._predictions.items() for key in keys if key not in found]
+            return f"{len(missing)} predictions are missing, such as {missing[0]}" if missing else None
+
+        wait_until_none(complaint)
+
+    def _miscount(self, claims: list[Claim]) -> str | None:
+        self._require_alive()
+        try:
+            return next(filter(None, (miscount(load_model(self._deployment, name), claims) for name in MODELS)), None)
+        except Unavailable as error:
+            return str(error)
+
+    def _wrong_replica(self, expected: Counts) -> str | None:
+        """Whichever worker has a partition must score with the right counts, not merely store them."""
+        texts = self._load.probe()
+        self.wait_for_predictions(texts)
+        for key, text in texts.items():
+            found, wanted = self._predictions["multinomial"][key]["probabilities"], expected.probabilities(text)
+            if found.keys() != wanted.keys() or not all(math.isclose(found[c], wanted[c], rel_tol=1e-5) for c in found):
+                return f"a worker scores {text!r} as {found}, not {wanted}"
+        return None
+
+    def _missing_dead_letters(self) -> str | None:
+        self._read_output()
+        missing = self._load.malformed - self._dead_letters
+        return f"{len(missing)} bad records have no dead letter, such as {min(missing)!r}" if missing else None
+
+    def _read_output(self) -> None:
+        self._require_alive()
+        for records in self._consumer.poll(50, max_records=100_000).values():
+            for record in records:
+                if record.topic.endswith("predictions"):
+                    self._note_prediction(record)
+                elif record.key in self._load.malformed:
+                    self._dead_letters.add(record.key)
+                else:
+                    raise Violation(f"a good record was dead-lettered: {record.value!r}, {record.headers}")
+
+    def _note_prediction(self, record: Any) -> None:
+        prediction = json.loads(record.value)
+        if (prediction["status"] == "invalid") != (record.key in self._load.malformed):
+            raise Violation(f"the record {record.key!r} has the wrong status: {prediction}")
+        model, worker, partition = prediction["model"], tuple(record.headers), record.key.partition(b":")[0]
+        before = self._versions.get((model, worker, partition), 0)
+        if prediction["version"] < before:
+            raise Violation(f"the worker with the headers {worker} went back from version {before}: {prediction}")
+        self._versions[model, worker, partition] = prediction["version"]
+        self.repeated_predictions += record.key in self._predictions[model]
+        self._predictions[model][record.key] = prediction

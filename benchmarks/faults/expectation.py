@@ -1,0 +1,48 @@
+"""What the models must hold, worked out from what Kafka acknowledged. It uses none of the product's code."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+RANKS = {"moderator": 2, "reviewer": 1, "crowd": 0, "bot": 0, "file": -1}
+
+
+class Claim(NamedTuple):
+    id: str
+    text: str  # for a late label, its document's
+    author: str
+    label: str | None
+    source: str
+    time: int
+    partition: int
+    offset: int
+
+
+def winners(claims: Iterable[Claim]) -> list[Claim]:
+    """On each id the highest rank, then the latest time, then the greatest position; unless that one withdraws."""
+    ordered = sorted(claims, key=lambda claim: (RANKS[claim.source], claim.time, claim.partition, claim.offset))
+    return [claim for claim in {claim.id: claim for claim in ordered}.values() if claim.label is not None]
+
+
+class Counts:
+    def __init__(self, claims: list[Claim], words_of: Callable[[list[str]], Iterable[str]]) -> None:
+        """`words_of` is `list` to count every occurrence, and `set` to count documents."""
+        self.documents = Counter(str(claim.label) for claim in claims)
+        self.words = {label: Counter[str]() for label in self.documents}
+        for claim in claims:
+            self.words[str(claim.label)].update(words_of(claim.text.split()))
+        self.vocabulary = {word for counts in self.words.values() for word in counts}
+
+    def of(self, word: str) -> dict[str, int]:
+        return {label: counts[word] for label, counts in self.words.items()}
+
+    def probabilities(self, text: str) -> dict[str, float]:
+        """Multinomial Naive Bayes, with add-one smoothing."""
+        known = [word for word in text.split() if word in self.vocabulary]
+        joint = {
+            label: self.documents[label]
+            * math.prod((counts[word] + 1) / (counts.total() + len(self.vocabulary)) for word in known)
+            for label, counts in self.words.items()
+        }
+        return {label: value / sum(joint.values()) for label, value in joint.items()}

@@ -1,0 +1,173 @@
+"""A steady stream of labels and documents, and a record of what Kafka acknowledged."""
+
+import itertools
+import json
+import random
+import threading
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from kafka import KafkaProducer
+
+from benchmarks.faults.expectation import RANKS, Claim
+from benchmarks.faults.workers import SIGNATURE_HEADERS
+
+TICK = 0.05  # seconds
+LABELS_PER_TICK, DOCUMENTS_PER_TICK = 5, 3
+CLASSES = ("ham", "spam", "scam")
+AUTHORS = [f"author{number}" for number in range(40)]
+WORDS = ["".join(letters) for letters in itertools.product("bdkmt", "aeiou", "lnrs", "aeio")]
+MALFORMED = (b"{", b"[1]", b'{"text": 5, "label": "ham"}', b"\xff")
+LABEL_MIX = {"new": 50, "repeat": 10, "correction": 14, "edit": 5, "withdrawal": 8, "late": 8, "early": 3, "bad": 2}
+OUTAGE_MS = 300_000
+
+
+class Document(NamedTuple):
+    id: str
+    text: str
+    author: str
+
+
+class Load:
+    """Read its records only while it is `held`."""
+
+    def __init__(self, brokers: str, name: str, partitions: int, seed: float) -> None:
+        self._brokers, self._name, self.partitions = brokers, name, partitions
+        self._random, self._serials = random.Random(seed), itertools.count()
+        self._sending, self._closed = threading.RLock(), threading.Event()
+        self._unanswered: deque[tuple[Any, Callable[[Any], object]]] = deque()
+        # Few enough that claims on one id often meet, on different partitions.
+        self._labeled: deque[tuple[Document, dict[str, Any]]] = deque(maxlen=300)
+        self._scored: deque[Document] = deque(maxlen=300)
+        self._producer = self._connect()
+        self.claims: list[Claim] = []
+        self.documents: set[bytes] = set()  # like `malformed`, by record key
+        self.malformed: set[bytes] = set()
+        self.sent = Counter[str]()
+        self._thread = threading.Thread(target=self._run, daemon=True)
+        self._thread.start()
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Nothing is sent meanwhile but by the caller, and everything sent before has been acknowledged."""
+        with self._sending:
+            if not self._thread.is_alive():
+                raise RuntimeError("the load has stopped")
+            self.flush()
+            yield
+
+    def flush(self) -> None:
+        while self._unanswered:
+            future, note = self._unanswered.popleft()
+            note(future.get(OUTAGE_MS / 1000))
+
+    def reconnect(self, partitions: int) -> None:
+        """After the topics have changed."""
+        with self.held():
+            self._producer.close()
+            self._producer, self.partitions = self._connect(), partitions
+
+    def close(self) -> None:
+        self._closed.set()
+        self._thread.join(5)
+        self._producer.close(timeout=1)
+
+    def forget_source(self, source: str) -> None:
+        self.claims = [claim for claim in self.claims if claim.source != source]
+
+    def forget_author(self, author: str) -> None:
+        self.claims = [claim for claim in self.claims if claim.author != author]
+        # A late label would rightly find none of these documents.
+        self._scored = deque((found for found in self._scored if found.author != author), self._scored.maxlen)
+
+    def probe(self) -> dict[bytes, str]:
+        """Sends a document to every partition. Returns their texts by key."""
+        with self.held():
+            documents = [self._new_document() for _ in range(self.partitions)]
+            return {self._send_document(found, at): found.text for at, found in enumerate(documents)}
+
+    def send_doomed_labels(self) -> None:
+        """One to every partition, which no worker may ever learn."""
+        for partition in range(self.partitions):
+            self._send("labeled", self._new_document()._asdict() | {"label": "doomed"}, partition)
+        self.flush()
+
+    def _connect(self) -> Any:
+        # Idempotent and patient, so that each record is written once and its place is known.
+        return KafkaProducer(
+            bootstrap_servers=self._brokers,
+            enable_idempotence=True,
+            delivery_timeout_ms=OUTAGE_MS,
+            max_block_ms=OUTAGE_MS,
+            reconnect_backoff_max_ms=500,
+            linger_ms=10,
+            metrics_enabled=False,
+        )
+
+    def _run(self) -> None:
+        while not self._closed.wait(TICK):
+            with self._sending:
+                for kind in self._random.choices(list(LABEL_MIX), list(LABEL_MIX.values()), k=LABELS_PER_TICK):
+                    self._send_label(kind if self._labeled and self._scored else "new")
+                for _ in range(DOCUMENTS_PER_TICK):
+                    self._scored.append(self._new_document())
+                    self._send_document(self._scored[-1])
+
+    def _new_document(self) -> Document:
+        words = [WORDS[int(len(WORDS) * self._random.random() ** 2)] for _ in range(self._random.randint(3, 9))]
+        return Document(f"d{next(self._serials)}", " ".join(words), self._random.choice(AUTHORS))
+
+    def _send_label(self, kind: str) -> None:
+        choice = self._random.choice
+        self.sent[kind] += 1
+        if kind == "bad":
+            self.malformed.add(self._send("labeled", choice(MALFORMED)))
+            self.malformed.add(key := self._send("unlabeled", choice(MALFORMED)))
+            self.documents.add(key)
+            return
+        verdict: dict[str, Any] = {"label": choice(CLASSES), "source": choice(list(RANKS))}
+        if self._random.random() < 0.1:  # decided a while ago, so it may lose to a claim that arrived first
+            verdict["time"] = time.time_ns() // 1_000_000 - self._random.randrange(3000)
+        if kind in ("new", "early"):
+            document = self._new_document()
+        elif kind == "late":
+            document = choice(self._scored)
+        else:
+            document, earlier = choice(self._labeled)
+            verdict |= {"repeat": earlier, "withdrawal": {"label": None}}.get(kind, {})
+            if kind == "edit":
+                document = document._replace(text=self._new_document().text)
+
+        def note(record: Any) -> None:
+            place = verdict.get("time", record.timestamp), record.partition, record.offset
+            self.claims.append(Claim(*document, verdict["label"], verdict["source"], *place))
+
+        if kind in ("late", "early"):
+            self._send("labeled", {"id": document.id} | verdict, note=note)
+        else:
+            self._send("labeled", document._asdict() | verdict, note=note)
+            self._labeled.append((document, verdict))
+        if kind == "early":
+            self._send_document(document)
+
+    def _send_document(self, document: Document, partition: int | None = None) -> bytes:
+        self.documents.add(key := self._send("unlabeled", document._asdict(), partition))
+        return key
+
+    def _send(
+        self,
+        role: str,
+        message: dict[str, Any] | bytes,
+        partition: int | None = None,
+        note: Callable[[Any], object] = lambda _: None,
+    ) -> bytes:
+        """Returns the record's key: its partition, and a serial number."""
+        partition = self._random.randrange(self.partitions) if partition is None else partition
+        key = f"{partition}:{next(self._serials)}".encode()
+        value = message if isinstance(message, bytes) else json.dumps(message).encode()
+        headers = [(name, b"") for name in SIGNATURE_HEADERS] if role == "unlabeled" else []
+        self._unanswered.append((self._producer.send(f"{self._name}.{role}", value, key, headers, partition), note))
+        return key

@@ -1,0 +1,19 @@
+"""How a run waits, and how it fails."""
+
+import time
+from collections.abc import Callable
+
+PATIENCE = 90  # seconds
+
+
+class Violation(Exception):
+    """The service broke a promise."""
+
+
+def wait_until_none(complaint: Callable[[], object], seconds: float = PATIENCE) -> None:
+    """Waits until there is nothing to complain of, or fails with the last complaint."""
+    deadline = time.monotonic() + seconds
+    while found := complaint():
+        if time.monotonic() > deadline:
+            raise Violation(f"after {seconds} s, {found}")
+        time.sleep(0.1)
