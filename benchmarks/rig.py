@@ -1,0 +1,244 @@
+"""Local servers, and a contender's topics and processes on them."""
+
+import itertools
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, Self, TypeVar
+
+import click
+import psutil
+from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
+from confluent_kafka.admin import AdminClient
+from redis import Redis
+
+from benchmarks.workload import Record
+from stream_nb.local.own_process import WorkerProcess
+from stream_nb.local.process import ChildServer
+from stream_nb.local.servers import KafkaServer, RedisServer
+from stream_nb.service.deployment import Deployment
+from stream_nb.service.status import ModelStatus, model_status
+from stream_nb.settings import Role, load_settings
+
+PATIENCE = 600
+POLL_INTERVAL = 0.02
+ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}  # idle BLAS threads spin, and would be counted
+
+Task = Literal["predict", "learn"]
+Process = TypeVar("Process", bound=ChildServer)
+
+_site_numbers = itertools.count()
+
+
+class Servers(NamedTuple):
+    directory: Path
+    kafka: KafkaServer
+    redis: RedisServer
+
+
+@contextmanager
+def local_servers() -> Iterator[Servers]:
+    with (
+        tempfile.TemporaryDirectory(prefix="stream-nb-bench-") as directory,
+        KafkaServer(Path(directory, "kafka"), properties={"log.segment.delete.delay.ms": 0}) as kafka,
+        RedisServer(Path(directory, "redis"), arguments=["--slowlog-log-slower-than", 1000]) as redis,
+    ):
+        yield Servers(Path(directory), kafka, redis)
+
+
+def cpu_seconds(pid: int) -> float:
+    """With its finished children's, since Redis forks to rewrite its log."""
+    times = psutil.Process(pid).cpu_times()
+    return float(times.user + times.system + times.children_user + times.children_system)
+
+
+class Cost(NamedTuple):
+    documents: int = 0
+    process_seconds: float = 0.0
+    redis_seconds: float = 0.0
+    wall_seconds: float = 0.0
+
+    def plus(self, other: "Cost") -> "Cost":
+        return Cost(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))  # type: ignore[arg-type]
+
+    @property
+    def cpu_seconds(self) -> float:
+        return max(self.process_seconds + self.redis_seconds, 0.01)  # the clock's step
+
+    @property
+    def per_cpu_second(self) -> float:
+        return self.documents / self.cpu_seconds
+
+    @property
+    def per_second(self) -> float:
+        return self.documents / self.wall_seconds
+
+    @property
+    def microseconds_each(self) -> float:
+        return 1e6 / self.per_cpu_second
+
+
+class Site:
+    """One contender's topics, keys and processes, all removed on exit. `settings` are STREAM_NB_* variables."""
+
+    def __init__(self, servers: Servers, **settings: object) -> None:
+        self.servers, self.name = servers, f"bench{next(_site_numbers)}"
+        settings = {"name": self.name, "brokers": servers.kafka.address, "redis_url": servers.redis.url, **settings}
+        config = servers.directory / "empty.toml"  # so that no file of the user's applies
+        config.touch()
+        self.variables = _variables({"config": config, **settings})
+        self.processes: list[ChildServer] = []
+        self.sent = {"labeled": 0, "unlabeled": 0}
+        self._stack, self._directories = ExitStack(), itertools.count()
+
+    def __enter__(self) -> Self:
+        self.deployment = self._stack.enter_context(Deployment(load_settings(None, self.variables)))
+        self.redis = self._stack.enter_context(Redis.from_url(self.servers.redis.url))
+        self.deployment.cluster.ensure_topics()
+        self._client: dict[str, Any] = {"bootstrap.servers": self.servers.kafka.address, "log_level": 3}
+        self.admin = AdminClient(self._client)
+        self._filler = self.producer(linger_ms=100)
+        self._predictions = self.deployment.cluster.logs([self.topic("predictions")])
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for process in self.processes:
+            process.kill()
+        with self._stack:
+            topics = [topic for topic in self.admin.list_topics(timeout=30).topics if topic.startswith(f"{self.name}.")]
+            for deletion in self.admin.delete_topics(topics).values():
+                deletion.result()
+            self.redis.flushall()
+        del self.admin, self._filler  # or they would complain when the broker stops
+
+    def topic(self, role: Role) -> str:
+        return self.deployment.settings.topic(role)
+
+    def new_directory(self) -> Path:
+        directory = self.servers.directory / f"{self.name}-{next(self._directories)}"
+        directory.mkdir()
+        return directory
+
+    def start(self, process: Process) -> Process:
+        self.processes.append(process)
+        return process.start()
+
+    def stop(self, process: ChildServer) -> None:
+        self.processes.remove(process)
+        process.stop()
+
+    def producer(self, linger_ms: int) -> Producer:
+        def fail(error: KafkaError, _: object) -> None:
+            raise KafkaException(error)
+
+        reports = {"delivery.report.only.error": True, "on_delivery": fail}
+        room = {"queue.buffering.max.messages": 0, "message.max.bytes": 1 << 20}
+        return Producer({**self._client, **reports, **room, "linger.ms": linger_ms, "socket.nagle.disable": True})
+
+    @contextmanager
+    def reader(self) -> Iterator[Consumer]:
+        """Of the predictions written from now on."""
+        ends = self.deployment.cluster.offsets(self._predictions, "end").values()
+        consumer = Consumer({**self._client, "group.id": "reader", "enable.auto.commit": False})
+        try:
+            consumer.assign([TopicPartition(self.topic("predictions"), *end) for end in enumerate(ends)])
+            yield consumer
+        finally:
+            consumer.close()
+
+    def send(
+        self, role: Literal["labeled", "unlabeled"], records: Iterable[Record], producer: Producer | None = None
+    ) -> None:
+        """Waits for the broker, unless given a producer."""
+        topic, produce = self.topic(role), (self._filler if producer is None else producer).produce
+        count = 0
+        for key, value in records:
+            produce(topic, value, key)
+            count += 1
+        self.sent[role] += count
+        if producer is None:
+            self._filler.flush()
+
+    def wait(self, done: Callable[[], object], interval: float = POLL_INTERVAL) -> None:
+        deadline = time.monotonic() + PATIENCE
+        while not done():
+            for process in self.processes:
+                if not process.running or time.monotonic() > deadline:
+                    problem = "is stuck" if process.running else "stopped"
+                    raise click.ClickException(f"the {process.title} {problem}:\n{process.log.read_text()[-3000:]}")
+            time.sleep(interval)
+
+    def all_predicted(self) -> bool:
+        return _reached(sum(self.deployment.cluster.offsets(self._predictions, "end").values()), self.sent["unlabeled"])
+
+    def all_learned(self) -> bool:
+        return _reached(sum(map(int, self.redis.hvals(f"{self.name}:documents"))), self.sent["labeled"])
+
+    def finish(self, task: Task) -> None:
+        """Waits for the work that follows the last output."""
+
+    def work_off(self, task: Task, records: list[Record], meanwhile: Callable[[], object] = lambda: None) -> Cost:
+        """The cost of a backlog, written while the contender is frozen so that all of it is there at once."""
+        for process in self.processes:
+            process.pause()
+        self.send("unlabeled" if task == "predict" else "labeled", records)
+        before, began = self._clocks(), time.monotonic()
+        for process in self.processes:
+            process.resume()
+
+        def done() -> bool:
+            meanwhile()
+            return self.all_predicted() if task == "predict" else self.all_learned()
+
+        self.wait(done)
+        wall = time.monotonic() - began
+        self.finish(task)
+        after = self._clocks()
+        return Cost(len(records), after[0] - before[0], after[1] - before[1], wall)
+
+    def _clocks(self) -> tuple[float, float]:
+        return sum(cpu_seconds(process.pid) for process in self.processes), cpu_seconds(self.servers.redis.pid)
+
+
+class OurSite(Site):
+    def __init__(self, servers: Servers, method: str, **settings: object) -> None:
+        super().__init__(servers, models__default__method=method, **settings)
+
+    def start_worker(self, role: str = "all", **settings: object) -> WorkerProcess:
+        variables = {**ONE_THREAD, **self.variables, **_variables(settings)}
+        return self.start(WorkerProcess(self.new_directory(), variables, role))
+
+    def status(self) -> ModelStatus:
+        return model_status(self.deployment, "default")
+
+    def train(self, records: Iterable[Record]) -> None:
+        self.send("labeled", records)
+        self.wait(self.all_learned)
+        self.finish("learn")
+
+    def all_learned(self) -> bool:
+        """Asks little of Redis, whose time is counted."""
+        build = self.deployment.catalogs["default"].learning()
+        return build is not None and sum(build.state().offsets.values()) >= self.sent["labeled"]
+
+    def finish(self, task: Task) -> None:
+        recent = self.deployment.recent
+        if task == "learn":
+            self.wait(lambda: self.status().settled, interval=0.1)
+            status = self.status()
+            if (counted := sum(status.documents.values()) + status.evicted) != self.sent["labeled"]:
+                raise click.ClickException(f"{self.sent['labeled']} labels were sent, but {counted} were counted")
+        elif recent.capacity:
+            self.wait(lambda: sum(recent.offsets().values()) >= self.sent["unlabeled"])
+
+
+def _reached(outputs: int, inputs: int) -> bool:
+    if outputs > inputs:
+        raise click.ClickException(f"{inputs} records gave {outputs} outputs; run again on a quieter machine")
+    return outputs == inputs
+
+
+def _variables(settings: Mapping[str, object]) -> dict[str, str]:
+    return {f"STREAM_NB_{name.upper()}": str(value) for name, value in settings.items()}

@@ -1,0 +1,201 @@
+"""Documents per CPU-second of stream-nb and its peers: python -m benchmarks.speed --data DIR
+
+Everyone gets the same broker, training data and messages. After a warm-up, each works off backlogs that were written
+while it was frozen. Its process's time and Redis's are counted, the broker's is not.
+"""
+
+import shlex
+import signal
+import statistics
+import subprocess
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import click
+import msgspec
+
+from benchmarks.peers.common import LISTED_CLASSES, Job, Prediction
+from benchmarks.peers.process import PeerProcess
+from benchmarks.rig import Cost, OurSite, Servers, Site, Task, local_servers
+from benchmarks.tables import print_hardware, print_table, progress
+from benchmarks.workload import Workload
+
+CORPORA = ("davidson", "cold", "spamassassin", "banking77")
+TASKS: dict[Task, str] = {"predict": "Predictions", "learn": "Labels learned"}
+FIRST_BACKLOG, WARM_SECONDS = 200, 0.2
+
+
+class Contender(NamedTuple):
+    title: str
+    tasks: tuple[Task, ...]
+    module: str = ""  # in benchmarks.peers; empty for stream-nb
+    method: str = ""
+    settings: Mapping[str, object] = {}
+
+    @property
+    def is_rival(self) -> bool:
+        return self.module not in ("", "no_classifier")
+
+
+CONTENDERS = {
+    "multinomial": Contender("stream-nb, multinomial", ("predict", "learn"), method="multinomial"),
+    "default": Contender("stream-nb, default model", ("predict", "learn"), method="calibrated"),
+    "no-index": Contender(
+        "stream-nb, multinomial, `late_documents = 0`", ("predict",), "", "multinomial", {"late_documents": 0}
+    ),
+    "faust": Contender("Stock Faust, Redis", ("predict",), "stock_faust"),
+    "quix": Contender("Quix Streams, river", ("predict",), "quix_river"),
+    "scikit-learn": Contender("confluent-kafka, scikit-learn", ("predict",), "scikit_learn"),
+    "vowpal-wabbit": Contender("confluent-kafka, Vowpal Wabbit", ("predict",), "vowpal_wabbit"),
+    "no-classifier": Contender("confluent-kafka and JSON, no classifier", ("predict",), "no_classifier"),
+    "increments": Contender("confluent-kafka, pipelined Redis increments", ("learn",), "redis_increments"),
+}
+
+
+@contextmanager
+def trained(servers: Servers, contender: Contender, workload: Workload) -> Iterator[Site]:
+    if not contender.module:
+        with OurSite(servers, contender.method, **contender.settings) as ours:
+            ours.start_worker()
+            ours.train(workload.training())
+            yield ours
+        return
+    with Site(servers) as site:
+        job = Job(
+            site.name, servers.kafka.address, servers.redis.url, workload.training_texts, workload.training_labels
+        )
+        site.start(PeerProcess(site.new_directory(), contender.module, job))
+        if "learn" in contender.tasks:
+            site.send("labeled", workload.training())
+            site.wait(site.all_learned)
+        yield site
+
+
+def check_answers(site: Site, workload: Workload) -> float:
+    """Returns the accuracy of a sample, which shows that the contender does classify."""
+    sample: list[Prediction] = []
+
+    def complete() -> bool:
+        records = reader.consume(FIRST_BACKLOG, timeout=0.1)
+        sample.extend(msgspec.json.decode(record.value() or b"", type=Prediction) for record in records)
+        return len(sample) >= FIRST_BACKLOG
+
+    with site.reader() as reader:
+        site.send("unlabeled", workload.unlabeled(0, FIRST_BACKLOG))
+        site.wait(complete)
+    listed = min(LISTED_CLASSES, len(set(workload.training_labels)))
+    if any(len(prediction.probabilities) != listed for prediction in sample):
+        raise click.ClickException(f"a prediction does not list {listed} classes")
+    return statistics.mean(prediction.label == workload.label_of(prediction.id) for prediction in sample)
+
+
+def warm_up(site: Site, workload: Workload, seconds: float) -> int:
+    """Returns the size of a backlog that takes about `seconds`, or else the largest."""
+    size = FIRST_BACKLOG
+    while True:
+        cost = site.work_off("predict", workload.unlabeled(site.sent["unlabeled"], size))
+        if cost.cpu_seconds >= WARM_SECONDS or size == workload.largest_backlog:
+            return min(workload.largest_backlog, int(1.2 * seconds * cost.per_cpu_second) + 1)
+        size = min(workload.largest_backlog, size * 6)
+
+
+def measure_predicting(site: Site, workload: Workload, backlog: int, seconds: float) -> Cost:
+    total = Cost()
+    while total.cpu_seconds < seconds:
+        total = total.plus(site.work_off("predict", workload.unlabeled(site.sent["unlabeled"], backlog)))
+    return total
+
+
+@contextmanager
+def profiled(command: str | None, pid: int, name: str) -> Iterator[None]:
+    if command is None:
+        yield
+        return
+    with subprocess.Popen(shlex.split(command.format(pid=pid, name=name)), stdout=2) as profiler:
+        try:
+            yield
+        finally:
+            profiler.send_signal(signal.SIGINT)
+
+
+class Effort(NamedTuple):
+    seconds: float
+    backlog: int | None
+    repeats: int
+    profiler: str | None
+
+
+def measure(site: Site, workload: Workload, task: Task, effort: Effort, name: str) -> float:
+    pid, note = site.processes[0].pid, ""
+    if task == "predict":
+        note = f", accuracy {check_answers(site, workload):.2f}"
+        backlog = warm_up(site, workload, effort.seconds)
+    else:
+        backlog = workload.largest_backlog // 2  # the same for all, since a model's cost depends on its size
+    backlog, costs = effort.backlog or backlog, []
+    progress(f"{name}: pid {pid}{note}")
+    with profiled(effort.profiler, pid, name):
+        for _ in range(effort.repeats):
+            if task == "predict":
+                cost = measure_predicting(site, workload, backlog, effort.seconds)
+            else:
+                cost = site.work_off(task, workload.labeled(site.sent["labeled"], backlog))
+            costs.append(cost)
+            progress(
+                f"  {cost.per_cpu_second:,.0f} a CPU-second: {cost.documents:,} in {cost.process_seconds:.2f} s"
+                f" + Redis {cost.redis_seconds:.2f} s, wall {cost.wall_seconds:.2f} s"
+            )
+    return statistics.median(cost.per_cpu_second for cost in costs)
+
+
+def print_rates(task: Task, rates: Mapping[str, Mapping[str, float]]) -> None:
+    def cell(corpus: str, rate: float) -> str:
+        fastest = max((rates[other][corpus] for other in rates if CONTENDERS[other].is_rival), default=None)
+        return f"{rate:,.0f}" + (f" ({rate / fastest:.3g}x)" if fastest else "")
+
+    def row(name: str) -> list[str]:
+        return [CONTENDERS[name].title, *(cell(corpus, rate) for corpus, rate in rates[name].items())]
+
+    title = f"{TASKS[task]} per CPU-second, Redis's included (and the ratio to the fastest peer)"
+    print_table(title, ["Contender", *next(iter(rates.values()))], map(row, rates))
+
+
+@click.command(help=__doc__)
+@click.option("--data", required=True, type=click.Path(exists=True, path_type=Path), help="Holds NAME.jsonl.gz.")
+@click.option("--corpus", "corpora", multiple=True, default=CORPORA, help="Repeat to choose several.")
+@click.option("--contender", "names", multiple=True, default=tuple(CONTENDERS), type=click.Choice(CONTENDERS))
+@click.option("--task", "tasks", multiple=True, default=tuple(TASKS), type=click.Choice(TASKS))
+@click.option("--seconds", default=2.0, type=click.FloatRange(0.1), help="Least CPU time of a run of predictions.")
+@click.option("--backlog", type=click.IntRange(1), help="Records in a backlog, instead of a size that suits.")
+@click.option("--repeats", default=1, type=click.IntRange(1), help="Runs to take the median of.")
+@click.option("--profiler", help="Runs beside each measurement, such as 'py-spy record -p {pid} -o {name}.svg'.")
+def main(
+    data: Path,
+    corpora: Sequence[str],
+    names: Sequence[str],
+    tasks: Sequence[Task],
+    seconds: float,
+    backlog: int | None,
+    repeats: int,
+    profiler: str | None,
+) -> None:
+    effort = Effort(seconds, backlog, repeats, profiler)
+    rates: dict[Task, dict[str, dict[str, float]]] = defaultdict(lambda: defaultdict(dict))
+    with local_servers() as servers:
+        for corpus in corpora:
+            workload = Workload(data, corpus)
+            for name in names:
+                if chosen := [task for task in CONTENDERS[name].tasks if task in tasks]:
+                    with trained(servers, CONTENDERS[name], workload) as site:
+                        for task in chosen:
+                            rates[task][name][corpus] = measure(site, workload, task, effort, f"{corpus}-{name}-{task}")
+    print_hardware()
+    for task, found in rates.items():
+        print_rates(task, found)
+
+
+if __name__ == "__main__":
+    main()
