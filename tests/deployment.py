@@ -95,8 +95,8 @@ class Site:
         return json.loads(self.run(*arguments, "--json"))
 
     def send(self, role, messages, **options):
-        """Dictionaries, or raw values. A role with a dot in it is a topic's whole name."""
-        topic = role if "." in role else self.topic(role)
+        """Dictionaries, or raw values. `role` may be a topic's whole name."""
+        topic = role if role.startswith(self.name) else self.topic(role)
         values = [json.dumps(m).encode() if isinstance(m, dict) else m for m in messages]
         return [future.get(30) for future in [self.producer.send(topic, value, **options) for value in values]]
 

@@ -29,6 +29,7 @@ SINGLE_NODE = {
     "num.network.threads": 2,
     "num.io.threads": 4,
     "log.cleaner.dedupe.buffer.size": 16 << 20,
+    "log.cleaner.backoff.ms": 1000,
 }
 # The optimising compiler would take a whole core from the workers for the broker's first minutes.
 JAVA_OPTIONS = ("-Xms128m", "-Xmx1g", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-Djava.awt.headless=true")

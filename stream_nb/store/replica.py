@@ -9,7 +9,7 @@ from stream_nb.store.build import Build, State, Superseded
 from stream_nb.store.catalog import Catalog
 from stream_nb.store.journal import Diverged, Follower
 
-CHECK_INTERVAL = 0.5
+CHECK_INTERVAL = 0.2
 CATCHING_UP_INTERVAL = 0.05
 
 
