@@ -10,14 +10,13 @@ import msgspec
 from stream_nb.cluster.client import TooLarge, topic_of
 from stream_nb.cluster.control import EVERY_MODEL, Refusal
 from stream_nb.cluster.dead_letters import DeadLetter, send_dead_letters
-from stream_nb.errors import InvalidInput
-from stream_nb.messages import Unlabeled, as_name, position_id
 from stream_nb.model.claims import Claim, Position
 from stream_nb.model.spec import milliseconds
 from stream_nb.model.upkeep import now
 from stream_nb.service import metrics
 from stream_nb.service.deployment import Deployment
 from stream_nb.service.labeled_records import completed_copy
+from stream_nb.service.scored import scored_documents, version_at
 from stream_nb.store.build import Build
 from stream_nb.store.ledger import RedisLedger
 from stream_nb.store.replica import Replica
@@ -41,7 +40,6 @@ class Goal(NamedTuple):
 class LateLabels:
     def __init__(self, deployment: Deployment, replicas: Mapping[str, Replica]) -> None:
         self._deployment, self._replicas = deployment, replicas
-        self._decoders = deployment.decoders("unlabeled", Unlabeled)
         self._wait = milliseconds(deployment.settings.late_wait)
         self._published: dict[Position, float] = {}
         self._goal: Goal | None = None
@@ -96,14 +94,14 @@ class LateLabels:
                     for claim in entry:
                         if claim.waits and claim.position not in self._published:
                             claims.setdefault(id, {})[claim.position] = claim
-        for id, document in self._scored(list(claims), keys):
+        for id, document in scored_documents(deployment, list(claims), keys):
             documents.setdefault(id, []).append(document)
 
         removals, topic = deployment.control.removals(), deployment.settings.topic("labeled")
         missing, found = {}, []
         for id, own in claims.items():
             if usable := [document for document in documents[id] if not removals.cover(id, document)]:
-                found += [(id, claim, _meant(claim, usable)) for claim in own.values()]
+                found += [(id, claim, version_at(claim.timestamp, usable)) for claim in own.values()]
             else:
                 missing[id] = list(own.values())
         try:
@@ -116,23 +114,6 @@ class LateLabels:
                     self._give_up(builds, {id: [claim]}, TOO_LARGE)
         self._published.update((claim.position, time.monotonic()) for _, claim, _ in found)
         return missing
-
-    def _scored(self, ids: list[str], keys: list[str]) -> Iterator[tuple[str, Claim]]:
-        """Documents of the unlabeled topics, as claims with no label, so that erasures can be checked against them."""
-        deployment, wanted = self._deployment, set(ids)
-        if not ids or not deployment.recent.capacity:
-            return
-        for key, record in deployment.cluster.read_at(deployment.recent.find(ids, keys)):
-            try:
-                message = self._decoders[record.topic].decode(record.key, record.value or b"")
-            except InvalidInput:
-                continue
-            id = as_name(message.id) or position_id(record.topic, record.partition, record.offset)
-            place = key.rpartition(":")[0], record.partition, record.offset
-            content = message.text, message.features, as_name(message.author)
-            document = Claim(record.timestamp, *place, record.timestamp, None, None, *content)
-            if id in wanted and document.has_document:
-                yield id, document
 
     def _give_up(self, builds: dict[str, Build], claims: dict[str, list[Claim]], reason: str) -> None:
         if not claims:
@@ -162,12 +143,6 @@ class LateLabels:
 def _pages(ids: Sequence[str]) -> Iterator[list[str]]:
     remaining = iter(ids)
     return iter(lambda: list(islice(remaining, PAGE)), [])
-
-
-def _meant(claim: Claim, documents: list[Claim]) -> Claim:
-    """Of a document's versions, the last one before the label, or else the first one after it."""
-    ordered = sorted(documents, key=lambda document: (document.timestamp, document.position))
-    return next((document for document in reversed(ordered) if document.timestamp <= claim.timestamp), ordered[0])
 
 
 def _rewritten(id: str, claim: Claim, reason: str) -> DeadLetter:
