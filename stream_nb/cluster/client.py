@@ -12,6 +12,7 @@ from kafka.admin import OffsetSpec
 from kafka.protocol.consumer import IsolationLevel
 from kafka.structs import OffsetAndMetadata
 
+from stream_nb.cluster.diagnosis import diagnose
 from stream_nb.errors import InvalidInput, Unavailable
 from stream_nb.settings import Limits, Role, Settings
 
@@ -73,13 +74,26 @@ def connection_options(settings: Settings) -> dict[str, Any]:
         try:
             options["ssl_context"] = context = ssl.create_default_context(cafile=security.ca_file)
             if security.cert_file:
-                context.load_cert_chain(security.cert_file, security.key_file)
+                context.load_cert_chain(security.cert_file, security.key_file, password="")  # never prompt
         except OSError as error:
-            raise InvalidInput(f"cannot load the certificates in [kafka] ({error}); name readable PEM files") from None
+            raise InvalidInput(
+                f"cannot load the certificates in [kafka] ({error}); name readable PEM files, with no passphrase"
+            ) from None
     if security.protocol.startswith("SASL"):
         options["sasl_mechanism"] = security.sasl_mechanism
         options["sasl_plain_username"], options["sasl_plain_password"] = security.username, security.password
     return options
+
+
+class _Admin(KafkaAdminClient):  # type: ignore[misc]
+    def __init__(self, **options: Any) -> None:
+        try:
+            super().__init__(**options)
+        except errors.KafkaError:
+            # The library would leave a thread and its sockets behind with each attempt to connect.
+            self._closed = False
+            self.close()
+            raise
 
 
 class Cluster:
@@ -97,24 +111,18 @@ class Cluster:
     @contextmanager
     def reaching(self) -> Iterator[None]:
         """Turns the library's errors into ours."""
-        brokers = self._settings.brokers
         try:
             yield
         except (errors.MessageSizeTooLargeError, errors.RecordListTooLargeError):
             raise TooLarge("a message is larger than its topic takes; raise the topic's max.message.bytes") from None
-        except errors.SaslAuthenticationFailedError:
-            raise Unavailable(f"Kafka at {brokers} refused the credentials; correct them in [kafka]") from None
         except (errors.KafkaError, OSError) as error:
-            raise Unavailable(
-                f"cannot use Kafka at {brokers} ({type(error).__name__}); "
-                "check that it runs (`stream-nb dev` starts one), `brokers`, and [kafka]"
-            ) from None
+            raise Unavailable(diagnose(error, self._options)) from None
 
     @contextmanager
     def admin(self) -> Iterator[Any]:
         with self.reaching():
             with self._connecting:
-                self._admin = self._admin or KafkaAdminClient(**self._options)
+                self._admin = self._admin or _Admin(**self._options)
             yield self._admin
 
     def ensure_topics(self) -> None:
@@ -165,8 +173,8 @@ class Cluster:
             offsets = admin.list_group_offsets(group)[group]
         return {partition: found for partition, found in offsets.items() if found.offset >= 0}
 
-    def publish(self, records: Iterable[Outgoing]) -> None:
-        """Returns once Kafka has acknowledged them all."""
+    def publish(self, records: Iterable[Outgoing]) -> list[Any]:
+        """Returns once Kafka has acknowledged them all, with each one's partition, offset and timestamp."""
         with self.reaching():
             with self._connecting:
                 self._producer = self._producer or KafkaProducer(
@@ -182,8 +190,8 @@ class Cluster:
                     metrics_enabled=False,
                 )
             send = self._producer.send
-            for future in [send(r.topic, r.value, r.key, list(r.headers), r.partition) for r in records]:
-                future.get(timeout=2 * TIMEOUT)
+            futures = [send(r.topic, r.value, r.key, list(r.headers), r.partition) for r in records]
+            return [future.get(timeout=2 * TIMEOUT) for future in futures]
 
     @contextmanager
     def consumer(self, wait_ms: int = 20) -> Iterator[Any]:

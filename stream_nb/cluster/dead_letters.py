@@ -57,5 +57,6 @@ def _size(letter: DeadLetter) -> int:
 def _send_what_fits(cluster: Cluster, topic: str, letter: DeadLetter) -> None:
     for attempt in (letter, letter._replace(value=None), letter._replace(key=None, value=None)):
         with suppress(TooLarge):
-            return cluster.publish([attempt.outgoing(topic)])
+            cluster.publish([attempt.outgoing(topic)])
+            return
     raise Unavailable(f"{topic} refuses even a small record; raise its max.message.bytes")

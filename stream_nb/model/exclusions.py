@@ -33,6 +33,7 @@ class Rollback(Removal, frozen=True, tag="rollback"):
     source: str
     since: int | None = None
     until: int | None = None
+    ids: tuple[str, ...] = ()  # pseudonyms; with none, it applies to every id
 
     def spans(self, timestamp: int) -> bool:
         return (self.since is None or timestamp >= self.since) and (self.until is None or timestamp <= self.until)
@@ -48,6 +49,7 @@ class Removals:
 
     def __init__(self, removals: Iterable[Rollback | Erasure] = ()) -> None:
         self._by_source: dict[str | None, list[Rollback]] = {}
+        self._narrowed: dict[str | None, dict[str, list[Rollback]]] = {}  # by source, then id
         self._by_id: dict[str, list[Erasure]] = {}
         self._by_author: dict[str, list[Erasure]] = {}
         for removal in removals:
@@ -55,17 +57,23 @@ class Removals:
 
     def add(self, removal: Rollback | Erasure) -> None:
         if isinstance(removal, Rollback):
-            self._by_source.setdefault(removal.source, []).append(removal)
+            for name in removal.ids:
+                self._narrowed.setdefault(removal.source, {}).setdefault(name, []).append(removal)
+            if not removal.ids:
+                self._by_source.setdefault(removal.source, []).append(removal)
             return
         for index, names in ((self._by_id, removal.ids), (self._by_author, removal.authors)):
             for name in names:
                 index.setdefault(name, []).append(removal)
 
     def __bool__(self) -> bool:
-        return bool(self._by_source or self._by_id or self._by_author)
+        return bool(self._by_source or self._narrowed or self._by_id or self._by_author)
 
     def cover(self, id: str, claim: Claim) -> bool:
-        for rollback in self._by_source.get(claim.source, ()):
+        rollbacks = self._by_source.get(claim.source, [])
+        if narrowed := self._narrowed.get(claim.source):
+            rollbacks = rollbacks + narrowed.get(pseudonym(id), [])
+        for rollback in rollbacks:
             if rollback.spans(claim.timestamp) and not rollback.precedes(claim):
                 return True
         erasures = self._by_id.get(pseudonym(id), []) if self._by_id else []

@@ -43,6 +43,11 @@ def plan_rollback(deployment: Deployment, source: str, since: int | None, until:
     return [Rollback(now(), _ends(deployment), source, since, until)]
 
 
+def plan_undo(deployment: Deployment, source: str, id: str, timestamp: int) -> list[Rollback]:
+    """Of one claim. Unlike a withdrawal, it lets whatever that claim overruled count again."""
+    return [Rollback(now(), _ends(deployment), source, timestamp, timestamp, (pseudonym(id),))]
+
+
 def plan_erasure(deployment: Deployment, ids: list[str], authors: list[str]) -> list[Erasure]:
     """An author's documents go with every claim on them, whether or not those name the author."""
     at, ends, chosen = now(), _ends(deployment), set(ids)
