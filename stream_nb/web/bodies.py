@@ -16,9 +16,13 @@ MAX_LIST = 4000
 Shape = TypeVar("Shape")
 
 
+def body_limit(settings: Settings) -> int:
+    return max(MAX_BODY_BYTES, 2 * settings.limits.document_bytes)
+
+
 async def read_body(request: Request, settings: Settings) -> bytes:
     """Refuses before reading where the length is announced, and otherwise as soon as the limit is passed."""
-    limit = max(MAX_BODY_BYTES, 2 * settings.limits.document_bytes)
+    limit = body_limit(settings)
     if int(request.headers.get("content-length", 0)) <= limit:
         chunks, size = [], 0
         async for chunk in request.stream():

@@ -1,7 +1,7 @@
 """Predictions from this process's replicas. Nothing here waits for Redis or Kafka."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from stream_nb.errors import Unavailable
 from stream_nb.messages import NO_CONTENT, Decoder, Unlabeled, as_name
@@ -13,7 +13,7 @@ from stream_nb.settings import Settings
 from stream_nb.store.replica import Replica
 from stream_nb.web.bodies import invalid_item, split_messages
 
-INLINE_BYTES = 65_536  # up to here, scoring costs less than the hand-over to a thread is worth
+INLINE_BYTES = 65_536  # scored in about a millisecond
 
 
 class Scorer:
@@ -40,19 +40,27 @@ class Scorer:
         return documents
 
     async def answer(self, body: bytes, only: str | None, evidence: EvidenceMode) -> bytes:
+        """On the event loop, unless that would keep other requests waiting."""
+        models = self.models(only)
         if len(body) <= INLINE_BYTES:
-            return self._answer(body, only, evidence)
-        return await asyncio.to_thread(self._answer, body, only, evidence)
+            held = [model.lock for model in models.values() if model.lock.acquire(blocking=False)]
+            try:
+                if len(held) == len(models):
+                    return self._answer(body, models, evidence)
+            finally:
+                for lock in held:
+                    lock.release()
+        return await asyncio.to_thread(self._answer, body, models, evidence)
 
-    def _answer(self, body: bytes, only: str | None, evidence: EvidenceMode) -> bytes:
+    def _answer(self, body: bytes, models: Mapping[str, Model], evidence: EvidenceMode) -> bytes:
         documents = self.documents(body)
         ids = [as_name(document.id) or str(index) for index, document in enumerate(documents)]
-        models, batch, listed = self.models(only), Batch(documents), self._settings.listed_classes
+        batch, listed = Batch(documents), self._settings.listed_classes
         encoded = [
             predict_json(name, model, batch, ids, evidence=evidence, listed_classes=listed)
             for name, model in models.items()
         ]
         if len(encoded) == 1:
             return b'{"predictions":%b}' % encoded[0].as_array()
-        by_document: Sequence[tuple[bytes, ...]] = list(zip(*(found.values() for found in encoded), strict=True))
+        by_document = zip(*(found.values() for found in encoded), strict=True)
         return b'{"predictions":[%b]}' % b",".join(map(b",".join, by_document))

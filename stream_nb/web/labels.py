@@ -1,0 +1,53 @@
+"""Labels sent over HTTP, and taking one back."""
+
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+
+from stream_nb.errors import InvalidInput
+from stream_nb.messages import EARLIEST_TIME, MAX_NAME_LENGTH, as_name, position_id
+from stream_nb.service.deployment import Deployment
+from stream_nb.service.publishing import Publisher
+from stream_nb.service.removal import plan_undo
+from stream_nb.web.bodies import decode, invalid_item, split_messages
+
+NO_SOURCE = "the label has no `source`; say who decided, so that it can be ranked and rolled back"
+
+
+class Receipt(Struct):
+    """Names one label that Kafka has acknowledged."""
+
+    id: Annotated[str, Meta(min_length=1)]
+    source: Annotated[str, Meta(min_length=1, max_length=MAX_NAME_LENGTH)]
+    timestamp: Annotated[int, Meta(ge=EARLIEST_TIME, lt=2**53)]
+
+
+class Labeler:
+    def __init__(self, deployment: Deployment) -> None:
+        self._deployment, self._publisher = deployment, Publisher(deployment)
+
+    def send(self, body: bytes) -> list[Receipt]:
+        """Sends none unless all are valid."""
+        values, records, sources = split_messages(body, self._deployment.settings), [], []
+        for index, value in enumerate(values):
+            try:
+                message = decode(value, dict[str, Any])
+                records.append(self._publisher.labeled(message))
+                if not (source := as_name(message.get("source")) or "").strip():
+                    raise InvalidInput(NO_SOURCE)
+                sources.append(source)
+            except InvalidInput as error:
+                raise invalid_item(index, len(values), error) from None
+        places = self._deployment.cluster.publish(records) if records else []
+        return [
+            Receipt(
+                record.key.decode() if record.key else position_id(place.topic, place.partition, place.offset),
+                source,
+                place.timestamp,
+            )
+            for record, source, place in zip(records, sources, places, strict=True)
+        ]
+
+    def undo(self, receipt: Receipt) -> None:
+        """The workers take it out of the counts."""
+        self._deployment.control.publish(plan_undo(self._deployment, receipt.source, receipt.id, receipt.timestamp))

@@ -1,0 +1,43 @@
+"""The OpenAPI description. Bodies are msgspec's, so FastAPI has to be told their shapes."""
+
+from typing import Any
+
+import msgspec
+from fastapi import FastAPI
+
+from stream_nb.web.replies import Problem
+
+_REFERENCE = "#/components/schemas/{name}"
+_PROBLEMS = {
+    401: "The token is missing or wrong.",
+    403: "With no token: the Host is not a loopback one, or another web page sent the request.",
+    409: "The model cannot answer this as it is.",
+    413: "Past a limit.",
+    422: "Invalid input. Nothing was done.",
+    503: "Kafka, Redis or the model is not ready. Try again after Retry-After seconds.",
+}
+
+
+class Shapes:
+    def __init__(self) -> None:
+        self._components: dict[str, Any] = {}
+
+    def route(self, answer: Any, body: Any = None, example: object = None, **operation: Any) -> dict[str, Any]:
+        """Options for a route's decorator."""
+        responses = {200: {"description": "Done.", **self._content(answer)}}
+        responses |= {status: {"description": why, **self._content(Problem)} for status, why in _PROBLEMS.items()}
+        if body is not None:
+            operation["requestBody"] = {"required": True, **self._content(body, example=example)}
+        return {"responses": responses, "openapi_extra": operation}
+
+    def add_to(self, app: FastAPI) -> None:
+        """Once every route has been added."""
+        description = app.openapi()
+        bearer = {"type": "http", "scheme": "bearer", "description": "STREAM_NB_TOKEN, where the server has one."}
+        description["components"] = {"schemas": self._components, "securitySchemes": {"token": bearer}}
+        description["security"] = [{"token": []}, {}]
+
+    def _content(self, shape: Any, **more: object) -> dict[str, Any]:
+        (schema,), components = msgspec.json.schema_components([shape], ref_template=_REFERENCE)
+        self._components |= components
+        return {"content": {"application/json": {"schema": schema, **more}}}
