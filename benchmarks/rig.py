@@ -15,6 +15,7 @@ from confluent_kafka.admin import AdminClient
 from redis import Redis
 
 from benchmarks.workload import Record
+from stream_nb.cluster.client import partition_of
 from stream_nb.local.own_process import WorkerProcess
 from stream_nb.local.process import ChildServer
 from stream_nb.local.servers import KafkaServer, RedisServer
@@ -25,6 +26,8 @@ from stream_nb.settings import Role, load_settings
 PATIENCE = 600
 POLL_INTERVAL = 0.02
 ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}  # idle BLAS threads spin, and would be counted
+PROMPT = {"fetch.wait.max.ms": 20, "fetch.queue.backoff.ms": 1, "socket.nagle.disable": True}
+SLOW_LOG = "--slowlog-log-slower-than 1000 --slowlog-max-len 1000000"
 
 Task = Literal["predict", "learn"]
 Process = TypeVar("Process", bound=ChildServer)
@@ -43,7 +46,7 @@ def local_servers() -> Iterator[Servers]:
     with (
         tempfile.TemporaryDirectory(prefix="stream-nb-bench-") as directory,
         KafkaServer(Path(directory, "kafka"), properties={"log.segment.delete.delay.ms": 0}) as kafka,
-        RedisServer(Path(directory, "redis"), arguments=["--slowlog-log-slower-than", 1000]) as redis,
+        RedisServer(Path(directory, "redis"), arguments=SLOW_LOG.split()) as redis,
     ):
         yield Servers(Path(directory), kafka, redis)
 
@@ -138,12 +141,13 @@ class Site:
         return Producer({**self._client, **reports, **room, "linger.ms": linger_ms, "socket.nagle.disable": True})
 
     @contextmanager
-    def reader(self) -> Iterator[Consumer]:
-        """Of the predictions written from now on."""
-        ends = self.deployment.cluster.offsets(self._predictions, "end").values()
-        consumer = Consumer({**self._client, "group.id": "reader", "enable.auto.commit": False})
+    def reader(self, role: Role = "predictions") -> Iterator[Consumer]:
+        """Of the records written from now on."""
+        cluster = self.deployment.cluster
+        ends = cluster.offsets(cluster.logs([self.topic(role)]), "end")
+        consumer = Consumer({**self._client, "group.id": "reader", "enable.auto.commit": False, **PROMPT})
         try:
-            consumer.assign([TopicPartition(self.topic("predictions"), *end) for end in enumerate(ends)])
+            consumer.assign([TopicPartition(*partition_of(key), end) for key, end in ends.items()])
             yield consumer
         finally:
             consumer.close()

@@ -11,7 +11,8 @@ from benchmarks.peers.common import CONSUMER, PRODUCER, announce_ready, predicti
 
 
 def main() -> None:
-    job, model = read_job(), MultinomialNB()
+    job = read_job()
+    model: Any = MultinomialNB()
     for text, label in zip(job.texts, job.labels, strict=True):
         model.learn_one(Counter(words(text)), label)
 

@@ -42,7 +42,8 @@ def main() -> None:
     async def probabilities_of(text: str) -> dict[str, float]:
         repeats = Counter(words(text) or [""])
         pipeline = database.pipeline(transaction=False)
-        pipeline.hmget(f"{job.name}:documents", classes).hmget(f"{job.name}:totals", classes)  # type: ignore[union-attr]
+        pipeline.hmget(f"{job.name}:documents", classes)
+        pipeline.hmget(f"{job.name}:totals", classes)
         for name in classes:
             pipeline.hmget(f"{job.name}:words:{name}", list(repeats))
         documents, totals, *rows = await pipeline.execute()
