@@ -12,7 +12,7 @@ from stream_nb.model.exclusions import NO_HORIZON, Horizon
 from stream_nb.model.recipe import Recipe
 from stream_nb.model.upkeep import now
 from stream_nb.service.deployment import Deployment
-from stream_nb.store.build import Build, Fence, Plan, Progress
+from stream_nb.store.build import Build, Fence, Plan, Progress, State
 from stream_nb.store.catalog import Head
 from stream_nb.store.journal import Follower
 from stream_nb.store.ledger import RedisLedger
@@ -110,7 +110,8 @@ def recount(deployment: Deployment, model: str, head: Head, recipe: Recipe) -> b
     if not recipe.admits_same_claims(old.plan.recipe):
         return relearn(deployment, model, head, recipe)
     log.info("model %s: its settings changed, so its ledger is being recounted", model)
-    return _copy(deployment, model, head, old, recipe, old.plan.origin, old.state().progress)
+    state = old.state()
+    return _copy(deployment, model, head, old, state, recipe, old.plan.origin, state.progress)
 
 
 def skip_missing(deployment: Deployment, model: str, head: Head) -> bool:
@@ -125,9 +126,10 @@ def skip_missing(deployment: Deployment, model: str, head: Head) -> bool:
         return relearn(deployment, model, head)
     if old.plan.counts_only:
         raise StreamNBError(f"model {model} holds only counts; `stream-nb import --replace` its file again")
-    reached = old.state().offsets
+    state = old.state()
+    reached = state.offsets
     progress = {key: Progress(min(max(reached.get(key, 0), start), written[key])) for key, start in first.items()}
-    return _copy(deployment, model, head, old, deployment.recipe(model), control.origins[model][0], progress)
+    return _copy(deployment, model, head, old, state, deployment.recipe(model), control.origins[model][0], progress)
 
 
 def _copy(
@@ -135,15 +137,16 @@ def _copy(
     model: str,
     head: Head,
     old: Build,
+    state: State,
     recipe: Recipe,
     origin: int,
     progress: Mapping[str, Progress],
 ) -> bool:
-    """`progress` was read before the scan; claims past it are met again, which changes nothing."""
-    state, classes = old.state(), old.documents()
+    """`state` was read before the scan; claims past it are met again, which changes nothing."""
+    classes = old.documents()
 
     def pages() -> Iterator[tuple[list[str], list[Claim]]]:
-        for page in map(decode_page, old.scan()):
+        for page in map(decode_page, old.scan(state)):
             ids = [id for id, entry in page.items() for _ in entry]
             yield ids, respelled([claim for entry in page.values() for claim in entry], classes)
 

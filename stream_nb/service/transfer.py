@@ -27,7 +27,7 @@ def export_model(deployment: Deployment, model: str, path: Path, counts_only: bo
         write_archive(path, header, counts=(piece.encode() for piece in Follower(build, spec).model.snapshot()))
     else:
         header.horizon, header.offsets = state.fence.horizon, state.offsets
-        write_archive(path, header, map(decode_page, build.scan()))
+        write_archive(path, header, map(decode_page, build.scan(state)))
     return header
 
 

@@ -126,8 +126,7 @@ class Build:
         return msgspec.json.decode(stored, type=Plan)
 
     def create(self, plan: Plan, fence: Fence, progress: Mapping[str, Progress]) -> None:
-        seconds, microseconds = self.database.call("TIME")
-        stamp = seconds * 1_000_000 + microseconds
+        stamp = self.database.clock()
         for key, reached in progress.items():
             self.database.call("HSET", self.keys.offsets, key, reached.encode())
         meta = msgspec.structs.asdict(Meta(stamp, stamp, stamp, fence.encode(), fence.encode()))
@@ -192,20 +191,20 @@ class Build:
             start += covered
             yield found
 
-    def scan(self) -> Iterator[StoredEntries]:
+    def scan(self, since: State | None = None) -> Iterator[StoredEntries]:
+        """With `since`, the pages hold every claim that had been read by then."""
         # A cursor means nothing to a restarted or promoted server, which orders its hashes differently.
-        server, cursor = self._server(), None
+        server, cursor = self.database.run_id(), None
+        if since and not self.state().has_read(since.offsets):
+            raise Superseded
         while cursor != b"0":
             arguments = [cursor or 0, PAGE_BYTES, PAGE_ENTRIES]
             cursor, found, stamp = self.database.run("scan", [self.keys.meta, self.keys.ledger], arguments)
             if stamp is None:
                 raise Superseded
             yield _pairs(found)
-        if self._server() != server:
+        if self.database.run_id() != server:
             raise Superseded
-
-    def _server(self) -> object:
-        return self.database.call("INFO", "server")["run_id"]
 
 
 def _pairs(flat: list[bytes]) -> dict[str, bytes]:

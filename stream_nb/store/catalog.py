@@ -39,6 +39,7 @@ class Catalog:
         self._prefix = f"{{{deployment}:{model}}}"
         self._head, self._builds = f"{self._prefix}:head", f"{self._prefix}:builds"
         self._opened: dict[str, Build] = {}
+        self._staged_on: dict[str, object] = {}  # the server's run id, by build
 
     def head(self) -> Head:
         head = msgspec.convert(self.database.hash(self._head), Head, strict=False)
@@ -63,11 +64,13 @@ class Catalog:
     def staging(self, plan: Plan, fence: Fence, progress: Mapping[str, Progress]) -> Iterator[Build]:
         """A new build that nobody else sees, and that is deleted unless the block installs it."""
         build = self.build(secrets.token_hex(4))
+        self._staged_on[build.id] = self.database.run_id()
         self.database.call("ZADD", self._builds, time.time(), build.id)
         try:
             build.create(plan, fence, progress)
             yield build
         finally:
+            del self._staged_on[build.id]
             with suppress(Unavailable):
                 head = self.head()
                 if build.id not in (head.live, head.next):
@@ -76,6 +79,8 @@ class Catalog:
     def install(self, build: Build, replacing: Head) -> bool:
         """Makes it the build that learns, unless someone else has installed one since `replacing` was read."""
         build.state()  # Redis may have lost it while it was being filled
+        if self.database.run_id() != self._staged_on[build.id]:  # or lost only some of it
+            raise Superseded
         wanted = "" if replacing.wanted_recipe == build.plan.recipe else replacing.wanted
         return self._move(replacing, Head(replacing.live, build.id, wanted))
 

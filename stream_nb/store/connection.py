@@ -1,5 +1,6 @@
 """One way to reach Redis, whose failures all mean: wait and try again."""
 
+import re
 from collections.abc import Sequence
 from functools import cache
 from hashlib import sha1
@@ -11,6 +12,7 @@ import redis
 from redis.backoff import NoBackoff
 from redis.connection import parse_url
 from redis.retry import Retry
+from redis.sentinel import MasterNotFoundError
 
 from stream_nb.errors import InvalidInput, StreamNBError, Unavailable
 
@@ -27,10 +29,15 @@ class Database:
     def __init__(self, url: str) -> None:
         try:
             parts = urlsplit(url)
+            if parts.scheme != "unix" and "@" in parts.path + parts.query + parts.fragment:
+                raise ValueError  # a password's `/`, `?` or `#` has turned the start of it into the address
             self._client = _connect(url)
+            pool = self._client.connection_pool
+            pool.connection_class(**pool.connection_kwargs)  # opens nothing, but rejects unknown options now
         except (ValueError, TypeError):  # their text may quote the password
             raise InvalidInput(
-                "`redis_url` is not valid; write redis://[:PASSWORD@]HOST:PORT/DB, with special characters %-escaped"
+                "`redis_url` is not valid; write redis://[:PASSWORD@]HOST:PORT/DB or "
+                "redis+sentinel://[:PASSWORD@]HOST:PORT/SERVICE, with special characters %-escaped"
             ) from None
         self.address = parts.netloc.rpartition("@")[2] or parts.path
 
@@ -39,15 +46,10 @@ class Database:
             return self._client.execute_command(*command)
         except redis.exceptions.NoScriptError:
             raise
-        except redis.AuthenticationError:
-            raise Unavailable(f"Redis at {self.address} refused the credentials; correct `redis_url`") from None
-        except redis.OutOfMemoryError:
-            raise Unavailable(f"Redis at {self.address} is full; raise its maxmemory") from None
         except (redis.RedisError, OSError) as error:
-            raise Unavailable(
-                f"cannot use Redis at {self.address} ({str(error).rstrip('.')}); "
-                "check that it runs (`stream-nb dev` starts one), and `redis_url`"
-            ) from None
+            if isinstance(error, redis.ReadOnlyError):  # after a failover, the same name may lead to the new primary
+                self._client.connection_pool.disconnect(inuse_connections=False)
+            raise Unavailable(_diagnose(error, self.address)) from None
 
     def run(self, script: str, keys: Sequence[str], arguments: Sequence[Any] = ()) -> Any:
         digest, source = _script(script)
@@ -63,6 +65,15 @@ class Database:
         pairs = [part for pair in (*expected.items(), *new.items()) for part in pair]
         return bool(self.run("swap", [key], [len(expected), *pairs]))
 
+    def clock(self) -> int:
+        """Microseconds, as in stamps and versions."""
+        seconds, microseconds = self.call("TIME")
+        return int(seconds * 1_000_000 + microseconds)
+
+    def run_id(self) -> object:
+        """Changes with a restart or a failover, which the client may hide by connecting again."""
+        return self.call("INFO", "server")["run_id"]
+
     def require_no_eviction(self) -> None:
         policy = self.call("INFO", "memory").get("maxmemory_policy", "")
         if policy.startswith("allkeys"):
@@ -72,6 +83,26 @@ class Database:
 
     def close(self) -> None:
         self._client.close()
+
+
+def _diagnose(error: Exception, address: str) -> str:
+    cause = str(error).partition(", with args")[0].rstrip(".")  # arguments may be documents or passwords
+    if isinstance(error, redis.AuthenticationError):
+        return f"Redis at {address} refused the credentials; correct `redis_url`"
+    if isinstance(error, redis.OutOfMemoryError):
+        return f"Redis at {address} is full; raise its maxmemory"
+    if untrusted := re.search(r"certificate verify failed: (.*?)\.? \(", cause):
+        return (
+            f"the certificate of Redis at {address} is not trusted ({untrusted[1]}); check ssl_ca_certs in `redis_url`"
+        )
+    if isinstance(error, MasterNotFoundError):  # its text goes on to list every option of every connection
+        if "AuthenticationError" in cause:
+            return f"Sentinel at {address} refused the credentials; correct sentinel_password in `redis_url`"
+        cause = cause.partition(" : ")[0]
+        return f"no Sentinel at {address} names a primary ({cause}); check that they run, and `redis_url`"
+    if re.search("SSL|_ssl|reset by peer", cause):
+        return f"cannot use Redis at {address} ({cause}); check that it runs, and the TLS options in `redis_url`"
+    return f"cannot use Redis at {address} ({cause}); check that it runs (`stream-nb dev` starts one), and `redis_url`"
 
 
 def _connect(url: str) -> redis.Redis:
@@ -89,6 +120,8 @@ def _connect(url: str) -> redis.Redis:
     # redis+sentinel://[USER:PASSWORD@]HOST:PORT,HOST:PORT/SERVICE[/DB][?sentinel_password=...]
     credentials, at, hosts = parts.netloc.rpartition("@")
     service, _, number = parts.path.strip("/").partition("/")
+    if not service:
+        raise ValueError
     scheme = parts.scheme.removesuffix("+sentinel")
     given = parse_url(f"{scheme}://{credentials}{at}sentinel/{number}?{parts.query}")
     for unused in ("host", "connection_class"):

@@ -78,8 +78,7 @@ class Follower:
             self._checkpoint(state)
             meta = self.build.state().meta
         recent = 0 if force else KEPT_MICROSECONDS
-        seconds, microseconds = self._database.call("TIME")
-        oldest_kept = min(meta.checkpoint + 1, seconds * 1_000_000 + microseconds - recent)
+        oldest_kept = min(meta.checkpoint + 1, self._database.clock() - recent)
         self._database.call("XTRIM", keys.journal, "MINID", oldest_kept)
 
     def _checkpoint(self, state: State) -> None:

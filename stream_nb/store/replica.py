@@ -2,6 +2,7 @@
 
 import threading
 import time
+from contextlib import suppress
 
 from stream_nb.model.model import Model
 from stream_nb.model.spec import COUNTING_VERSION, ModelSpec
@@ -70,6 +71,9 @@ class Replica:
             live = self._catalog.build(head.live)
             if live.plan.recipe.version == COUNTING_VERSION:
                 self._serving = Follower(live, self._spec)
+        elif self._serving is not None and head.next and self._serving.build.id == head.live:
+            with suppress(Diverged, Superseded):  # removals still reach a build that is being replaced
+                self._serving.reach(self._serving.build.state())
         follower = self.follower(self._catalog.build(head.learning))
         if not head.next:
             state = follower.build.state()
@@ -85,6 +89,9 @@ class Replica:
         served = self._served_state
         if self._serving is None or served is None:
             return True
+        # `served` is older than the served copy. A version from the future means that Redis's clock went back too.
+        if state.meta.version < self._serving.model.version < self._catalog.database.clock():
+            return False
         if self._serving.build.id != follower.build.id and follower.build.plan.began > self._serving.build.plan.began:
             return True
         return state.has_read(served.offsets) and state.swept.control >= served.swept.control

@@ -53,7 +53,7 @@ class FetchConsumer(OwnClientConsumer):
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
-        self.progressed = time.monotonic()
+        self.idle_seconds = 0.0  # the worker's watchdog adds to it, and any progress clears it
         self.has_joined = False
         self._handling = self._positioning = False
         self._fetched: dict[Partition, int] = {}
@@ -126,9 +126,9 @@ class FetchConsumer(OwnClientConsumer):
             self.fail(error)
             await asyncio.sleep(1)
             return
-        self.progressed = time.monotonic()
+        self.idle_seconds = 0.0
         if tick:
-            self._next_tick = self.progressed + TICK
+            self._next_tick = time.monotonic() + TICK
         if runs and epoch == self.epoch:
             self._fetched.update({(run.topic, run.partition): run.end for run in runs})
             # Any of its partitions routes the event. Faust drops events whose offsets do not grow.
@@ -184,7 +184,7 @@ class FetchConsumer(OwnClientConsumer):
                 self._handled.update({(run.topic, run.partition): run.end for run in fetch.runs})
                 self._finished.update(commits)
         finally:
-            self._handling, self.progressed = False, time.monotonic()
+            self._handling = False
 
     async def force_commit(self, topics: Any = None, start_new_transaction: bool = True) -> bool:
         new = {p: commit for p, commit in self._finished.items() if self._committed.get(p) != commit}

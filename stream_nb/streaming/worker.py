@@ -5,7 +5,6 @@ import gc
 import logging
 import signal
 import sys
-import time
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from typing import Literal
@@ -37,6 +36,7 @@ WorkerRole = Literal["all", "learn", "predict"]
 
 STOP_SECONDS = 8
 STUCK_SECONDS = 20  # beyond two session time-outs, with Kafka answering
+CHECK_INTERVAL = 0.5
 
 
 class _FaustWorker(faust.Worker):
@@ -58,10 +58,10 @@ class Worker:
         self._stop = asyncio.Event()
         self._failure: BaseException | None = None
         self._apps: list[faust.App] = []
+        self._started: dict[faust.App, asyncio.Task[None]] = {}
         self._replicas: Mapping[str, Replica] = {}
         self._logs: dict[str, Log] = {}
-        self._kafka_down_at = time.monotonic()
-        self._kafka_up_at = 0.0
+        self._kafka_answers = False
 
     def run(self) -> int:
         """Returns the exit status. Threads may be left hanging on a dead server, so end the process at once."""
@@ -85,7 +85,8 @@ class Worker:
         serving.add_done_callback(lambda task: task.cancelled() or self._fail(task.exception()))
         await self._stop.wait()
         self._background.stopping.set()
-        if stopping := [asyncio.create_task(app.stop()) for app in self._apps]:
+        serving.cancel()  # so that no app starts now
+        if stopping := [asyncio.create_task(app.stop()) for app in self._started]:
             await asyncio.wait(stopping, timeout=STOP_SECONDS)
 
     def _fail(self, error: BaseException | None) -> None:
@@ -100,21 +101,25 @@ class Worker:
         self._background.repeat("watch", self._watch_kafka, 1)
         if self._settings.metrics_port is not None:
             self._background.repeat("measure", partial(health.measure_deployment, self._deployment), 2)
-        apps = []
+        scorer = None
         if self._role != "predict":
             await asyncio.to_thread(self._background.patiently, self._ask_for_recipes)
-            apps.append(self._learn_app())
+            self._apps.append(self._learn_app())
         if self._role != "learn":
-            apps.append(await self._predict_app())
+            self._apps.append(scorer := await self._predict_app())
         _tune_interpreter()
-        self._apps = apps
-        options = {"loop": self._loop, "override_logging": False, "redirect_stdouts": False, "quiet": True}
-        starts = [asyncio.create_task(_FaustWorker(app, **options).start()) for app in apps]  # type: ignore[arg-type]
         log.info("worker of %s started, in the role %s", self._settings.name, self._role)
+        for app in self._apps:
+            # With no model, it would take partitions from workers that have one, and leave their documents waiting.
+            while app is scorer and not self._has_models():
+                await self._watch_apps(0.05)
+            self._start(app)
         while True:
-            await asyncio.wait(starts, timeout=0.5, return_when=asyncio.FIRST_COMPLETED)
-            for app, start in zip(apps, starts, strict=True):
-                self._check(app, start)
+            await self._watch_apps(CHECK_INTERVAL)
+
+    def _start(self, app: faust.App) -> None:
+        worker = _FaustWorker(app, loop=self._loop, override_logging=False, redirect_stdouts=False, quiet=True)
+        self._started[app] = asyncio.create_task(worker.start())
 
     def _connect(self) -> None:
         deployment = self._deployment
@@ -146,7 +151,6 @@ class Worker:
             # Kafka gives this partition to exactly one live worker, so no other election is needed.
             return lambda: consumer_of(app).owns(topics[0], 0) and work()
 
-        consumer_of(app)  # made here, on the loop's thread
         for name, replica in self._replicas.items():
             background.repeat(f"keep {name}", when_leading(Housekeeper(deployment, name, replica).run), 0.1)
         background.repeat("late labels", when_leading(LateLabels(deployment, self._replicas).run), 0.1)
@@ -169,7 +173,9 @@ class Worker:
         async def patient_positions(partitions: Collection[Partition], wanted: Wanted) -> Mapping[Partition, int]:
             return await asyncio.to_thread(self._background.patiently, partial(positions, partitions), wanted)
 
-        return make_app(self._settings, self._deployment.group(role), topics, patient_positions, handler, self._fail)
+        app = make_app(self._settings, self._deployment.group(role), topics, patient_positions, handler, self._fail)
+        consumer_of(app)  # made here, on the loop's thread
+        return app
 
     def _watch_kafka(self) -> None:
         try:
@@ -178,30 +184,39 @@ class Worker:
         except MissingTopic as error:
             raise StreamNBError(f"a topic was deleted ({error})") from None
         except Unavailable:
-            self._kafka_down_at = time.monotonic()
+            self._kafka_answers = False
             raise
-        self._kafka_up_at = time.monotonic()
+        self._kafka_answers = True
         for found in current:
             if found.name != self._logs[found.topic].name:
                 raise StreamNBError(
                     f"{found.topic} was deleted and made again; start the worker again to see what is lost"
                 )
 
-    def _check(self, app: faust.App, start: asyncio.Task[None]) -> None:
+    async def _watch_apps(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+        for app, start in self._started.items():
+            self._check(app, start, seconds)
+
+    def _check(self, app: faust.App, start: asyncio.Task[None], seconds: float) -> None:
         """Faust can stay alive and idle after a fatal group error. Exiting lets a supervisor start a sound worker."""
         consumer = consumer_of(app)
         if start.done() or app.crashed or consumer.failure:
             raise app.crash_reason or consumer.failure or start.exception() or StreamNBError("Faust stopped")
-        idle_since = max(consumer.progressed, self._kafka_down_at)
-        if not consumer.busy and self._kafka_up_at - idle_since > 2 * self._settings.session_timeout + STUCK_SECONDS:
+        # Added up, not read from a clock: time spent frozen, or waiting for a server, is not time spent stuck.
+        consumer.idle_seconds = consumer.idle_seconds + seconds if self._kafka_answers and not consumer.busy else 0
+        if consumer.idle_seconds > 2 * self._settings.session_timeout + STUCK_SECONDS:
             raise StreamNBError(
                 f"{app.conf.id} is stuck outside its group although Kafka answers; "
                 "check that the brokers allow `session_timeout`, and start the worker again"
             )
 
     def _ready(self) -> bool:
-        joined = bool(self._apps) and all(consumer_of(app).has_joined for app in self._apps)
-        return joined and all(replica.model is not None for replica in self._replicas.values())
+        joined = bool(self._started) and all(consumer_of(app).has_joined for app in self._apps)
+        return joined and self._has_models()
+
+    def _has_models(self) -> bool:
+        return all(replica.model is not None for replica in self._replicas.values())
 
 
 def _tune_interpreter() -> None:
