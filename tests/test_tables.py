@@ -128,8 +128,9 @@ def test_counts_pass_32_bits():
 
 
 @pytest.mark.parametrize("method", ["multinomial", "calibrated"])
-def test_a_full_cache_of_weights_changes_no_score(method, monkeypatch):
-    rows = [(" ".join(f"w{j}" for j in range(i, 2 * i)), f"c{i % 5}") for i in range(1, 40)]
+@pytest.mark.parametrize("classes", [5, 39])
+def test_a_full_cache_of_weights_changes_no_score(method, classes, monkeypatch):
+    rows = [(" ".join(f"w{j}" for j in range(i, 2 * i)), f"c{i % classes}") for i in range(1, 40)]
     roomy = Learner(method=method).learn(rows)
     expected = roomy.scores(text for text, _ in rows).probabilities
     monkeypatch.setattr(weights, "_CACHE_BYTES", 400)

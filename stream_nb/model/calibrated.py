@@ -1,6 +1,6 @@
 """The calibrated method: a softmax over a few sums of terms from the counts, with weights that `calibration` fits."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -10,14 +10,14 @@ from stream_nb.model.columns import gaussian
 from stream_nb.model.counts import Counts
 from stream_nb.model.delta import Calibration, Delta, Floats, Ids, Ints
 from stream_nb.model.documents import Content, Document
-from stream_nb.model.features import field_tokens
+from stream_nb.model.features import field_tokens, owners_of
 from stream_nb.model.fields import Fields, read_fields
-from stream_nb.model.method import Flags, Shares, add_by_document, class_prior
+from stream_nb.model.method import Flags, add_by_document, class_prior
 from stream_nb.model.spec import ModelSpec
 from stream_nb.model.tables import BIN, table_of
 from stream_nb.model.terms import NORMS, TERMS, Singles
 from stream_nb.model.weights import WeightCache
-from stream_nb.model.windows import raise_to_strongest
+from stream_nb.model.windows import score_by_windows
 
 SCORED_TABLES = BIN + 1
 COMMON = 16  # documents that a feature needs to get a correction of its own
@@ -32,11 +32,9 @@ def starting_weights() -> Floats:
 
 
 def table_shares(counts: Counts) -> Floats:
-    """Each class's share of each table's counts, rounded so that most deltas leave the cached weights standing."""
+    """Each class's share of each table's counts."""
     totals = np.maximum(counts.totals[:SCORED_TABLES], 0) + 1
-    steps = 64 if len(counts.keys) <= 8 else 16
-    logs = np.log(totals / totals.sum(axis=1, keepdims=True))
-    return np.ascontiguousarray(np.exp(np.rint(logs * steps) / steps))
+    return np.ascontiguousarray(totals / totals.sum(axis=1, keepdims=True))
 
 
 def cell_starts(owners: Ints, features: int) -> Ints:
@@ -60,7 +58,7 @@ class Calibrated:
         self._biases = np.zeros(0)
         self._corrected = np.empty(0, np.uint64)
         self._corrections = np.zeros((0, 0), np.float32)
-        self._shares = np.zeros((SCORED_TABLES, 0))
+        self._shares = self._fitted_shares = np.zeros((SCORED_TABLES, 0))
         self._offsets: Floats | None = None
 
     def notice(self, delta: Delta, classes_changed: bool) -> None:
@@ -69,7 +67,7 @@ class Calibrated:
             self._calibration = delta.calibration
             self._weights = np.array(delta.calibration.weights)
         if delta.calibration or classes_changed:
-            self._cache.clear()
+            self._cache.reset(NORMS * len(self._counts.keys) + 1)
             self._match_classes()
 
     def prior(self) -> Floats:
@@ -89,24 +87,30 @@ class Calibrated:
             informed[fields.documents[numbers[learned]]] = True
         return scores, informed
 
-    def explain(self, tokens: Tokens, fields: Fields | None) -> Shares:
+    def explain_text(self, tokens: Tokens) -> Iterator[tuple[slice, Floats]]:
         self._refresh()
-        by_field = np.zeros((len(fields.ids) if fields else 0, len(self._biases)))
-        if fields:
-            of_fields, entries = field_tokens(self._spec, fields, 1)
-            add_by_document(by_field, entries, self._share_out(of_fields.ids))
-            numbers, by_number, _ = self._score_numbers(fields)
-            by_field[numbers] += by_number
-        return Shares(tokens.ids, self._share_out(tokens.ids), by_field)
+        masses = self._cache.sums(tokens, self._weigh)[owners_of(tokens), -1]
+        for block, rows in self._cache.rows(tokens.ids, self._weigh):
+            yield block, _normalised(rows, masses[block])
+
+    def explain_fields(self, fields: Fields, documents: int) -> Floats:
+        shares = np.zeros((len(fields.ids), len(self._biases)))
+        tokens, entries = field_tokens(self._spec, fields, documents)
+        for block, by_id in self.explain_text(tokens):
+            add_by_document(shares, entries[block], by_id)
+        numbers, by_number, _ = self._score_numbers(fields)
+        shares[numbers] += by_number
+        return shares
 
     def _match_classes(self) -> None:
         """A class that came after the refit has no bias and no corrections."""
         fitted, keys = self._calibration, self._counts.keys
-        self._biases = np.zeros(len(keys))
+        self._biases, self._fitted_shares = np.zeros(len(keys)), np.ones((SCORED_TABLES, len(keys)))
         if fitted:
             places = {key: place for place, key in enumerate(fitted.classes)}
             then = [places.get(key, -1) for key in keys]
             self._biases = np.append(fitted.biases, 0)[then]
+            self._fitted_shares = np.pad(fitted.shares, ((0, 0), (0, 1)), constant_values=1)[:, then]
             self._corrected = np.frombuffer(fitted.corrected, "<u8")
             corrections = np.frombuffer(fitted.corrections, "<f4").reshape(len(self._corrected), len(places))
             self._corrections = np.pad(corrections, ((0, 0), (0, 1)))[:, then]
@@ -114,17 +118,20 @@ class Calibrated:
     def _refresh(self) -> Floats:
         """Catches up with the counts, and returns what each class adds to every document."""
         if self._offsets is None:
-            shares = table_shares(self._counts)
+            # Shares move in steps away from those of the refit, so that most deltas leave the cached weights standing.
+            step = 0.01 if len(self._biases) <= 8 else 0.06
+            drift = np.log(table_shares(self._counts) / self._fitted_shares)
+            shares = np.ascontiguousarray(self._fitted_shares * np.exp(np.trunc(drift / step) * step))
             if not np.array_equal(shares, self._shares):
                 self._shares = shares
-                self._cache.clear()
+                self._cache.reset()
             # The fit sees the empirical prior. Another prior takes its place afterwards, or the biases would undo it.
             empirical = np.log(self._counts.counted)
             self._offsets = self._biases + (self._weights[-1] - 1) * empirical + np.log(self.prior())
         return self._offsets
 
     def _score_tokens(self, tokens: Tokens) -> tuple[Floats, Flags]:
-        sums = self._cache.sums(tokens, NORMS * len(self._biases) + 1, self._weigh)
+        sums = self._cache.sums(tokens, self._weigh)
         return _normalised(sums, sums[:, -1]), sums[:, -1] > 0
 
     def _look_through(self, documents: Sequence[Content], scores: Floats) -> None:
@@ -137,11 +144,8 @@ class Calibrated:
             batch = Batch([Document(text=piece) for piece in pieces])
             return self._score_tokens(batch.rich(self._spec.tokenizer))[0] + self._refresh()
 
-        raise_to_strongest(windows, self._counts.keys.index(windows.harmless), texts, scores, score)
-
-    def _share_out(self, ids: Ids) -> Floats:
-        rows = self._cache.rows(ids, NORMS * len(self._biases) + 1, self._weigh)
-        return _normalised(rows, rows[:, -1].sum(keepdims=True))
+        if texts:
+            score_by_windows(windows, self._counts.keys.index(windows.harmless), texts, scores, score)
 
     def _score_numbers(self, fields: Fields) -> tuple[Ints, Floats, Flags]:
         numbers = fields.of_kind("number")

@@ -3,14 +3,15 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
-from stream_nb.model.calibrated import starting_weights, table_shares
+from stream_nb.model.calibrated import starting_weights
 from stream_nb.model.delta import Calibration, Delta, Floats, Ints, Windows
 from stream_nb.model.documents import Content, Document, class_key
 from stream_nb.model.features import set_hashes
 from stream_nb.model.fitting import fit_corrections, fit_weights
-from stream_nb.model.held_out import HeldOut, hold_out
+from stream_nb.model.held_out import Basis, HeldOut, hold_out
 from stream_nb.model.method import softmax
 from stream_nb.model.model import Model
 from stream_nb.model.tally import counted_copies
@@ -21,56 +22,58 @@ _MOST_SCORES = 150_000  # documents times classes
 _MOST_CHARACTERS = 6_000_000
 _FEWEST = 100  # documents, however long they are
 _FEW_CLASSES = 12  # beyond this, the sample is too thin for corrections and windows
-_FRAGMENTS = 300  # of each class
+_PLACES = 300  # of each class, in the sample and among the fragments tried
 _TELLING = 12  # common features that texts must share, having no others, to be taken for copies
 
 
 def choose_sample(ids: Sequence[str], classes: Sequence[str]) -> list[int]:
-    """The documents to refit on: a function of the set of ids, not of its order."""
-    hashes = np.array([_hash(id_) for id_ in ids], np.uint64)
-    size = min(SAMPLE, _MOST_SCORES // max(len(set(map(class_key, set(classes)))), 1))
-    chosen: list[int] = np.argsort(hashes)[: max(size, _FEWEST)].tolist()
+    """The documents to refit on: a function of the set of ids, not of its order. Rare classes get extra places."""
+    spellings = {name: class_key(name) for name in set(classes)}
+    numbers = {key: number for number, key in enumerate(set(spellings.values()))}
+    size = min(SAMPLE, _MOST_SCORES // max(len(numbers), 1) + 1)
+    order = np.argsort(np.fromiter(map(_hash, ids), np.uint64, len(ids)))
+    labels = np.array([numbers[spellings[name]] for name in classes], np.int64)[order]
+    taken = np.arange(len(order)) < size
+    if len(numbers) <= _FEW_CLASSES:
+        for number in numbers.values():
+            taken[np.flatnonzero(labels == number)[:_PLACES]] = True
+    chosen: list[int] = order[taken].tolist()
     return chosen
 
 
 def refit(model: Model, documents: Sequence[Content], classes: Sequence[str]) -> Delta:
     """A delta that carries only the new weights. Holds the model's lock in short stretches."""
     with model.lock:
-        keys, turnover = model.tables.keys, model.tables.turnover
-        sizes, counted, shares = model.tables.documents, model.tables.counted, table_shares(model.tables)
+        basis, sizes, turnover = Basis.of(model.tables), model.tables.documents.tolist(), model.tables.turnover
+    keys, used, weights = basis.keys, basis.used, starting_weights()
+    fitted = Calibration(keys, sizes, turnover, basis.shares.tolist(), weights.tolist(), [0.0] * len(keys))
     # A class's only document says nothing once its own counts are left out.
-    indexes = {key: index for index, key in enumerate(keys) if counted[index] > 1}
-    sample = _thin(
-        [(d, indexes[key]) for d, key in zip(documents, map(class_key, classes), strict=True) if key in indexes]
-    )
-    weights = starting_weights()
+    indexes = {key: index for index, key in enumerate(keys) if basis.counted[index] > 1}
+    labeled = zip(documents, map(class_key, classes), strict=True)
+    given = [(document, indexes[key]) for document, key in labeled if key in indexes]
+    sample = _thin(given)
     if not sample or len(keys) < 2:
-        return Delta(calibration=Calibration(keys, sizes.tolist(), turnover, weights.tolist(), [0.0] * len(keys)))
+        return Delta(calibration=fitted)
+
     chosen, labels = [document for document, _ in sample], np.array([label for _, label in sample])
+    held = hold_out(model, basis, chosen, labels)
+    # A class that got extra places in the sample weighs no more for it.
+    stands_for = np.array(sizes) / np.maximum(np.bincount([label for _, label in given], minlength=len(keys)), 1)
+    importance, scale = _importance(held) * (stands_for[labels] / stands_for[labels].mean()), 1.0
+    weights[used], biases, scores = fit_weights(held.inputs, labels, importance, weights[used])
 
-    def held_out(some: Sequence[Content], their_labels: Ints) -> HeldOut:
-        held = hold_out(model, keys, shares, some, their_labels)
-        held.inputs[:, :, -1] = np.log(counted)
-        return held
+    def score(some: Sequence[Content], their_labels: Ints) -> Floats:
+        return np.asarray(hold_out(model, basis, some, their_labels).inputs @ weights[used] + biases)
 
-    held = held_out(chosen, labels)
-    importance, used = _importance(held), held.inputs.any(axis=(0, 1))
-    weights[used], biases, scores = fit_weights(held.inputs.compress(used, axis=2), labels, importance, weights[used])
-    windows, ids, corrections, scale = None, np.empty(0), np.empty(0), 1.0
     if len(keys) <= _FEW_CLASSES:
-        windows = _fit_windows(keys, chosen, labels, scores, lambda *given: held_out(*given).inputs @ weights + biases)
         ids, corrections, scale = fit_corrections(held.common, held.scales, scores, labels, importance)
-    fitted = Calibration(
-        keys,
-        sizes.tolist(),
-        turnover,
-        (weights * scale).tolist(),
-        (biases * scale).tolist(),
-        ids.astype("<u8").tobytes(),
-        corrections.astype("<f4").tobytes(),
-        windows,
-    )
-    return Delta(calibration=fitted)
+        fitted = replace(
+            fitted,
+            corrected=ids.astype("<u8").tobytes(),
+            corrections=corrections.astype("<f4").tobytes(),
+            windows=_fit_windows(keys, chosen, labels, scores, score),
+        )
+    return Delta(calibration=replace(fitted, weights=(weights * scale).tolist(), biases=(biases * scale).tolist()))
 
 
 def _fit_windows(
@@ -81,7 +84,7 @@ def _fit_windows(
     score: Callable[[Sequence[Content], Ints], Floats],
 ) -> Windows | None:
     lengths = np.array([len(document.text or "") for document in documents])
-    tried = np.concatenate([np.flatnonzero((labels == c) & (lengths > 0))[:_FRAGMENTS] for c in range(len(keys))])
+    tried = np.concatenate([np.flatnonzero((labels == c) & (lengths > 0))[:_PLACES] for c in range(len(keys))])
     if not len(tried):
         return None
     fragments = [

@@ -99,8 +99,8 @@ def gaussian(values: Floats, summaries: Floats) -> Floats:
     distance = np.minimum(np.abs(values[:, None] - mean - remainder) / deviation, _FARTHEST)
     exponent = -0.5 * distance**2
     # Far from every class, the shared part would round away all other evidence.
-    density: Floats = exponent - exponent.max(axis=1, keepdims=True) - np.log(deviation)
-    return density - np.max(density, axis=1, keepdims=True)
+    density = exponent - exponent.max(axis=1, keepdims=True) - np.log(deviation)
+    return np.asarray(density - density.max(axis=1, keepdims=True))
 
 
 def _plus(a: _Sums, b: _Sums) -> _Sums:

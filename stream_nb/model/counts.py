@@ -10,10 +10,11 @@ from msgspec import Struct
 from stream_nb.errors import InvalidInput
 from stream_nb.model import table_kernels as kernels
 from stream_nb.model.columns import Columns
-from stream_nb.model.delta import Cells, Delta, Ids, Ints
+from stream_nb.model.delta import Cells, Delta, Ids, Ints, narrow
 from stream_nb.model.documents import class_key
 from stream_nb.model.fields import column_of
-from stream_nb.model.tables import CATEGORY, MAX_CLASSES, SURPLUS, TABLES, WORD, CountTable, Found, table_of
+from stream_nb.model.tables import CATEGORY, MAX_CLASSES, SURPLUS, TABLES, CountTable, Found, table_of
+from stream_nb.model.text.hashing import WORD
 
 _PIECE_CELLS = 100_000
 _PIECE_MOMENTS = 20_000
@@ -55,7 +56,7 @@ class Counts:
         known = len(self._classes)
         touched = [self._class(name) for name in delta.classes]
         numbers = np.array([entry.number for entry in touched], np.int64)
-        self._add(Cells(delta.cells.ids, numbers[delta.cells.classes], delta.cells.counts))
+        self._add(Cells(delta.cells.ids, numbers[delta.cells.classes], delta.cells.counts.astype(np.int64)))
         self.columns.add(delta.moments, numbers.tolist())
         self.turnover += delta.turnover
         changed = known != len(self._classes)
@@ -70,7 +71,8 @@ class Counts:
         for entry in touched:
             number = entry.number
             held = entry.documents or entry.texts or entry.surplus or self._cells[number] or self.columns.holds(number)
-            if not held and self._classes.pop(class_key(entry.name), None):
+            if not held and class_key(entry.name) in self._classes:
+                del self._classes[class_key(entry.name)]
                 self._free.append(number)
         if changed:
             self._sort_classes()
@@ -133,7 +135,13 @@ class Counts:
         for start in range(0, len(moments), _PIECE_MOMENTS):
             yield Delta(names, zeros, zeros, zeros, moments=moments[start : start + _PIECE_MOMENTS])
         for ids, found in self.table.scan(_PIECE_CELLS):
-            yield Delta(names, zeros, zeros, zeros, cells=Cells(ids[found.owners], places[found.classes], found.counts))
+            yield Delta(
+                names,
+                zeros,
+                zeros,
+                zeros,
+                cells=Cells(ids[found.owners], narrow(places[found.classes]), narrow(found.counts)),
+            )
 
     def digest(self) -> str:
         """A sum of hashes, so that neither the order of arrival nor that of the slots shows."""

@@ -1,6 +1,6 @@
 """A change to a model, as Redis stores it. Loads without numba."""
 
-from typing import Self
+from typing import Any, Self
 
 import msgspec
 import numpy as np
@@ -45,6 +45,7 @@ class Calibration(Struct, frozen=True):
     classes: list[str]  # class keys, sorted
     documents: list[int]
     turnover: int
+    shares: list[list[float]]  # by table and class
     weights: list[float]
     biases: list[float]
     corrected: bytes = b""  # feature ids, rising
@@ -73,8 +74,8 @@ class Delta(Struct, eq=False):
             self.surplus,
             self.turnover,
             cells.ids.astype("<u8", copy=False).tobytes(),
-            _narrow(cells.classes),
-            _narrow(cells.counts),
+            _sized(cells.classes),
+            _sized(cells.counts),
             [(m.column, m.class_number, m.rows, _pack(m.total), _pack(m.squares)) for m in self.moments],
             self.calibration,
         )
@@ -124,11 +125,15 @@ class _Stored(Struct, array_like=True):
 _DECODER = msgspec.msgpack.Decoder(_Stored)
 
 
-def _narrow(values: Ints) -> _Sized:
-    """The fewest bytes a value that hold them all, and the values."""
-    bits = int(np.abs(values).max(initial=0)).bit_length()
-    size = next(size for size in (1, 2, 4, 8) if bits < 8 * size)
-    return size, values.astype(f"<i{size}").tobytes()
+def narrow(values: Ints) -> NDArray[Any]:
+    """The values, in the smallest type that holds them all."""
+    bits = max(int(values.max(initial=0)), -int(values.min(initial=0))).bit_length()
+    return values.astype(next(f"<i{size}" for size in (1, 2, 4, 8) if bits < 8 * size))
+
+
+def _sized(values: Ints) -> _Sized:
+    small = narrow(values)
+    return small.itemsize, small.tobytes()
 
 
 def _widen(stored: _Sized) -> Ints:

@@ -9,8 +9,8 @@ from xxhash import xxh3_64_intdigest
 from stream_nb.model.delta import Floats, Ids, Ints
 from stream_nb.model.documents import Content
 from stream_nb.model.spec import ModelSpec
-from stream_nb.model.table_kernels import TABLE_SHIFT
 from stream_nb.model.tables import CATEGORY
+from stream_nb.model.text.hashing import TABLE_SHIFT
 
 Kind = Literal["category", "number", "boolean"]
 KINDS: tuple[Kind, ...] = ("category", "number", "boolean")

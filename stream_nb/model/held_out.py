@@ -1,45 +1,64 @@
 """What the calibrated method would see of labeled documents, had it not learned them."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from itertools import pairwise
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from stream_nb.model import terms
 from stream_nb.model.batch import Batch, Tokens
-from stream_nb.model.calibrated import COMMON, SCORED_TABLES, cell_starts, densities, starting_weights
+from stream_nb.model.calibrated import COMMON, SCORED_TABLES, cell_starts, densities, table_shares
+from stream_nb.model.counts import Counts
 from stream_nb.model.delta import Floats, Ids, Ints
 from stream_nb.model.documents import Content
 from stream_nb.model.features import field_tokens, learned_tokens, owners_of, starts_of
 from stream_nb.model.fields import read_fields
-from stream_nb.model.method import add_by_document
+from stream_nb.model.method import Flags, add_by_document
 from stream_nb.model.model import Model
-from stream_nb.model.tables import CATEGORY, table_of
+from stream_nb.model.tables import BIN, CATEGORY, table_of
 from stream_nb.model.terms import Singles
 
-_CHUNK_SCORES = 1024  # documents times classes, for one hold of the model's lock
+_CHUNK_COST = 400_000  # characters times classes, for one hold of the model's lock
+_USUAL_LENGTH = 100
 
 
 class HeldOut(NamedTuple):
-    inputs: Singles  # what each weight multiplies, by document, class and weight
+    inputs: Singles  # what each weight multiplies, by document, class and used weight
     common: Tokens  # the common features of each text
     scales: Floats  # what each text's corrections are multiplied by
 
 
-def hold_out(model: Model, keys: list[str], shares: Floats, documents: Sequence[Content], labels: Ints) -> HeldOut:
-    inputs = np.zeros((len(documents), len(keys), len(starting_weights())), np.float32)
-    step = max(1, _CHUNK_SCORES // len(keys))
+class Basis(NamedTuple):
+    """The model as a refit found it. Other threads go on changing it."""
+
+    keys: list[str]
+    shares: Floats
+    counted: Ints
+    used: Flags  # the weights that have anything to multiply
+
+    @classmethod
+    def of(cls, counts: Counts) -> Self:
+        tables = counts.sizes[:SCORED_TABLES] > 0
+        used = np.append(np.repeat(tables, terms.NORMS * terms.TERMS), [tables[BIN], True])
+        return cls(counts.keys, table_shares(counts), counts.counted, used)
+
+
+def hold_out(model: Model, basis: Basis, documents: Sequence[Content], labels: Ints) -> HeldOut:
+    keys = basis.keys
+    inputs = np.empty((len(documents), len(keys), basis.used.sum()), np.float32)
+    costs = [len(keys) * (_USUAL_LENGTH + len(d.text or "") + 10 * len(d.features or ())) for d in documents]
+    bounds = [*np.unique(np.cumsum(costs) // _CHUNK_COST, return_index=True)[1], len(documents)]
     parts = [
-        _fill(model, keys, shares, Batch(documents[at : at + step]), labels[at : at + step], inputs[at : at + step])
-        for at in range(0, len(documents), step)
+        _fill(model, basis, Batch(documents[start:end]), labels[start:end], inputs[start:end])
+        for start, end in pairwise(bounds)
     ]
     ids, lengths, scales = map(np.concatenate, zip(*parts, strict=True))
     return HeldOut(inputs, Tokens(ids, starts_of(lengths)), scales)
 
 
-def _fill(
-    model: Model, keys: list[str], shares: Floats, batch: Batch, labels: Ints, inputs: Singles
-) -> tuple[Ids, Ints, Floats]:
+def _fill(model: Model, basis: Basis, batch: Batch, labels: Ints, out: Singles) -> tuple[Ids, Ints, Floats]:
+    keys, shares, counted, used = basis
     tokens = learned_tokens(model.spec, batch)
     ids, owners = tokens.ids, owners_of(tokens)
     if fields := read_fields(model.spec, batch.documents):
@@ -60,10 +79,13 @@ def _fill(
     for whole in (masses[:, :CATEGORY], masses[:, CATEGORY:]):
         whole[:] = whole.sum(axis=1, keepdims=True)
     norms = terms.norms(masses)
+    inputs = np.zeros((len(batch), len(keys), len(used)), np.float32)
+    inputs[:, :, -1] = np.log(counted)
     inputs[:, :, :-2] = (sums[:, :, :, None] * norms[:, None, :, :, None]).reshape(*inputs.shape[:2], -1)
     if fields:
         _leave_out(summaries, fields.values[numbers], labels[fields.documents[numbers]])
         add_by_document(inputs[:, :, -2], fields.documents[numbers], densities(fields, numbers, summaries))
+    inputs.compress(used, axis=2, out=out)
 
     common = (np.bincount(found.owners, found.counts, len(ids)) >= COMMON) & (tables < CATEGORY)
     return ids[common], np.bincount(owners[common], minlength=len(batch)), norms[:, 0, 0].astype(float)

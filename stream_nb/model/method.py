@@ -1,26 +1,18 @@
 """What the ways of scoring have in common."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Iterator, Sequence
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stream_nb.model.batch import Tokens
-from stream_nb.model.delta import Delta, Floats, Ids, Ints
+from stream_nb.model.delta import Delta, Floats, Ints
 from stream_nb.model.documents import Content
 from stream_nb.model.fields import Fields
 from stream_nb.model.spec import ModelSpec
 
 Flags = NDArray[np.bool_]
-
-
-class Shares(NamedTuple):
-    """What each part of one document adds to each class's score."""
-
-    ids: Ids
-    by_id: Floats
-    by_field: Floats
 
 
 class Method(Protocol):
@@ -33,8 +25,11 @@ class Method(Protocol):
     def score(self, tokens: Tokens, documents: Sequence[Content]) -> tuple[NDArray[Any], Flags]:
         """Log scores by document and class, and whether each document had evidence."""
 
-    def explain(self, tokens: Tokens, fields: Fields | None) -> Shares:
-        """For a single document."""
+    def explain_text(self, tokens: Tokens) -> Iterator[tuple[slice, Floats]]:
+        """What each id adds to each class's score, a block of ids at a time."""
+
+    def explain_fields(self, fields: Fields, documents: int) -> Floats:
+        """What each entry adds to each class's score."""
 
 
 def class_prior(spec: ModelSpec, documents: Ints) -> Floats:

@@ -5,19 +5,21 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from msgspec import Struct
 
-from stream_nb.model.batch import Batch, Tokens, describe, word_id
+from stream_nb.model.batch import Batch, Tokens, word_id
 from stream_nb.model.calibrated import Calibrated
 from stream_nb.model.counts import Counts
-from stream_nb.model.delta import Calibration, Delta, Floats, Ids
-from stream_nb.model.documents import Content, Document
+from stream_nb.model.delta import Calibration, Delta, Floats
+from stream_nb.model.documents import Document
+from stream_nb.model.evidence import Evidence as Evidence
+from stream_nb.model.evidence import explain
 from stream_nb.model.features import text_tokens
-from stream_nb.model.fields import KINDS, Kind, code, column_id, read_fields
+from stream_nb.model.fields import KINDS, Kind, column_id
 from stream_nb.model.fields import feature_kind as feature_kind
 from stream_nb.model.method import Flags, Method, softmax
 from stream_nb.model.spec import ModelSpec
-from stream_nb.model.tables import PAIR, SURPLUS, in_table, table_of
+from stream_nb.model.tables import SURPLUS, in_table, table_of
+from stream_nb.model.text.hashing import PAIR
 from stream_nb.model.textbook import Bernoulli, Complement, Multinomial
 
 _METHODS: dict[str, Callable[[ModelSpec, Counts], Method]] = {
@@ -33,11 +35,6 @@ class Scores(NamedTuple):
     classes: tuple[str, ...]
     probabilities: Floats
     informed: Flags  # False where there was no evidence, and the row is the prior
-
-
-class Evidence(Struct, gc=False):
-    feature: str
-    weight: float
 
 
 class Model:
@@ -109,11 +106,12 @@ class Model:
 
     def score(self, batch: Batch) -> Scores:
         names, documents = self.tables.names, batch.documents
-        probabilities, informed = np.ones((len(batch), len(names))), np.zeros(len(batch), bool)
+        shape, informed = (len(batch), len(names)), np.zeros(len(batch), bool)
         if len(names) < 2:
-            return Scores(names, probabilities, informed)
+            return Scores(names, np.ones(shape), informed)
+        probabilities = np.empty(shape)
         ids, starts = text_tokens(self.spec, batch)
-        step = max(1, _CHUNK_SCORES // len(names))
+        step = self._step()
         for first in range(0, len(batch), step):
             rows = slice(first, first + step)
             ends = starts[first : first + step + 1]
@@ -130,29 +128,12 @@ class Model:
         """For each row, the features that most favour its class over the others, strongest first."""
         if len(self.tables.names) < 2:
             return [[] for _ in rows]
-        ids, starts = text_tokens(self.spec, batch)
-        return [
-            self._explain(batch.documents[row], ids[starts[row] : starts[row + 1]], index, limit)
-            for row, index in zip(rows, class_indexes, strict=True)
-        ]
-
-    def _explain(self, document: Content, ids: Ids, index: int, limit: int) -> list[Evidence]:
-        fields = read_fields(self.spec, [document])
-        ids, by_id, by_field = self._method.explain(Tokens(ids, np.array([0, len(ids)])), fields)
-        shares = np.concatenate((by_id, by_field))
-        classes = shares.shape[1]
-        weights = (shares[:, index] - shares.mean(axis=1)) * classes / (classes - 1)
-        order = np.argsort(-weights, kind="stable")
-        strongest = order[np.abs(weights[order]) > 1e-9][:limit].tolist()
-        named = describe(document.text or "", self.spec.tokenizer, self.spec.method == "calibrated")
-        names = {feature.id: feature.name for feature in named}
+        step = self._step()
         evidence = []
-        for at in strongest:
-            if at < len(ids):
-                name = names[int(ids[at])]
-            else:
-                assert fields
-                name = fields.names[at - len(ids)]
-                name += "=" + code((document.features or {})[name])
-            evidence.append(Evidence(name, float(f"{weights[at]:.6g}")))
+        for first in range(0, len(rows), step):
+            some = Batch([batch.documents[row] for row in rows[first : first + step]])
+            evidence += explain(self.spec, self._method, some, np.array(class_indexes[first : first + step]), limit)
         return evidence
+
+    def _step(self) -> int:
+        return _CHUNK_SCORES // len(self.tables.names) + 1

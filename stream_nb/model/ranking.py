@@ -5,14 +5,16 @@ from itertools import islice
 
 import numpy as np
 
-from stream_nb.model.batch import Batch, describe
+from stream_nb.model.batch import Batch
 from stream_nb.model.delta import Floats, Ids, Ints
 from stream_nb.model.documents import Content
+from stream_nb.model.evidence import Evidence, field_name, word_names
 from stream_nb.model.features import owners_of, text_tokens
-from stream_nb.model.fields import code, read_fields
-from stream_nb.model.model import Evidence, Model
+from stream_nb.model.fields import read_fields
+from stream_nb.model.model import Model
 from stream_nb.model.spec import ModelSpec
-from stream_nb.model.tables import CATEGORY, PAIR, WORD, table_of
+from stream_nb.model.tables import CATEGORY, table_of
+from stream_nb.model.text.hashing import PAIR, WORD
 
 _RANKED = (WORD, PAIR, CATEGORY)
 _LEAST_ALPHA = 1e-3  # keeps the ratios finite
@@ -69,11 +71,9 @@ def _name(spec: ModelSpec, ids: Ids, documents: Iterable[Content]) -> dict[int, 
         hits = np.isin(tokens.ids, wanted)
         for id_, row in zip(tokens.ids[hits].tolist(), owners_of(tokens)[hits].tolist(), strict=True):
             if id_ not in names:
-                named = describe(some[row].text or "", spec.tokenizer, spec.method == "calibrated")
-                names.update((feature.id, feature.name) for feature in named if feature.id in missing)
+                names |= word_names(spec, some[row], missing)
         if fields := read_fields(spec, some):
             for entry in np.flatnonzero(np.isin(fields.ids, wanted)):
-                name, features = fields.names[entry], some[fields.documents[entry]].features or {}
-                names[int(fields.ids[entry])] = f"{name}={code(features[name])}"
+                names[int(fields.ids[entry])] = field_name(some[fields.documents[entry]], fields.names[entry])
         missing -= names.keys()
     return names

@@ -16,17 +16,16 @@ from numpy import int64, uint64
 from numpy.typing import NDArray
 
 from stream_nb.model.delta import Ids, Ints
+from stream_nb.model.text.compiled import kernel, step
+from stream_nb.model.text.hashing import TABLE_SHIFT
 
-TABLE_SHIFT = 61
 CLASS_MASK = 0xFFFF
-NARROW = 24
 _LAST = 1 << 16
 _COUNT_SHIFT = 17
 _AHEAD = 24  # ids between a prefetch and its use
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def _prefetch(_context: Any, array: Any, index: Any) -> Any:
+def _type_prefetch(_context: Any, array: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
         pointer, word = ir.IntType(8).as_pointer(), ir.IntType(32)
@@ -39,29 +38,34 @@ def _prefetch(_context: Any, array: Any, index: Any) -> Any:
     return types.void(array, index), generate
 
 
-@njit(cache=True, nogil=True)
+_prefetch: Any = intrinsic(_type_prefetch)
+
+
+@step
 def _mix(value: uint64) -> uint64:
     value = (value ^ (value >> uint64(32))) * uint64(0xD6E8FEB86659FD93)
     value = (value ^ (value >> uint64(32))) * uint64(0xD6E8FEB86659FD93)
     return value ^ (value >> uint64(32))
 
 
-@njit(cache=True, nogil=True)
+@step
 def _home(key: uint64, salt: uint64, mask: uint64) -> uint64:
     """Where the search for a key starts, as an index of words. `mask` is the number of words less two."""
     return (((key ^ (key >> uint64(29))) * salt) >> uint64(32)) & mask
 
 
-@njit(cache=True, nogil=True, inline="always")
+@step
 def _find(slots: Ids, key: uint64, salt: uint64, mask: uint64) -> uint64:
     """The key's slot, or the free one where it would go."""
     at = _home(key, salt, mask)
-    while slots[at] != key and slots[at] != 0:
+    for _ in range(2):  # without a branch to mispredict
+        at = (at + uint64(2) * uint64(min(slots[at] ^ key, slots[at]) != 0)) & mask
+    while min(slots[at] ^ key, slots[at]):
         at = (at + uint64(2)) & mask
     return at
 
 
-@njit(cache=True, nogil=True)
+@step
 def _vacate(slots: Ids, hole: uint64, salt: uint64, mask: uint64) -> None:
     """Frees a slot by moving later ones back, so that churn leaves no tombstones."""
     at = (hole + uint64(2)) & mask
@@ -73,7 +77,7 @@ def _vacate(slots: Ids, hole: uint64, salt: uint64, mask: uint64) -> None:
     slots[hole] = slots[hole + uint64(1)] = 0
 
 
-@njit(cache=True, nogil=True)
+@step
 def _order(length: int) -> int:
     order = 0
     while 1 << order < length:
@@ -81,7 +85,7 @@ def _order(length: int) -> int:
     return order
 
 
-@njit(cache=True, nogil=True)
+@step
 def _resize(pool: Ints, block: int, old: int, new: int) -> int:
     """Moves a block that changes length, if its room must change.
 
@@ -105,7 +109,7 @@ def _resize(pool: Ints, block: int, old: int, new: int) -> int:
     return moved
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def add_cells(
     slots: Ids,
     pool: Ints,
@@ -130,7 +134,7 @@ def add_cells(
         if counts[i] == 0:
             continue
         at = _find(slots, ids[i], salt, mask)
-        block = int64(slots[at + uint64(1)] >> uint64(32))
+        block: Any = int64(slots[at + uint64(1)] >> uint64(32))
         length, found = 0, -1
         while block:
             cell = pool[block + length]
@@ -165,7 +169,7 @@ def add_cells(
     return len(ids), room
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def add_totals(
     ids: Ids,
     classes: Ints,
@@ -184,7 +188,7 @@ def add_totals(
         sizes[table] += births[i]
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def rehash(old: Ids, slots: Ids, salt: uint64) -> None:
     mask = uint64(len(slots) - 2)
     for i in range(0, len(old), 2):
@@ -203,6 +207,7 @@ def read_cells(slots: Ids, pool: Ints, salt: uint64, ids: Ids) -> tuple[Ints, In
         if i + _AHEAD < len(ids):
             _prefetch(slots, _home(ids[i + _AHEAD], salt, mask))
         blocks[i] = slots[_find(slots, ids[i], salt, mask) + uint64(1)] >> uint64(32)
+    at: Any
     for at in blocks:
         while at:
             size += 1
@@ -218,7 +223,7 @@ def read_cells(slots: Ids, pool: Ints, salt: uint64, ids: Ids) -> tuple[Ints, In
     return owners, classes, counts
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def find_rows(
     slots: Ids,
     pool: Ints,
@@ -229,17 +234,18 @@ def find_rows(
     memo: Ids,
     state: Ints,
     common: int,
-) -> tuple[int, Ids]:
+    fresh: Ids,
+) -> int:
     """Finds the row of weights of each id from `first`, until the cache is full; row 0 is for unknown features.
 
     Features of one table with equal counts share a row, through `memo`, unless
     their total reaches `common`. `state` is the first ticket, the rows
-    in use and the rows there are. Returns where it stopped, and one id for each new row, which the caller fills.
+    in use and the rows there are. Returns where it stopped. `fresh` gets an id for each new row, to be filled.
     """
     mask, memo_mask = uint64(len(slots) - 2), uint64(len(memo) - 2)
     base, used = state[0], state[1]
-    fresh = np.empty(min(len(ids) - first, state[2] - used), uint64)
-    stop, last = len(ids), uint64(len(ids) - 1)
+    stop: Any = len(ids)
+    last = uint64(len(ids) - 1)
     for i in range(uint64(first), uint64(len(ids))):
         _prefetch(slots, _home(ids[min(i + uint64(_AHEAD), last)], salt, mask))
         at = _find(slots, ids[i], salt, mask) + uint64(1)
@@ -262,39 +268,14 @@ def find_rows(
                 if used == state[2]:
                     stop = int64(i)
                     break
-                fresh[used - state[1]] = ids[i]
+                fresh[used] = ids[i]
                 row = used
                 used += 1
                 memo[seen], memo[seen + uint64(1)] = signature, base + row
             slots[at] = block << uint64(32) | uint64(base + row)
         rows[i] = max(row, 0)
-    fresh = fresh[: used - state[1]]
     state[1] = used
-    return stop, fresh
-
-
-@njit(cache=True, nogil=True)
-def add_rows(
-    weights: NDArray[Any], rows: NDArray[np.uint32], starts: Ints, first: int, stop: int, sums: NDArray[Any]
-) -> None:
-    """Adds rows[first:stop] of the weights to the sums of their documents. The width is a multiple of four."""
-    width = uint64(weights.shape[1])
-    for document in range(len(starts) - 1):
-        begin, end = uint64(max(starts[document], first)), uint64(min(starts[document + 1], stop))
-        if width > NARROW:
-            for i in range(begin, end):
-                row = rows[i]
-                for lane in range(width):
-                    sums[document, lane] += weights[row, lane]
-            continue
-        # Narrow rows add up faster in registers.
-        for a in range(uint64(0), width, uint64(4)):
-            b, c, d = a + uint64(1), a + uint64(2), a + uint64(3)
-            w, x, y, z = sums[document, a], sums[document, b], sums[document, c], sums[document, d]
-            for i in range(begin, end):
-                row = rows[i]
-                w, x, y, z = w + weights[row, a], x + weights[row, b], y + weights[row, c], z + weights[row, d]
-            sums[document, a], sums[document, b], sums[document, c], sums[document, d] = w, x, y, z
+    return stop
 
 
 @njit(cache=True, nogil=True)

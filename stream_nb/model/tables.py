@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 
 from stream_nb.model import table_kernels as kernels
 from stream_nb.model.delta import Cells, Ids, Ints
+from stream_nb.model.text.hashing import TABLE_SHIFT
 
-# The top three bits of a feature id name its table.
-WORD, PAIR, GRAM, CATEGORY, BIN = range(5)
+# The top three bits of a feature id name its table. The first three tables hold text.
+CATEGORY, BIN = 3, 4
 SURPLUS = 7  # the words of copies that were left uncounted
 TABLES = 8
 MAX_CLASSES = kernels.CLASS_MASK + 1
@@ -21,12 +22,12 @@ _SPARSE_BELOW = 1 << 22  # slots; a small table is kept emptier, which shortens 
 
 
 def table_of(ids: Ids) -> Ints:
-    return (ids >> np.uint64(kernels.TABLE_SHIFT)).view(np.int64)
+    return (ids >> np.uint64(TABLE_SHIFT)).view(np.int64)
 
 
 def in_table(table: int, ids: Ids) -> Ids:
     """The same ids, moved to another table."""
-    return ids & np.uint64((1 << kernels.TABLE_SHIFT) - 1) | np.uint64(table << kernels.TABLE_SHIFT)
+    return ids & np.uint64((1 << TABLE_SHIFT) - 1) | np.uint64(table << TABLE_SHIFT)
 
 
 def new_salt() -> np.uint64:

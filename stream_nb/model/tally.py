@@ -12,7 +12,8 @@ from stream_nb.model.documents import class_key
 from stream_nb.model.features import field_tokens, learned_tokens, owners_of, set_hashes
 from stream_nb.model.fields import read_fields
 from stream_nb.model.spec import ModelSpec
-from stream_nb.model.tables import SURPLUS, WORD, in_table, merged, table_of
+from stream_nb.model.tables import SURPLUS, in_table, merged, table_of
+from stream_nb.model.text.hashing import WORD
 
 _FULL_COPIES = 3
 # Labels are undone because they were wrong, and a few wrong ones bend the weights: undoing brings a refit sooner.

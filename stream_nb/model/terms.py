@@ -11,6 +11,7 @@ from numba import njit
 from numpy.typing import NDArray
 
 from stream_nb.model.delta import Floats, Ints
+from stream_nb.model.text.compiled import step
 
 _PER_SMOOTHING = 7
 TERMS = 2 * _PER_SMOOTHING
@@ -29,7 +30,7 @@ def norms(mass: NDArray[np.floating]) -> NDArray[np.floating]:
     return np.stack((root / 2, root * root), axis=-1)
 
 
-@njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
+@step
 def _terms(
     classes: Ints, counts: Ints, first: int, end: int, own: int, shares: Floats, ks: Floats, out: Floats
 ) -> float:

@@ -4,7 +4,7 @@ With alpha = 0 a probability can be zero. Logarithms are then complex: the imagi
 zero, and the real part is the logarithm of the rest, so they add and subtract like any others.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -17,13 +17,17 @@ from stream_nb.model.counts import Counts
 from stream_nb.model.delta import Delta, Floats, Ids
 from stream_nb.model.documents import Content
 from stream_nb.model.fields import Fields, read_fields
-from stream_nb.model.method import Flags, Shares, add_by_document, class_prior
+from stream_nb.model.method import Flags, add_by_document, class_prior
 from stream_nb.model.spec import ModelSpec
-from stream_nb.model.tables import WORD
+from stream_nb.model.text.hashing import WORD
 from stream_nb.model.weights import WeightCache
 
 Logs = NDArray[Any]
 _SHOWN_ZERO = 20  # the weight that explanations give to a factor of zero
+
+
+def _shown(logs: Logs) -> Floats:
+    return np.asarray(logs.real + _SHOWN_ZERO * logs.imag)
 
 
 class Multinomial:
@@ -37,7 +41,7 @@ class Multinomial:
 
     def notice(self, delta: Delta, classes_changed: bool) -> None:
         if classes_changed:
-            self._cache.clear()
+            self._cache.reset(len(self._counts.keys) + 1)
         self.__dict__.pop("_constants", None)
 
     def prior(self) -> Floats:
@@ -45,7 +49,7 @@ class Multinomial:
 
     def score(self, tokens: Tokens, documents: Sequence[Content]) -> tuple[Floats, Flags]:
         log_prior, per_word, per_text = self._constants
-        sums = self._cache.sums(tokens, len(log_prior) + 1, self._weigh)
+        sums = self._cache.sums(tokens, self._weigh)
         known = sums[:, -1:]
         scores = known * per_word
         scores += sums[:, :-1]
@@ -64,13 +68,12 @@ class Multinomial:
             fewest_zeros[:, 0]
         )
 
-    def explain(self, tokens: Tokens, fields: Fields | None) -> Shares:
-        per_word = self._constants[1]
-        ids, times = np.unique(tokens.ids, return_counts=True)
-        rows = self._cache.rows(ids, len(per_word) + 1, self._weigh)
-        by_id = (rows[:, :-1] + rows[:, -1:] * per_word) * times[:, None]
-        by_field = self._field_logs(fields)[0] if fields else by_id[:0]
-        return Shares(ids, *(logs.real + _SHOWN_ZERO * logs.imag for logs in (by_id, by_field)))
+    def explain_text(self, tokens: Tokens) -> Iterator[tuple[slice, Floats]]:
+        for block, rows in self._cache.rows(tokens.ids, self._weigh):
+            yield block, _shown(rows[:, :-1] + rows[:, -1:] * self._constants[1])
+
+    def explain_fields(self, fields: Fields, documents: int) -> Floats:
+        return _shown(self._field_logs(fields)[0])
 
     @cached_property
     def _constants(self) -> tuple[Floats, Logs, Logs]:
@@ -93,7 +96,7 @@ class Multinomial:
         rows[:, -1] = 1
 
     def _possible(self, zeros: Floats) -> Flags:
-        return zeros == 0
+        return np.equal(zeros, 0)
 
     def _log(self, count: ArrayLike, outcomes: ArrayLike = 1) -> Logs:
         """log(count + alpha * outcomes)"""
@@ -162,7 +165,7 @@ class Bernoulli(Multinomial):
     def notice(self, delta: Delta, classes_changed: bool) -> None:
         super().notice(delta, classes_changed)
         if delta.classes:
-            self._cache.clear()
+            self._cache.reset()
         if classes_changed:
             self._absences.clear()
         for name in delta.classes:

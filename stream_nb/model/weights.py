@@ -1,69 +1,95 @@
 """Weights by feature and class, worked out when first needed and kept until their counts change."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import DTypeLike
 
-from stream_nb.model import table_kernels as kernels
 from stream_nb.model.batch import Tokens
 from stream_nb.model.delta import Ids
+from stream_nb.model.row_kernels import Weights, add_narrow, add_wide, pack
+from stream_nb.model.table_kernels import find_rows
 from stream_nb.model.tables import CountTable
 
 _CACHE_BYTES = 48 << 20
 _MOST_ROWS = 1 << 17
 _LAST_TICKET = (1 << 32) - 1 - _MOST_ROWS
+_NARROW = 24  # lanes; wider rows are packed
+_MOST_PACKED = 32  # lanes of a row that is stored without its zeros
+_BLOCK = 1 << 18  # weights handed out at once
 
 # Writes the weights of these known features into rows of zeros.
 # They may depend only on a feature's table and counts; on its id too, if those counts add up to `common`.
-Weigh = Callable[[Ids, NDArray[Any]], None]
+Weigh = Callable[[Ids, Weights], None]
 
 
 class WeightCache:
-    """A bounded pool of dense rows. Scoring a feature is one probe of the count table and the adding of one row."""
+    """A bounded pool of rows. Scoring a feature is one probe of the count table and the adding of one row."""
 
     def __init__(self, table: CountTable, dtype: DTypeLike, common: int = 1 << 62) -> None:
-        self._common = common
         self._table = table
-        self._weights = np.zeros((1, 0), dtype)
+        self._dtype = np.dtype(dtype)
+        self._common = common
         self._memo = np.zeros(2 * _MOST_ROWS, np.uint64)
-        self._state = np.array([0, 1, 1], np.int64)
+        self._fresh = np.zeros(_MOST_ROWS, np.uint64)
+        self._places = np.zeros(_MOST_ROWS, np.int64)
+        self._state = np.array([0, 1, 1], np.int64)  # see `find_rows`
+        self._width = 0
+        self.reset(1)
 
-    def clear(self) -> None:
-        """Takes constant time: the tickets that the table's slots hold just fall out of date."""
+    def reset(self, width: int | None = None) -> None:
+        """Forgets every row. Takes constant time: the tickets that the table's slots hold just fall out of date."""
         first = self._state[0] + self._state[1] - 1
         if first > _LAST_TICKET:
             self._table.slots[1::2] &= np.uint64(0xFFFFFFFF << 32)
             self._memo[:] = first = 0
         self._state[:2] = first, 1
+        self._full = 1  # rows of `_weights` in use
+        if width and width != self._width:
+            self._width = width
+            vector = 4 if width <= _NARROW else 32
+            lanes = -(-width // vector) * vector
+            height = min(_MOST_ROWS, max(2, _CACHE_BYTES // (lanes * self._dtype.itemsize)))
+            self._weights = np.zeros((height, lanes), self._dtype)
+            self._lanes = np.zeros((_MOST_ROWS, min(lanes // 32, _MOST_PACKED)), np.uint32)
+            self._values = np.zeros(self._lanes.shape, self._dtype)
 
-    def sums(self, tokens: Tokens, width: int, weigh: Weigh) -> NDArray[Any]:
+    def sums(self, tokens: Tokens, weigh: Weigh) -> Weights:
         """The rows of each document's features, summed."""
-        lanes = 4 if width <= kernels.NARROW else 32  # whole vectors
-        padded = -(-width // lanes) * lanes
-        if padded != self._weights.shape[1]:
-            self.clear()
-            self._state[2] = min(_MOST_ROWS, max(2, _CACHE_BYTES // (padded * self._weights.itemsize)))
-            self._weights = np.zeros((self._state[2], padded), self._weights.dtype)
-        table, (ids, starts) = self._table, tokens
-        sums = np.zeros((len(starts) - 1, padded), self._weights.dtype)
+        table, state, weights, (ids, starts) = self._table, self._state, self._weights, tokens
+        sums = np.zeros((len(starts) - 1, weights.shape[1]), self._dtype)
         rows = np.empty(len(ids), np.uint32)
         done = 0
         while True:
-            stop, fresh = kernels.find_rows(
-                table.slots, table.pool, table.salt, ids, done, rows, self._memo, self._state, self._common
+            used = int(state[1])
+            state[2] = min(_MOST_ROWS, used + min(len(weights) - self._full, _BLOCK // weights.shape[1] + 1))
+            stop = find_rows(
+                table.slots, table.pool, table.salt, ids, done, rows, self._memo, state, self._common, self._fresh
             )
-            if len(fresh):
-                new = self._weights[self._state[1] - len(fresh) : self._state[1]]
-                new[:] = 0
-                weigh(fresh, new[:, :width])
-            kernels.add_rows(self._weights, rows, starts, done, stop, sums)
+            if state[1] > used:
+                self._fill(used, int(state[1]), weigh)
+            if self._width <= _NARROW:
+                add_narrow(weights, rows, starts, done, stop, sums)
+            else:
+                add_wide(weights, self._places, self._lanes, self._values, rows, starts, done, stop, sums)
             if stop == len(ids):
-                return sums[:, :width]
-            self.clear()
+                return sums[:, : self._width]
+            if state[1] == _MOST_ROWS or self._full == len(weights):
+                self.reset()
             done = stop
 
-    def rows(self, ids: Ids, width: int, weigh: Weigh) -> NDArray[Any]:
-        """Each feature's own row."""
-        return self.sums(Tokens(ids, np.arange(len(ids) + 1)), width, weigh)
+    def rows(self, ids: Ids, weigh: Weigh) -> Iterator[tuple[slice, Weights]]:
+        """Each feature's own row, a block of features at a time."""
+        step = _BLOCK // self._width + 1
+        for first in range(0, len(ids), step):
+            some = ids[first : first + step]
+            yield slice(first, first + step), self.sums(Tokens(some, np.arange(len(some) + 1)), weigh)
+
+    def _fill(self, first: int, end: int, weigh: Weigh) -> None:
+        new = self._weights[self._full : self._full + end - first]
+        new[:] = 0
+        weigh(self._fresh[first:end], new[:, : self._width])
+        if self._width <= _NARROW:
+            self._full = end
+        else:
+            self._full = pack(self._weights, self._full, first, end, self._places, self._lanes, self._values)

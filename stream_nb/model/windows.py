@@ -6,7 +6,8 @@ import numpy as np
 
 from stream_nb.model.delta import Floats, Ints, Windows
 
-_OVERLAP = 4  # windows that cover each character
+_OVERLAP = 3  # windows of each size that cover each character
+_SMALLEST = 32  # characters
 _FALSE_ALARMS = 0.15  # of long harmless texts, at most
 _TAIL_SHARES = 0.5 ** np.arange(1, 13)
 _FEWEST = 5  # documents of a class, to judge its fragments by
@@ -35,32 +36,36 @@ def find_harmless(labels: Ints, wholes: Floats, fragments: Floats) -> int | None
 def size_windows(key: str, harmless: int, lengths: Ints, scores: Floats) -> Windows:
     """From the lengths of all texts, and the held-out scores of the harmless ones."""
     usual, long = np.percentile(lengths, (90, 99))
-    size = max(int(usual), 4 * _OVERLAP)
+    size = max(int(usual), _SMALLEST)
     suspicion = np.delete(scores, harmless, axis=1).max(axis=1) - scores[:, harmless]
     return Windows(key, size, max(int(long), 2 * size), np.quantile(suspicion, 1 - _TAIL_SHARES).tolist())
 
 
-def raise_to_strongest(
+def score_by_windows(
     windows: Windows, harmless: int, texts: dict[int, str], scores: Floats, score: Callable[[list[str]], Floats]
 ) -> None:
-    """Gives each class, in these rows of `scores`, at least the odds against `harmless` of its strongest window."""
+    """Gives each class, in these rows of `scores`, the odds against `harmless` of its strongest window."""
+    scores[list(texts)] = -np.inf
     for rows, pieces in _cut(texts, windows.size):
         odds = score(pieces)
         odds -= odds[:, harmless, None]
         # Among enough windows one looks bad by chance: discount what as many harmless texts would reach.
-        tries = np.array([len(texts[row]) for row in rows]) / windows.size
+        tries = np.array([len(texts[row]) for row in rows]) * (1 + 2) / windows.size  # end to end, of both sizes
         chance = np.interp(np.log(tries / _FALSE_ALARMS), -np.log(_TAIL_SHARES), windows.tail)
-        np.maximum.at(scores, rows, odds - np.maximum(chance, 0)[:, None] + scores[rows, harmless, None])
+        odds -= np.maximum(chance, 0)[:, None]
+        odds[:, harmless] = 0
+        np.maximum.at(scores, rows, odds)
 
 
 def _cut(texts: dict[int, str], size: int, most: int = 4096) -> Iterator[tuple[list[int], list[str]]]:
     rows, pieces = [], []
     for row, text in texts.items():
-        for start in (*range(0, len(text) - size, size // _OVERLAP), len(text) - size):
-            rows.append(row)
-            pieces.append(text[start : start + size])
-            if len(rows) == most:
-                yield rows, pieces
-                rows, pieces = [], []
+        for width in (size, size // 2):
+            for start in (*range(0, len(text) - width, width // _OVERLAP), len(text) - width):
+                rows.append(row)
+                pieces.append(text[start : start + width])
+                if len(rows) == most:
+                    yield rows, pieces
+                    rows, pieces = [], []
     if rows:
         yield rows, pieces

@@ -1,0 +1,77 @@
+"""The compiled loops that add up rows of weights. A row's width is a multiple of four."""
+
+from typing import Any
+
+import numpy as np
+from numpy import uint64
+from numpy.typing import NDArray
+
+from stream_nb.model.delta import Ints
+from stream_nb.model.text.compiled import kernel
+
+Weights = NDArray[Any]
+Rows = NDArray[np.uint32]
+
+
+@kernel
+def add_narrow(weights: Weights, rows: Rows, starts: Ints, first: int, stop: int, sums: Weights) -> None:
+    """Adds the weights of rows[first:stop] to the sums of their documents, four lanes at a time in registers."""
+    for document in range(len(starts) - 1):
+        begin, end = uint64(max(starts[document], first)), uint64(min(starts[document + 1], stop))
+        for a in range(uint64(0), uint64(weights.shape[1]), uint64(4)):
+            b, c, d = a + uint64(1), a + uint64(2), a + uint64(3)
+            w, x, y, z = sums[document, a], sums[document, b], sums[document, c], sums[document, d]
+            for i in range(begin, end):
+                row = rows[i]
+                w, x, y, z = w + weights[row, a], x + weights[row, b], y + weights[row, c], z + weights[row, d]
+            sums[document, a], sums[document, b], sums[document, c], sums[document, d] = w, x, y, z
+
+
+@kernel
+def pack(weights: Weights, full: int, first: int, end: int, places: Ints, lanes: Rows, values: Weights) -> int:
+    """Stores rows `first` to `end`, which were written after the `full` rows of `weights`. Returns the new `full`.
+
+    A row that is mostly zeros moves to `lanes` and `values`, and its place is minus their number.
+    Any other stays in `weights`, and its place is where.
+    """
+    written = full - first
+    for row in range(first, end):
+        source, size = weights[written + row], 0
+        for lane in range(len(source)):
+            size += source[lane] != 0
+        if size > lanes.shape[1]:
+            places[row] = full
+            for lane in range(len(source)):
+                weights[full, lane] = source[lane]
+            full += 1
+            continue
+        places[row], size = -size, 0
+        for lane in range(len(source)):
+            if source[lane] != 0:
+                lanes[row, size], values[row, size] = lane, source[lane]
+                size += 1
+    return full
+
+
+@kernel
+def add_wide(
+    weights: Weights,
+    places: Ints,
+    lanes: Rows,
+    values: Weights,
+    rows: Rows,
+    starts: Ints,
+    first: int,
+    stop: int,
+    sums: Weights,
+) -> None:
+    """As `add_narrow`, for packed rows."""
+    for document in range(len(starts) - 1):
+        for i in range(max(starts[document], first), min(starts[document + 1], stop)):
+            row = rows[i]
+            place = places[row]
+            if place > 0:
+                for lane in range(weights.shape[1]):
+                    sums[document, lane] += weights[place, lane]
+            for entry in range(-place):
+                sums[document, lanes[row, entry]] += values[row, entry]
