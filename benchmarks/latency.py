@@ -58,7 +58,7 @@ class Traffic:
 
     def __init__(self, site: OurSite, reader: Consumer, trial: Trial) -> None:
         self._site, self._reader, self._trial = site, reader, trial
-        self.producer = site.producer(linger_ms=2)
+        self.producer = site.producer(linger_ms=5)
         self.latencies: list[float] = []
         self._began, self._sent = time.monotonic(), 0
 

@@ -138,7 +138,9 @@ class Site:
 
         reports = {"delivery.report.only.error": True, "on_delivery": fail}
         room = {"queue.buffering.max.messages": 0, "message.max.bytes": 1 << 20}
-        return Producer({**self._client, **reports, **room, "linger.ms": linger_ms, "socket.nagle.disable": True})
+        # Each partition's batch is a request of its own. Unless few are in flight, tiny ones swamp a busy broker.
+        pace = {"linger.ms": linger_ms, "max.in.flight": 4, "socket.nagle.disable": True}
+        return Producer({**self._client, **reports, **room, **pace})
 
     @contextmanager
     def reader(self, role: Role = "predictions") -> Iterator[Consumer]:
