@@ -12,7 +12,7 @@ groups:
 
       - alert: StreamNBStalled
         expr: |
-          sum by (job, namespace, kind) (stream_nb_lag_records) > 0
+          max by (job, namespace, kind) (stream_nb_lag_records) > 0
           unless sum by (job, namespace, kind) (rate(stream_nb_records_total[5m])) > 0
         for: 5m
         labels: { severity: critical }
@@ -22,8 +22,8 @@ groups:
 
       - alert: StreamNBFallingBehind
         expr: |
-          sum by (job, namespace, kind) (stream_nb_lag_records) > 100000
-          and sum by (job, namespace, kind) (deriv(stream_nb_lag_records[10m])) > 0
+          max by (job, namespace, kind) (stream_nb_lag_records) > 100000
+          and max by (job, namespace, kind) (deriv(stream_nb_lag_records[10m])) > 0
         for: 10m
         labels: { severity: warning }
         annotations:
