@@ -3,7 +3,7 @@
 import ssl
 import threading
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from typing import Any, Literal, NamedTuple
 
@@ -169,9 +169,22 @@ class Cluster:
         return {key: found[partition].offset for partition, key in keys.items()}
 
     def committed(self, group: str) -> dict[TopicPartition, OffsetAndMetadata]:
-        with self.admin() as admin:
-            offsets = admin.list_group_offsets(group)[group]
+        offsets = self._ask_coordinator(lambda admin: admin.list_group_offsets(group)[group])
         return {partition: found for partition, found in offsets.items() if found.offset >= 0}
+
+    def members(self, group: str) -> int:
+        return len(self._ask_coordinator(lambda admin: admin.describe_groups([group])[group])["members"])
+
+    def _ask_coordinator(self, question: Callable[[Any], Any]) -> Any:
+        """A new cluster sets up its coordinators only when it is first asked about a group."""
+        deadline = time.monotonic() + TIMEOUT
+        unready = errors.CoordinatorNotAvailableError, errors.CoordinatorLoadInProgressError, errors.NotCoordinatorError
+        with self.admin() as admin:
+            while time.monotonic() < deadline:
+                with suppress(*unready):
+                    return question(admin)
+                time.sleep(0.1)
+            return question(admin)
 
     def publish(self, records: Iterable[Outgoing]) -> list[Any]:
         """Returns once Kafka has acknowledged them all, with each one's partition, offset and timestamp."""

@@ -27,6 +27,12 @@ def redis_server() -> Path:
 
 
 @functools.cache
+def valkey_server() -> Path:
+    installed = _on_path("valkey-server", "--version", r"v=(\d+)", oldest=7)
+    return installed or _from_conda_forge("valkey", "Valkey", "valkey-server >=8,<10") / "bin/valkey-server"
+
+
+@functools.cache
 def java() -> Path:
     installed = _on_path("java", "-version", r'version "(\d+)', oldest=17)
     return installed or _from_conda_forge("java", "Java", "openjdk 21.*") / "lib/jvm/bin/java"
