@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 from pathlib import Path
 
 import click
@@ -10,11 +11,13 @@ import yaml
 
 from stream_nb.cli.main import cli
 from stream_nb.settings import load_settings
+from stream_nb.store.connection import Database
 from tests.servers import KAFKA_IMAGE, REDIS_IMAGE
 
 ROOT = Path(__file__).parents[1]
 DEPLOY = ROOT / "deploy"
 BASE = DEPLOY / "kubernetes/base"
+MANUAL = (ROOT / "docs/operations.md").read_text()
 
 
 def read(path):
@@ -116,3 +119,27 @@ def test_queries_name_only_metrics_that_exist(queries):
     named = set(re.findall(r"stream_nb_\w+", " ".join(queries())))
     assert named
     assert named <= exported
+
+
+@pytest.mark.parametrize("queries", [dashboard_queries, alert_queries])
+def test_lag_is_not_added_up_over_workers(queries):
+    """Each worker reports the whole deployment's."""
+    aggregations = re.findall(r"(\w+) by \([^)]*\) \((?:deriv\()?stream_nb_lag_records", " ".join(queries()))
+    assert aggregations == ["max"] * " ".join(queries()).count("stream_nb_lag_records") != []
+
+
+def test_the_manual_lists_every_metric():
+    from stream_nb.service.metrics import REGISTRY
+
+    listed = {name.removesuffix("_total") for name in re.findall(r"stream_nb_\w+", MANUAL)}
+    assert listed == {family.name for family in REGISTRY.collect() if family.name.startswith("stream_nb_")}
+
+
+def test_the_manuals_examples_are_accepted(tmp_path):
+    for line in re.findall(r"^stream-nb (.*)", MANUAL, re.MULTILINE):
+        name, *options = shlex.split(line, comments=True)
+        cli.commands[name].make_context(name, options)
+    (tmp_path / "example.toml").write_text(re.search(r"```toml(.*?)```", MANUAL, re.DOTALL)[1])
+    assert load_settings(tmp_path / "example.toml", {}).kafka.protocol == "SASL_SSL"
+    urls = re.findall(r"`(redis[\w+]*://\S+)`", MANUAL)
+    assert [Database(url).address for url in urls].count("one:26379,two:26379") == 2  # it connects only when used
