@@ -58,9 +58,12 @@ class Decoder(Generic[Message]):
 
     def __init__(self, shape: type[Message], max_bytes: int, paths: Paths | None = None) -> None:
         self._shape, self._max_bytes, self._paths = shape, max_bytes, paths
+        self.reads_keys = bool(paths)
         self._parse: Callable[[bytes], Any] = msgspec.json.Decoder(dict[str, Any] if paths else shape).decode
 
-    def decode_all(self, keys: Sequence[bytes | None], values: Sequence[bytes]) -> tuple[list[Message], dict[int, str]]:
+    def decode_all(
+        self, keys: Sequence[bytes | None] | None, values: Sequence[bytes]
+    ) -> tuple[list[Message], dict[int, str]]:
         """The messages, and the reasons by index for those that are invalid, of which only the id is kept."""
         messages: list[Message] = []
         longest = max(map(len, values), default=0)
@@ -73,7 +76,7 @@ class Decoder(Generic[Message]):
                 if longest <= 2 * MAX_NESTING or not any(map(_too_deep, values, [m.text for m in messages])):
                     return messages, {}
         messages, errors = [], {}
-        for index, (key, value) in enumerate(zip(keys, values, strict=True)):
+        for index, (key, value) in enumerate(zip(keys or [None] * len(values), values, strict=True)):
             try:
                 messages.append(self.decode(key, value))
             except InvalidInput as error:

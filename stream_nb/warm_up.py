@@ -17,4 +17,7 @@ def warm_up(specs: Iterable[ModelSpec]) -> None:
 
 
 if __name__ == "__main__":
+    from stream_nb.streaming.records import warm_up_records
+
+    warm_up_records()
     warm_up(ModelSpec(method, tokenizer) for method in get_args(Method) for tokenizer in get_args(Tokenizer))

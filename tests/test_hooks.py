@@ -1,13 +1,19 @@
-"""Fails when a new Faust or aiokafka moves a private name that streaming/hooks.py relies on."""
+"""Fails when a new Faust or aiokafka moves a private name that streaming/hooks.py relies on, and checks the record format."""
 
 import inspect
 
 import faust
+import numpy as np
 import pytest
-from aiokafka.record.memory_records import MemoryRecords
 from faust.transport.drivers import aiokafka as driver
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from kafka.record.default_records import DefaultRecordBatch, DefaultRecordBatchBuilder
 
+from stream_nb.service.slices import Run
 from stream_nb.streaming import hooks
+from stream_nb.streaming.record_kernels import OFFSET, TIMESTAMP, VALUE
+from stream_nb.streaming.records import BatchWriter, Records, Replies, read_runs
 
 
 @pytest.mark.parametrize(
@@ -24,10 +30,51 @@ def test_overridden_methods_are_still_called(owner, name):
     assert any(f"self.{name}(" in source for source in sources)
 
 
-def test_a_filled_batch_reads_back_whole_from_the_middle():
-    batch = hooks.filled_batch([b"a", None, b"c"], [b"1", b"2", b"3"], [[], [("h", b"v")], []], 1000)
-    stored = MemoryRecords(bytes(batch._build()))
-    fetched = hooks.fetcher.PartitionRecords(None, stored, [], 1, None, hooks.whole_batches, True, 1)
-    found = [[(r.offset, r.key, r.value, r.headers) for r in records] for records in fetched]
-    assert found == [[(1, None, b"2", [("h", b"v")]), (2, b"c", b"3", [])]]
-    assert (batch.record_count(), fetched.next_fetch_offset) == (3, 3)
+def fetched(data, position):
+    """As the worker's consumer gets it."""
+    stored = hooks.fetcher.MemoryRecords(data)
+    return list(hooks.fetcher.PartitionRecords(None, stored, [], position, None, hooks.whole_batches, True, 1))
+
+
+def stored_batch(records, compression, base_offset):
+    builder = DefaultRecordBatchBuilder(2, compression, False, -1, -1, -1, 2**30)
+    for offset, record in enumerate(records):
+        builder.append(offset, *record)
+    return base_offset.to_bytes(8) + bytes(builder.build()[8:])
+
+
+blobs = st.none() | st.binary(max_size=5) | st.sampled_from([63, 64, 9000]).map(bytes)
+headers = st.lists(st.tuples(st.sampled_from(["trace", "traces", "", "é"]), blobs), max_size=3)
+records = st.lists(st.tuples(st.integers(0, 2**45), blobs, blobs, headers), min_size=1, max_size=70)
+
+
+@settings(max_examples=60)
+@given(
+    st.lists(st.tuples(records, st.integers(0, 4)), min_size=1, max_size=3), st.integers(0, 3), st.integers(0, 30_000)
+)
+def test_records_are_read_and_answered_as_another_client_does_it(batches, skipped, limit):
+    data, expected = b"", []
+    for own, compression in batches:
+        data += stored_batch(own, compression, 2**40 + len(expected))
+        expected += own
+    skipped = min(skipped, len(expected) - 1)
+    run = Run("topic", 0, 2**40 + skipped, 0, fetched(data, 2**40 + skipped))
+    found, ends = read_runs([run])
+    expected = expected[skipped:]
+    assert ends == [len(expected)]
+    assert found.table[:, OFFSET].tolist() == [record.offset for record in run.records()]
+    assert list(zip(found.table[:, TIMESTAMP].tolist(), found.keys(), strict=True)) == [row[:2] for row in expected]
+    assert [row[2] for row in expected if row[2] is not None] == Records(
+        found.data, found.table[found.table[:, VALUE] >= 0]
+    ).values()
+
+    lines = [b"x" * (row * 7) + b"\n" for row in range(len(expected))]
+    replies, answers = Replies(found, b"".join(lines), np.cumsum([0, *map(len, lines)])), []
+    while len(answers) < len(expected):
+        written, count = BatchWriter(["trace", "é"], 100_000).write(replies.part(len(answers), len(expected)), limit)
+        assert len(written) <= limit or count == 1
+        batch = DefaultRecordBatch(hooks.built_batch(written, count)._build())
+        assert batch.validate_crc()
+        answers += [(record.key, record.value + b"\n", record.headers) for record in batch]
+    passed = [[header for header in row[3] if header[0] in ("trace", "é")] for row in expected]
+    assert answers == list(zip(found.keys(), lines, passed, strict=True))

@@ -1,16 +1,18 @@
 """Feeds the index of recent documents, away from the prediction path."""
 
 from collections import Counter, deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from stream_nb.cluster.client import Log, partition_of, topic_of
+from stream_nb.cluster.client import Log, topic_of
 from stream_nb.messages import Unlabeled, as_name, position_id
 from stream_nb.service.deployment import Deployment
-from stream_nb.store.recent import Documents, hash_ids, places_in
+from stream_nb.service.slices import Run
+from stream_nb.store.recent import Documents, Hashes, hash_ids, places_in
 
 PENDING_RUNS = 2000  # older ones are dropped, and read again from Kafka
 REREAD_PAGE = 10_000
@@ -32,11 +34,11 @@ class Indexer:
         self._pending: deque[Seen] = deque(maxlen=PENDING_RUNS)
         self._tallies: deque[tuple[str, int]] = deque(maxlen=100_000)
 
-    def note(
-        self, topic: str, partition: int, start: int, end: int, ids: list[str], offsets: Sequence[int], since: int
-    ) -> None:
+    def note(self, run: Run, hashes: Hashes = NOTHING.hashes, offsets: ArrayLike = (), since: int = 0) -> None:
+        """`hashes` are those of the ids of the run's documents, and `since` is the first one's timestamp."""
         if self._index.capacity:
-            self._pending.append(_seen(self._logs[topic].key(partition), start, end, ids, offsets, since))
+            key = self._logs[run.topic].key(run.partition)
+            self._pending.append(Seen(key, run.start, run.end, Documents(hashes, places_in(key, offsets)), since))
 
     def count(self, what: str, number: int) -> None:
         if number:
@@ -52,7 +54,7 @@ class Indexer:
             return
         stored = self._index.offsets()
         seen = [self._pending.popleft() for _ in range(len(self._pending))]
-        reached, kept = dict(stored), []
+        reached, kept = dict(stored), list[Seen]()
         for run in seen:
             if reached.get(run.key, 0) < run.start:
                 stored = self._store(kept, stored, reached)
@@ -88,13 +90,10 @@ class Indexer:
             messages, _ = decoder.decode_all([r.key for r in page], [r.value for r in page])
             offsets = [record.offset for record in page]
             ids = [
-                as_name(m.id) or position_id(*partition_of(key), at) for m, at in zip(messages, offsets, strict=True)
+                as_name(m.id) or position_id(r.topic, r.partition, r.offset)
+                for m, r in zip(messages, page, strict=True)
             ]
-            yield _seen(key, start, offsets[-1] + 1, ids, offsets, page[0].timestamp)
+            yield Seen(
+                key, start, offsets[-1] + 1, Documents(hash_ids(ids), places_in(key, offsets)), page[0].timestamp
+            )
         yield Seen(key, start, end)
-
-
-def _seen(key: str, start: int, end: int, ids: list[str], offsets: Sequence[int], since: int) -> Seen:
-    if not ids:
-        return Seen(key, start, end)
-    return Seen(key, start, end, Documents(hash_ids(ids), places_in(key, offsets)), since)

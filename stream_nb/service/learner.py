@@ -76,7 +76,7 @@ class Learner:
         """Raises `Behind` if reading must start again from `positions`. Returns the marks to commit."""
         with self._working:
             keyed = {self._logs[run.topic].key(run.partition): run for run in runs}
-            rows = [row for key, run in keyed.items() if run.records for row in self._reader.rows(key, run.records)]
+            rows = [row for key, run in keyed.items() if run.batches for row in self._reader.rows(key, run.records())]
             left: Slice | None = Slice.merging(rows, {key: (run.start, run.end) for key, run in keyed.items()})
             most_rows = LARGEST_SLICE
             while left is not None:

@@ -1,13 +1,20 @@
 """A fetch of labeled records, cut into slices that one Redis call each can take."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from itertools import accumulate, takewhile
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import accumulate, chain, takewhile
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from stream_nb.service.labeled_records import Row
 from stream_nb.store.build import PAGE_BYTES, Progress
+
+
+class StoredBatch(Protocol):
+    """A batch of records as the broker keeps it, its checksum verified."""
+
+    raw: memoryview
+    parsed: Iterable[Any]
 
 
 class Run(NamedTuple):
@@ -17,7 +24,13 @@ class Run(NamedTuple):
     partition: int
     start: int
     end: int
-    records: Sequence[Any]
+    batches: Sequence[StoredBatch]
+
+    def records(self) -> list[Any]:
+        records = list(chain.from_iterable(batch.parsed for batch in self.batches))
+        if records and records[0].offset < self.start:
+            return [record for record in records if record.offset >= self.start]
+        return records
 
 
 class Behind(Exception):

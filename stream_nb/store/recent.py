@@ -6,7 +6,7 @@ from typing import NamedTuple
 from zlib import crc32
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from xxhash import xxh3_64_intdigest
 
 from stream_nb.store.connection import Database
@@ -17,9 +17,11 @@ LARGEST_ADDITION = 200_000
 OFFSET_BITS = 48
 ENTRY = np.dtype([("check", "<u4"), ("place", "<u8")])  # the place is a partition's tag, then the offset
 
+Hashes = NDArray[np.uint64]
+
 
 class Documents(NamedTuple):
-    hashes: NDArray[np.uint64]
+    hashes: Hashes
     places: NDArray[np.uint64]
 
 
@@ -28,7 +30,7 @@ class Reach(NamedTuple):
     since: int | None  # the timestamp of the oldest
 
 
-def hash_ids(ids: Sequence[str]) -> NDArray[np.uint64]:
+def hash_ids(ids: Sequence[str]) -> Hashes:
     return np.fromiter(map(xxh3_64_intdigest, map(str.encode, ids)), np.uint64, len(ids))
 
 
@@ -38,9 +40,8 @@ def _tag(key: str) -> int:
     return (crc32(log.encode()) + int(partition)) & 0xFFFF
 
 
-def places_in(key: str, offsets: Sequence[int]) -> NDArray[np.uint64]:
-    array = np.arange(offsets.start, offsets.stop) if isinstance(offsets, range) else np.array(offsets)
-    return array.astype(np.uint64) | np.uint64(_tag(key) << OFFSET_BITS)
+def places_in(key: str, offsets: ArrayLike) -> NDArray[np.uint64]:
+    return np.asarray(offsets, np.uint64) | np.uint64(_tag(key) << OFFSET_BITS)
 
 
 class RecentIndex:
@@ -100,5 +101,5 @@ class RecentIndex:
         )
 
     def _generations(self, field: str) -> dict[int, int]:
-        named = (name.partition(":") + (value,) for name, value in self._database.hash(self._meta).items())
+        named = ((*name.partition(":"), value) for name, value in self._database.hash(self._meta).items())
         return {int(number): int(value) for name, _, number, value in named if name == field}

@@ -2,19 +2,16 @@
 
 import asyncio
 import logging
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import repeat
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, Self
 
 import faust
 from aiokafka import AIOKafkaConsumer
 from aiokafka.consumer import fetcher
 from aiokafka.producer.message_accumulator import BatchBuilder
+from aiokafka.record.memory_records import MemoryRecords
 from faust.app.base import BootStrategy
 from faust.transport.drivers import aiokafka as driver
-
-from stream_nb.cluster.client import Headers
 
 # Faust's services would otherwise log under the name of the module that subclasses them.
 FAUST_LOG = logging.getLogger("faust.services")
@@ -69,64 +66,57 @@ class OwnClientConsumer(driver.Consumer):
 
 
 def whole_batches(value: bytes) -> bytes:
-    """As a consumer's `value_deserializer`, makes `getmany` return lists of raw records, one for each stored batch.
+    """As a consumer's `value_deserializer`, makes `getmany` return a `StoredBatch` for each batch of records.
 
-    aiokafka still checks checksums and skips aborted transactions, but builds no second object for each record.
+    aiokafka still checks checksums and skips aborted transactions, but builds no object for each record.
     """
     raise NotImplementedError("only a marker")
 
 
-class _Records(list[Any]):
-    offset: int
+class _Fetched:
+    """One partition's bytes, which aiokafka's own class keeps to itself."""
+
+    def __init__(self, data: bytes) -> None:
+        self._batches, self._data, self._at = MemoryRecords(data), memoryview(data), 0
+        self.has_next, self.size_in_bytes = self._batches.has_next, self._batches.size_in_bytes
+        self.whole = False
+
+    def next_batch(self) -> Any:
+        batch, start = self._batches.next_batch(), self._at
+        self._at += 12 + int.from_bytes(self._data[start + 8 : start + 12])  # its offset, its length, and the rest
+        return _AsOneRecord(batch, self._data[start : self._at]) if self.whole else batch
 
 
 class _AsOneRecord:
-    def __init__(self, batch: Any, position: int) -> None:
-        self._batch, self._position = batch, position
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._batch, name)
+    def __init__(self, batch: Any, raw: memoryview) -> None:
+        self.parsed, self.raw, self.validate_crc = batch, raw, batch.validate_crc
+        self.producer_id, self.base_offset = batch.producer_id, int.from_bytes(raw[:8])
+        self.is_control_batch, self.is_transactional = batch.is_control_batch, batch.is_transactional
+        self.next_offset = batch.next_offset
+        self.offset = self.next_offset - 1
 
     def __next__(self) -> Any:
-        return next(self._batch)
+        return next(self.parsed)  # a transaction's marker
 
-    def __iter__(self) -> Iterator[_Records]:
-        records = _Records(self._batch)
-        if records and records[0].offset < self._position:
-            records = _Records(record for record in records if record.offset >= self._position)
-        if records:
-            records.offset = records[-1].offset
-            yield records
-
-
-class _Batches:
-    def __init__(self, stored: Any, position: int) -> None:
-        self._stored, self._position, self.has_next = stored, position, stored.has_next
-
-    def next_batch(self) -> _AsOneRecord:
-        return _AsOneRecord(self._stored.next_batch(), self._position)
+    def __iter__(self) -> Iterator[Self]:
+        return iter((self,))
 
 
 class _PartitionRecords(fetcher.PartitionRecords):  # type: ignore[misc]
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        if self._value_deserializer is whole_batches:
-            self._records: Any = _Batches(self._records, self.next_fetch_offset)
+        self._records.whole = self._value_deserializer is whole_batches
 
     def _consumer_record(self, tp: Any, record: Any) -> Any:
-        return record if isinstance(record, _Records) else super()._consumer_record(tp, record)
+        return record if self._records.whole else super()._consumer_record(tp, record)
 
 
-fetcher.PartitionRecords = _PartitionRecords
+fetcher.MemoryRecords, fetcher.PartitionRecords = _Fetched, _PartitionRecords
 
 
-def filled_batch(
-    keys: Sequence[bytes | None], values: Sequence[bytes], headers: Iterable[Headers] | None, timestamp: int
-) -> BatchBuilder:
-    """A producer batch of exactly these records, appended without a Python frame for each."""
-    batch = BatchBuilder(2**30, 0)
-    appended = map(batch._builder.append, range(len(keys)), repeat(timestamp), keys, values, headers or repeat([]))
-    deque(appended, maxlen=0)
-    batch._relative_offset = len(keys)
+def built_batch(data: bytes, records: int) -> BatchBuilder:
+    """For `send_batch`, around bytes that are a batch already."""
+    batch = BatchBuilder(0, 0)
+    batch._buffer, batch._relative_offset = data, records
     batch.close()
     return batch

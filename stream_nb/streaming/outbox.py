@@ -1,51 +1,31 @@
 """Writes predictions, and returns only when Kafka has acknowledged them."""
 
 import asyncio
-import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Self
 
 from aiokafka import AIOKafkaProducer
 from aiokafka.errors import KafkaError, MessageSizeTooLargeError, RecordListTooLargeError
 
-from stream_nb.cluster.client import TIMEOUT, Headers, connection_options
+from stream_nb.cluster.client import TIMEOUT, connection_options
 from stream_nb.errors import Unavailable
 from stream_nb.logs import report_outage
 from stream_nb.service.background import RETRY_INTERVAL, Stopped
 from stream_nb.settings import Settings
-from stream_nb.streaming.hooks import filled_batch
+from stream_nb.streaming.hooks import built_batch
+from stream_nb.streaming.records import BatchWriter, Replies
 
 BATCH_BYTES = 1_000_000  # just under a topic's default limit
-RECORD_OVERHEAD = 24
-
-
-@dataclass
-class Records:
-    """Columns of records for one partition, in order."""
-
-    keys: list[bytes | None] = field(default_factory=list)
-    values: list[bytes] = field(default_factory=list)
-    headers: list[Headers] | None = None  # None if no record has any
-
-    def extend(self, keys: list[bytes | None], values: list[bytes], headers: list[Headers] | None) -> None:
-        if headers or self.headers:
-            self.headers = self.headers or [[]] * len(self.keys)
-            self.headers += headers or [[]] * len(keys)
-        self.keys += keys
-        self.values += values
-
-    def __getitem__(self, part: slice) -> Self:
-        return type(self)(self.keys[part], self.values[part], self.headers and self.headers[part])
+MAX_CARRIED_BYTES = 500_000  # of a key and headers: a prediction must always fit its topic
 
 
 class Outbox:
     def __init__(self, settings: Settings) -> None:
         self._settings, self._topic = settings, settings.topic("predictions")
         self._producer: AIOKafkaProducer | None = None
+        self._writer = BatchWriter(settings.pass_headers, MAX_CARRIED_BYTES)
         self._batch_bytes = BATCH_BYTES
 
-    async def send(self, by_input_partition: dict[int, Records], wanted: Callable[[], bool]) -> None:
+    async def send(self, by_input_partition: dict[int, list[Replies]], wanted: Callable[[], bool]) -> None:
         """An input partition's predictions all go to one partition, so each key's stay in order."""
         producer, width = await self._connect(wanted)
         results = await asyncio.gather(
@@ -82,32 +62,23 @@ class Outbox:
             raise
 
     async def _deliver(
-        self, producer: AIOKafkaProducer, partition: int, records: Records, wanted: Callable[[], bool]
+        self, producer: AIOKafkaProducer, partition: int, parts: list[Replies], wanted: Callable[[], bool]
     ) -> None:
-        sent, total = 0, len(records.keys)
-        while sent < total:
-            count = total - sent
-            sample = records.values[sent : sent + 16]
-            count = max(
-                1, min(count, self._batch_bytes // (sum(map(len, sample)) // len(sample) + 4 * RECORD_OVERHEAD))
-            )
-            while True:
-                part = records if count == total else records[sent : sent + count]
-                batch = filled_batch(part.keys, part.values, part.headers, time.time_ns() // 1_000_000)
-                if count == 1 or batch.size() <= self._batch_bytes:
-                    break
-                count //= 2
-            try:
-                async with asyncio.timeout(3 * TIMEOUT):
-                    await (await producer.send_batch(batch, self._topic, partition=partition))
-                sent += count
-            except (MessageSizeTooLargeError, RecordListTooLargeError) as error:
-                # The topic's limit is lower than usual; if one record is too much, size is not the trouble.
-                self._batch_bytes = batch.size() // 2 if count > 1 else BATCH_BYTES
-                if count == 1:
+        for replies in parts:
+            sent, total = 0, len(replies.to.table)
+            while sent < total:
+                data, count = self._writer.write(replies.part(sent, total), self._batch_bytes)
+                try:
+                    async with asyncio.timeout(3 * TIMEOUT):
+                        await (await producer.send_batch(built_batch(data, count), self._topic, partition=partition))
+                    sent += count
+                except (MessageSizeTooLargeError, RecordListTooLargeError) as error:
+                    # The topic's limit is lower than usual; if one record is too much, size is not the trouble.
+                    self._batch_bytes = len(data) // 2 if count > 1 else BATCH_BYTES
+                    if count == 1:
+                        await self._wait(error, wanted)
+                except (KafkaError, TimeoutError) as error:
                     await self._wait(error, wanted)
-            except (KafkaError, TimeoutError) as error:
-                await self._wait(error, wanted)
 
     async def _wait(self, error: Exception, wanted: Callable[[], bool]) -> None:
         report_outage(Unavailable(f"cannot write to {self._topic} ({type(error).__name__}); run `stream-nb doctor`"))

@@ -3,48 +3,52 @@
 import asyncio
 import logging
 import time
+from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
-from operator import attrgetter
+from functools import partial
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
+import numpy as np
 from kafka.structs import OffsetAndMetadata
 
-from stream_nb.cluster.client import Headers, partition_of
+from stream_nb.cluster.client import partition_of
 from stream_nb.cluster.dead_letters import DeadLetter, send_dead_letters
 from stream_nb.errors import Unavailable
 from stream_nb.messages import NO_CONTENT, Unlabeled, as_name, position_id
 from stream_nb.model.batch import Batch
 from stream_nb.model.model import Model
+from stream_nb.model.prediction import Encoded
 from stream_nb.model.predictions import predict_json
 from stream_nb.service import metrics
 from stream_nb.service.background import Background, Stopped
 from stream_nb.service.deployment import Deployment
 from stream_nb.service.indexer import Indexer
 from stream_nb.service.slices import Run
+from stream_nb.store.recent import hash_ids
 from stream_nb.store.replica import Replica
-from stream_nb.streaming.outbox import Outbox, Records
+from stream_nb.streaming.outbox import MAX_CARRIED_BYTES, Outbox
+from stream_nb.streaming.record_kernels import END, HEADERS, KEY, OFFSET, TIMESTAMP, VALUE, VALUE_END, Ints
+from stream_nb.streaming.records import Records, Replies, read_runs
 from stream_nb.streaming.transport import Commit, Partition, Wanted
 
 log = logging.getLogger(__name__)
 
-CHUNK_RECORDS, CHUNK_BYTES = 2048, 300_000  # scored at once; small enough to stay in the processor's cache
-MAX_CARRIED_BYTES = 500_000  # of a key, and of the passed headers: a prediction must always fit its topic
-
-_key, _value, _headers, _offset = map(attrgetter, ("key", "value", "headers", "offset"))
+CHUNK_RECORDS, CHUNK_BYTES = 2048, 200_000  # scored at once; small enough to stay in the processor's cache
 
 
-class Piece(NamedTuple):
-    """Consecutive documents of one partition, as columns."""
+class Fetched(NamedTuple):
+    """The documents of some runs of one topic."""
 
-    partition: int
-    keys: list[bytes | None]
-    headers: list[Headers] | None
-    documents: list[Unlabeled]
-    ids: list[str]
-    invalid: list[int]
-    size: int
+    records: Records
+    runs: list[Run]
+    run_ends: list[int]
+
+    def position(self, row: int) -> tuple[str, int, int]:
+        run = self.runs[bisect_right(self.run_ends, row)]
+        return run.topic, run.partition, self.records.table.item(row, OFFSET)
 
 
 class Predictor:
@@ -55,7 +59,6 @@ class Predictor:
         self._replicas, self._indexer, self._background = replicas, indexer, background
         self._decoders = deployment.decoders("unlabeled", Unlabeled)
         self._outbox = Outbox(deployment.settings)
-        self._passed = frozenset(deployment.settings.pass_headers)
 
     def mark_start(self) -> None:
         """With `start = "latest"`, commits the ends of topics that the group has never read."""
@@ -85,21 +88,16 @@ class Predictor:
         return positions
 
     async def predict(self, runs: list[Run], wanted: Wanted) -> dict[Partition, Commit]:
-        filled = [run for run in runs if run.records]
+        by_topic: dict[str, list[Run]] = defaultdict(list)
         for run in runs:
-            if not run.records:
-                self._indexer.note(run.topic, run.partition, run.start, run.end, [], [], 0)
-        if filled:
+            if run.batches:
+                by_topic[run.topic].append(run)
+            else:
+                self._indexer.note(run)
+        if by_topic:
             models = await self._ready_models(wanted)
-            output: dict[int, Records] = defaultdict(Records)
-            dead: list[DeadLetter] = []
-            for chunk in _chunks(piece for run in filled for piece in self._pieces(run, dead)):
-                self._score(models, chunk, output)
-                await asyncio.sleep(0)
-            if dead:
-                await asyncio.to_thread(self._background.patiently, lambda: self._dead_letter(dead), wanted)
-            await self._outbox.send(output, wanted)
-            self._measure(filled, sum(len(records.keys) for records in output.values()) // len(models))
+            for own in by_topic.values():
+                await self._answer(models, own, wanted)
         return {(run.topic, run.partition): (run.end, "") for run in runs}
 
     async def _ready_models(self, wanted: Wanted) -> dict[str, Model]:
@@ -112,93 +110,86 @@ class Predictor:
                 raise Stopped
             await asyncio.sleep(0.02)
 
-    def _pieces(self, run: Run, dead: list[DeadLetter]) -> Iterator[Piece]:
-        records, values = run.records, list(map(_value, run.records))
-        if None in values:
-            records = [record for record in records if record.value is not None]
-            self._indexer.count("tombstones", len(values) - len(records))
-            values = list(map(_value, records))
-        size = sum(map(len, values))
-        step = max(1, min(CHUNK_RECORDS, CHUNK_BYTES * len(values) // (size + 1)))
-        ids: list[str] = []
-        for start in range(0, len(values), step):
-            part = slice(start, start + step)
-            piece = self._decode(run, records[part], values[part], size * len(values[part]) // len(values), dead)
-            ids += piece.ids
-            yield piece
-        gapless = len(records) == run.end - run.start
-        offsets = range(run.start, run.end) if gapless else list(map(_offset, records))
-        self._indexer.note(run.topic, run.partition, run.start, run.end, ids, offsets, run.records[0].timestamp)
+    async def _answer(self, models: Mapping[str, Model], runs: list[Run], wanted: Wanted) -> None:
+        """One topic's runs are scored together, so that many quiet partitions cost no more than one busy one."""
+        fetched = self._without_tombstones(*read_runs(runs), runs)
+        table, settings = fetched.records.table, self._settings
+        encoded: dict[str, list[Encoded]] = {name: [] for name in models}
+        predict = partial(predict_json, evidence=settings.evidence, listed_classes=settings.listed_classes)
+        dead: list[DeadLetter] = []
+        hashes = np.zeros(len(table), np.uint64)
+        for start, end in _chunks(table):
+            documents, ids, invalid = self._decode(fetched, start, end, dead)
+            batch = Batch(documents)
+            for name, model in models.items():
+                encoded[name].append(predict(name, model, batch, ids, invalid=invalid))
+            if settings.late_documents:
+                hashes[start:end] = hash_ids(ids)
+            await asyncio.sleep(0)
+        if dead:
+            await asyncio.to_thread(self._background.patiently, lambda: self._dead_letter(dead), wanted)
+
+        replies = [_joined(fetched.records, parts) for parts in encoded.values()]
+        output = {}
+        for run, (start, end) in zip(runs, pairwise([0, *fetched.run_ends]), strict=True):
+            since = int(table[start, TIMESTAMP]) if start < end else 0
+            self._indexer.note(run, hashes[start:end], table[start:end, OFFSET], since)
+            output[run.partition] = [own.part(start, end) for own in replies]
+        await self._outbox.send(output, wanted)
+        if len(table):
+            metrics.latency.observe(max(0.0, time.time() - table[:, TIMESTAMP].min() / 1000))
+        for name in models:
+            metrics.predictions.labels(name).inc(len(table))
+
+    def _without_tombstones(self, records: Records, run_ends: list[int], runs: list[Run]) -> Fetched:
+        metrics.records.labels("unlabeled").inc(len(records.table))
+        tombstones = np.flatnonzero(records.table[:, VALUE] < 0)
+        if len(tombstones):
+            self._indexer.count("tombstones", len(tombstones))
+            records = Records(records.data, np.delete(records.table, tombstones, axis=0))
+            run_ends = (run_ends - tombstones.searchsorted(run_ends)).tolist()
+        return Fetched(records, runs, run_ends)
 
     def _decode(
-        self, run: Run, records: Sequence[Any], values: list[bytes], size: int, dead: list[DeadLetter]
-    ) -> Piece:
-        keys = list(map(_key, records))
-        documents, errors = self._decoders[run.topic].decode_all(keys, values)
+        self, fetched: Fetched, start: int, end: int, dead: list[DeadLetter]
+    ) -> tuple[list[Unlabeled], list[str], list[int]]:
+        """The documents, their ids, and the rows of those that are invalid, whose letters are added to `dead`."""
+        records, decoder = fetched.records.part(start, end), self._decoders[fetched.runs[0].topic]
+        values = records.values()
+        documents, errors = decoder.decode_all(records.keys() if decoder.reads_keys else None, values)
         ids: list[Any] = [document.id for document in documents]
         for row in [row for row, d in enumerate(documents) if d.text is None or type(d.id) is not str or not d.id]:
             document = documents[row]
-            ids[row] = as_name(document.id) or position_id(run.topic, run.partition, records[row].offset)
+            ids[row] = as_name(document.id) or position_id(*fetched.position(start + row))
             if document.text is None and document.features is None:
                 errors.setdefault(row, NO_CONTENT)
-        headers: list[Headers] | None = None
-        if self._passed and any(map(_headers, records)):
-            headers = [[header for header in record.headers if header[0] in self._passed] for record in records]
-            for row, passed in enumerate(headers):
-                if sum(len(name) + len(value or b"") for name, value in passed) > MAX_CARRIED_BYTES // 2:
-                    headers[row], errors[row] = [], "the headers are too large to pass on; shorten them"
-        if max(map(len, filter(None, keys)), default=0) > MAX_CARRIED_BYTES:
-            for row in [row for row, key in enumerate(keys) if key and len(key) > MAX_CARRIED_BYTES]:
-                keys[row], errors[row] = None, f"the key is over {MAX_CARRIED_BYTES} bytes; shorten it"
-        for row, error in errors.items():
-            record = records[row]
-            dead.append(DeadLetter(error, run.topic, run.partition, record.offset, record.key, record.value))
-        return Piece(run.partition, keys, headers, documents, ids, list(errors), size)
-
-    def _score(self, models: Mapping[str, Model], chunk: list[Piece], output: dict[int, Records]) -> None:
-        documents: list[Unlabeled] = []
-        ids: list[str] = []
-        invalid: list[int] = []
-        for piece in chunk:
-            invalid += [len(ids) + row for row in piece.invalid]
-            documents += piece.documents
-            ids += piece.ids
-        batch, settings = Batch(documents), self._settings
-        for name, model in models.items():
-            values = predict_json(
-                name,
-                model,
-                batch,
-                ids,
-                evidence=settings.evidence,
-                listed_classes=settings.listed_classes,
-                invalid=invalid,
-            ).values()
-            start = 0
-            for piece in chunk:
-                output[piece.partition].extend(piece.keys, values[start : start + len(piece.ids)], piece.headers)
-                start += len(piece.ids)
+        overloaded = np.flatnonzero(records.carried_bytes() > MAX_CARRIED_BYTES)
+        for row in overloaded.tolist():
+            errors[row] = f"the key and headers are over {MAX_CARRIED_BYTES} bytes; shorten them"
+        if errors:
+            keys = records.keys()
+            dead += [
+                DeadLetter(why, *fetched.position(start + row), keys[row], values[row]) for row, why in errors.items()
+            ]
+            records.table[overloaded, KEY] = -1
+            records.table[overloaded, END] = records.table[overloaded, HEADERS]
+        return documents, ids, list(errors)
 
     def _dead_letter(self, letters: list[DeadLetter]) -> None:
         send_dead_letters(self._deployment.cluster, self._settings.topic("dead-letters"), letters)
         metrics.dead_letters.labels("unlabeled").inc(len(letters))
 
-    def _measure(self, runs: list[Run], documents: int) -> None:
-        metrics.records.labels("unlabeled").inc(sum(len(run.records) for run in runs))
-        metrics.latency.observe(max(0.0, time.time() - min(run.records[0].timestamp for run in runs) / 1000))
-        for name in self._replicas:
-            metrics.predictions.labels(name).inc(documents)
+
+def _chunks(table: Ints) -> Iterator[tuple[int, int]]:
+    start, byte_ends = 0, table[:, VALUE_END]
+    while start < len(table):
+        near = byte_ends[start : start + CHUNK_RECORDS]
+        end = start + max(1, int(near.searchsorted(table[start, VALUE] + CHUNK_BYTES)))
+        yield start, end
+        start = end
 
 
-def _chunks(pieces: Iterator[Piece]) -> Iterator[list[Piece]]:
-    """Small pieces are scored together, so that many quiet partitions cost no more than one busy one."""
-    chunk: list[Piece] = []
-    records = size = 0
-    for piece in pieces:
-        chunk.append(piece)
-        records, size = records + len(piece.ids), size + piece.size
-        if 2 * records >= CHUNK_RECORDS or 2 * size >= CHUNK_BYTES:
-            yield chunk
-            chunk, records, size = [], 0, 0
-    if chunk:
-        yield chunk
+def _joined(records: Records, parts: list[Encoded]) -> Replies:
+    shifts = accumulate((len(part.buffer) for part in parts), initial=0)
+    ends = [part.ends + shift for part, shift in zip(parts, shifts, strict=False)]
+    return Replies(records, b"".join(part.buffer for part in parts), np.concatenate([np.zeros(1, np.int64), *ends]))

@@ -158,9 +158,7 @@ class FetchConsumer(OwnClientConsumer):
         for partition, start in starts.items():
             end = await client.position(TopicPartition(*partition))
             if tick or end != start:
-                batches = fetched.get(partition, ())
-                records = batches[0] if len(batches) == 1 else list(itertools.chain.from_iterable(batches))
-                runs.append(Run(*partition, start, end, records))
+                runs.append(Run(*partition, start, end, fetched.get(partition, ())))
         return runs
 
     async def handle(self, fetch: Fetch, handler: Handler) -> None:

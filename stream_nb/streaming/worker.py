@@ -1,8 +1,10 @@
 """One worker: a learn app and a predict app on one loop, and the threads around them."""
 
 import asyncio
+import ctypes
 import gc
 import logging
+import platform
 import signal
 import sys
 from collections.abc import Callable, Collection, Mapping
@@ -27,6 +29,7 @@ from stream_nb.store.replica import Replica
 from stream_nb.streaming import health
 from stream_nb.streaming.hooks import FAUST_LOG
 from stream_nb.streaming.predictor import Predictor
+from stream_nb.streaming.records import warm_up_records
 from stream_nb.streaming.transport import Commit, Handler, Partition, Wanted, consumer_of, make_app
 from stream_nb.warm_up import warm_up
 
@@ -37,6 +40,7 @@ WorkerRole = Literal["all", "learn", "predict"]
 STOP_SECONDS = 8
 STUCK_SECONDS = 20  # beyond two session time-outs, with Kafka answering
 CHECK_INTERVAL = 0.5
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_ARENA_MAX = -1, -3, -8  # from malloc.h
 
 
 class _FaustWorker(faust.Worker):
@@ -65,6 +69,7 @@ class Worker:
 
     def run(self) -> int:
         """Returns the exit status. Threads may be left hanging on a dead server, so end the process at once."""
+        _tune_interpreter()
         asyncio.set_event_loop(self._loop)
         for number in (signal.SIGINT, signal.SIGTERM):
             self._loop.add_signal_handler(number, self._stop.set)
@@ -107,7 +112,8 @@ class Worker:
             self._apps.append(self._learn_app())
         if self._role != "learn":
             self._apps.append(scorer := await self._predict_app())
-        _tune_interpreter()
+        gc.collect()
+        gc.freeze()
         log.info("worker of %s started, in the role %s", self._settings.name, self._role)
         for app in self._apps:
             # With no model, it would take partitions from workers that have one, and leave their documents waiting.
@@ -157,6 +163,7 @@ class Worker:
         return app
 
     async def _predict_app(self) -> faust.App:
+        await asyncio.to_thread(warm_up_records)
         indexer = Indexer(self._deployment, self._logs)
         predictor = Predictor(self._deployment, self._replicas, indexer, self._background)
         await asyncio.to_thread(self._background.patiently, predictor.mark_start)
@@ -221,7 +228,9 @@ class Worker:
 
 def _tune_interpreter() -> None:
     # Records are freed by reference counts; a collection would only walk the libraries' objects.
-    gc.collect()
-    gc.freeze()
     gc.set_threshold(500_000, 20, 20)
+    if platform.libc_ver()[0] == "glibc":
+        # Otherwise each fetch's buffers go back to the kernel, and are faulted in again for the next.
+        for option, value in ((M_MMAP_THRESHOLD, 32 << 20), (M_TRIM_THRESHOLD, 64 << 20), (M_ARENA_MAX, 1)):
+            ctypes.CDLL(None).mallopt(option, value)
     sys.setswitchinterval(0.001)  # so that learning never keeps a prediction waiting for long

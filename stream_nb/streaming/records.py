@@ -1,0 +1,122 @@
+"""A fetch's records as columns, and the batches that answer them."""
+
+import struct
+import time
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import NamedTuple
+
+import numpy as np
+from aiokafka import codec
+from aiokafka.record.util import calc_crc32c
+
+from stream_nb.errors import StreamNBError
+from stream_nb.service.slices import Run
+from stream_nb.streaming.record_kernels import (
+    END,
+    HEADERS,
+    KEY,
+    KEY_END,
+    RECORD_OVERHEAD,
+    VALUE,
+    VALUE_END,
+    Ints,
+    read_records,
+    write_replies,
+)
+
+# A batch's header: what comes before its checksum's reach, then the rest.
+_FRAME = struct.Struct(">qiibI")  # base offset, length, leader epoch, magic, checksum
+_CHECKED = struct.Struct(">hiqqqhii")  # attributes, last offset delta, two timestamps, producer (3 fields), records
+_HEADER = struct.Struct(_FRAME.format + _CHECKED.format[1:])
+_MAGIC, _BEFORE_LENGTH_COUNTS = 2, 12
+_CODEC_BITS, _APPEND_TIME_BIT = 0x07, 0x08
+_DECOMPRESS = {1: codec.gzip_decode, 2: codec.snappy_decode, 3: codec.lz4_decode, 4: codec.zstd_decode}
+
+
+class Records(NamedTuple):
+    data: bytes
+    table: Ints  # a row for each record, which says where its parts are in `data`
+
+    def keys(self) -> list[bytes | None]:
+        spans = zip(self.table[:, KEY].tolist(), self.table[:, KEY_END].tolist(), strict=True)
+        return [None if start < 0 else self.data[start:end] for start, end in spans]
+
+    def values(self) -> list[bytes]:
+        """Of records that are not tombstones."""
+        data, starts, ends = self.data, self.table[:, VALUE].tolist(), self.table[:, VALUE_END].tolist()
+        return [data[start:end] for start, end in zip(starts, ends, strict=True)]
+
+    def carried_bytes(self) -> Ints:
+        """The size of each record's key and headers."""
+        table = self.table
+        return np.where(table[:, KEY] < 0, 0, table[:, KEY_END] - table[:, KEY]) + table[:, END] - table[:, HEADERS]
+
+    def part(self, start: int, end: int) -> "Records":
+        return Records(self.data, self.table[start:end])
+
+
+def read_runs(runs: Sequence[Run]) -> tuple[Records, list[int]]:
+    """All their records, and the row at which each run ends. Every run holds at least one batch."""
+    payloads, batches, at, count = [], [], 0, 0
+    for run in runs:
+        for stored in run.batches:
+            raw = stored.raw
+            if raw[16] != _MAGIC:
+                raise StreamNBError(f"{run.topic} holds records in a format older than Kafka 0.11; copy them anew")
+            base_offset, _, _, _, _, attributes, _, first_time, last_time, _, _, _, records = _HEADER.unpack_from(raw)
+            payload: bytes | memoryview = raw[_HEADER.size :]
+            if attributes & _CODEC_BITS and records:
+                payload = _DECOMPRESS[attributes & _CODEC_BITS](payload)
+            append_time = last_time if attributes & _APPEND_TIME_BIT else -1
+            batches.append((at, records, base_offset, first_time, append_time, run.start))
+            payloads.append(payload)
+            at, count = at + len(payload), count + records
+    data, table, rows_after = b"".join(payloads), np.empty((count, END + 1), np.int64), np.empty(len(batches), np.int64)
+    if not read_records(np.frombuffer(data, np.uint8), np.array(batches, np.int64), table, rows_after):
+        raise StreamNBError(f"Kafka sent records of {runs[0].topic} that cannot be read; check the broker's logs")
+    ends = [int(rows_after[last - 1]) for last in accumulate(len(run.batches) for run in runs)]
+    return Records(data, table[: ends[-1]]), ends
+
+
+class Replies(NamedTuple):
+    """A line of JSON for each of the records."""
+
+    to: Records
+    lines: bytes
+    line_starts: Ints  # with one more at the end
+
+    def part(self, start: int, end: int) -> "Replies":
+        return Replies(self.to.part(start, end), self.lines, self.line_starts[start : end + 1])
+
+
+def warm_up_records() -> None:
+    """Compiles the kernels, or loads them from numba's cache."""
+    empty = np.frombuffer(b"", np.uint8)
+    read_records(empty, np.empty((0, 6), np.int64), np.empty((0, END + 1), np.int64), np.empty(0, np.int64))
+    BatchWriter((), 0).write(Replies(Records(b"", np.zeros((1, END + 1), np.int64)), b"\n", np.arange(2)), 0)
+
+
+class BatchWriter:
+    """Makes batches of replies, each keyed like its record and carrying its passed headers."""
+
+    def __init__(self, passed_headers: Sequence[str], most_carried: int) -> None:
+        names = [name.encode() for name in passed_headers]
+        self._names, self._name_ends = np.frombuffer(b"".join(names), np.uint8), np.cumsum([0, *map(len, names)])[1:]
+        self._kept = np.empty(most_carried, np.uint8)
+        self._out = np.empty(0, np.uint8)
+
+    def write(self, replies: Replies, limit: int) -> tuple[bytes, int]:
+        """A batch of the first replies, of at most `limit` bytes unless one alone is larger; and how many it holds."""
+        first_line = replies.line_starts[1] - replies.line_starts[0]
+        if len(self._out) < (room := max(limit, _HEADER.size + first_line + len(self._kept) + RECORD_OVERHEAD)):
+            self._out = np.empty(room, np.uint8)
+        data, lines, out = np.frombuffer(replies.to.data, np.uint8), np.frombuffer(replies.lines, np.uint8), self._out
+        headers = self._names, self._name_ends
+        count, size = write_replies(
+            data, replies.to.table, lines, replies.line_starts, *headers, limit, self._kept, out, _HEADER.size
+        )
+        now, view = time.time_ns() // 1_000_000, out.data[:size]
+        _CHECKED.pack_into(view, _FRAME.size, 0, count - 1, now, now, -1, -1, -1, count)
+        _FRAME.pack_into(view, 0, 0, size - _BEFORE_LENGTH_COUNTS, -1, _MAGIC, calc_crc32c(view[_FRAME.size :]))
+        return bytes(view), count
