@@ -61,9 +61,10 @@ def refit(model: Model, documents: Sequence[Content], classes: Sequence[str]) ->
     stands_for = np.array(sizes) / np.maximum(np.bincount([label for _, label in given], minlength=len(keys)), 1)
     importance, scale = _importance(held) * (stands_for[labels] / stands_for[labels].mean()), 1.0
     weights[used], biases, scores = fit_weights(held.inputs, labels, importance, weights[used])
+    biases, scores = biases[:-1] - biases[-1], scores[:, :-1]
 
     def score(some: Sequence[Content], their_labels: Ints) -> Floats:
-        return np.asarray(hold_out(model, basis, some, their_labels).inputs @ weights[used] + biases)
+        return np.asarray(hold_out(model, basis, some, their_labels).inputs[:, :-1] @ weights[used] + biases)
 
     if len(keys) <= _FEW_CLASSES:
         ids, corrections, scale = fit_corrections(held.common, held.scales, scores, labels, importance)

@@ -10,10 +10,12 @@ from stream_nb.model.delta import Floats, Ids, Ints
 from stream_nb.model.method import softmax
 
 _WEIGHT_PULL = 5.0
+_HANDFUL = 200  # documents; with fewer, the pull grows, as held-out scores are mostly noise
 _BIAS_PULL = 9.0
 _CORRECTION_PULL = 16.0
 _SCALE_PULL = 100.0
 _MOST_CORRECTIONS = 12_000
+_TRUSTS = (0.0, 0.25, 0.5)
 _MOST_BIASES = 256  # with more classes, a sample has too few documents of each
 _MOST_STEPS = 30
 _NEGLIGIBLE = 3e-4
@@ -33,7 +35,7 @@ def fit_weights(
     flat = inputs.reshape(-1, size)
     free = size + (classes if classes <= _MOST_BIASES else 0)
     origin = np.append(start, np.zeros(classes))
-    pull = np.append(np.full(size, _WEIGHT_PULL), np.full(classes, _BIAS_PULL))
+    pull = np.append(np.full(size, _WEIGHT_PULL * (1 + _HANDFUL / documents)), np.full(classes, _BIAS_PULL))
 
     def score(point: Floats) -> Floats:
         return np.asarray((flat @ point[:size].astype(np.float32)).reshape(documents, classes) + point[size:])
@@ -74,6 +76,21 @@ def fit_corrections(
         return ids[:0], np.empty(0), 1.0
     values = np.repeat(scales, np.diff(common.starts))
     present = csr_array((values, places, common.starts), shape=(documents, len(ids)))[:, chosen]
+    # Keep only so much of the corrections as helps documents that they were not fitted on.
+    unseen = np.arange(documents) % 3 == 0
+    corrections, stretch = _regress(present, scores, labels, importance * ~unseen)
+    change = present @ corrections + stretch * scores
+    trust = min(_TRUSTS, key=lambda trust: _log_loss(scores + trust * change, labels, importance * unseen)[0])
+    if not trust:
+        return ids[:0], np.empty(0), 1.0
+    trust = min(2 * trust, 1.0)  # a fit on all the documents deserves more
+    corrections, stretch = _regress(present, scores, labels, importance)
+    return ids[chosen], trust * corrections, 1 + trust * stretch
+
+
+def _regress(present: csr_array, scores: Floats, labels: Ints, importance: Floats) -> tuple[Floats, float]:
+    """Weights by feature and class, and the share by which `scores` should grow beside them."""
+    documents, classes = scores.shape
     # Each unknown is measured in units of its own curvature, so that a few steps are enough.
     _, chances = _log_loss(scores.copy(), labels, importance)
     doubt = importance[:, None] * chances * (1 - chances)
@@ -94,7 +111,7 @@ def fit_corrections(
 
     options = {"maxiter": _MOST_STEPS, "ftol": 1e-4}
     point = minimize(evaluate, np.zeros(len(units)), jac=True, method="L-BFGS-B", options=options).x * units
-    return ids[chosen], point[:-1], 1 + float(point[-1])
+    return point[:-1].reshape(-1, classes), float(point[-1])
 
 
 def _log_loss(scores: Floats, labels: Ints, importance: Floats) -> tuple[float, Floats]:

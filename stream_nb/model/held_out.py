@@ -24,7 +24,9 @@ _USUAL_LENGTH = 100
 
 
 class HeldOut(NamedTuple):
-    inputs: Singles  # what each weight multiplies, by document, class and used weight
+    # What each weight multiplies, by document, class and used weight. The last class is one more, with no counts:
+    # it must lose too, or a class that appears after the refit could win everything.
+    inputs: Singles
     common: Tokens  # the common features of each text
     scales: Floats  # what each text's corrections are multiplied by
 
@@ -46,11 +48,11 @@ class Basis(NamedTuple):
 
 def hold_out(model: Model, basis: Basis, documents: Sequence[Content], labels: Ints) -> HeldOut:
     keys = basis.keys
-    inputs = np.empty((len(documents), len(keys), basis.used.sum()), np.float32)
+    inputs = np.zeros((len(documents), len(keys) + 1, basis.used.sum()), np.float32)
     costs = [len(keys) * (_USUAL_LENGTH + len(d.text or "") + 10 * len(d.features or ())) for d in documents]
     bounds = [*np.unique(np.cumsum(costs) // _CHUNK_COST, return_index=True)[1], len(documents)]
     parts = [
-        _fill(model, basis, Batch(documents[start:end]), labels[start:end], inputs[start:end])
+        _fill(model, basis, Batch(documents[start:end]), labels[start:end], inputs[start:end, :-1])
         for start, end in pairwise(bounds)
     ]
     ids, lengths, scales = map(np.concatenate, zip(*parts, strict=True))
@@ -85,7 +87,7 @@ def _fill(model: Model, basis: Basis, batch: Batch, labels: Ints, out: Singles) 
     if fields:
         _leave_out(summaries, fields.values[numbers], labels[fields.documents[numbers]])
         add_by_document(inputs[:, :, -2], fields.documents[numbers], densities(fields, numbers, summaries))
-    inputs.compress(used, axis=2, out=out)
+    out[:] = inputs.compress(used, axis=2)
 
     common = (np.bincount(found.owners, found.counts, len(ids)) >= COMMON) & (tables < CATEGORY)
     return ids[common], np.bincount(owners[common], minlength=len(batch)), norms[:, 0, 0].astype(float)

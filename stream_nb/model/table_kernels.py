@@ -244,7 +244,7 @@ def find_rows(
     """
     mask, memo_mask = uint64(len(slots) - 2), uint64(len(memo) - 2)
     base, used = state[0], state[1]
-    stop: Any = len(ids)
+    stop = len(ids)
     last = uint64(len(ids) - 1)
     for i in range(uint64(first), uint64(len(ids))):
         _prefetch(slots, _home(ids[min(i + uint64(_AHEAD), last)], salt, mask))
@@ -266,7 +266,7 @@ def find_rows(
             row = int64(memo[seen + uint64(1)]) - base
             if memo[seen] != signature or row <= 0:
                 if used == state[2]:
-                    stop = int64(i)
+                    stop = int(int64(i))
                     break
                 fresh[used] = ids[i]
                 row = used
