@@ -252,7 +252,7 @@ def test_a_worker_follows_a_sentinel_failover(pem, brokers, tmp_path):
     secured = "--requirepass", PASSWORD, "--masterauth", PASSWORD, "--repl-diskless-sync-delay", 0
     watching = [("monitor", "main", HOST, ports[0], 1), ("auth-pass", "main", PASSWORD)]
     watching += [("down-after-milliseconds", "main", 1000), ("failover-timeout", "main", 2000)]
-    sentinel_arguments = ["--requirepass", "hunter2-sentinel"]
+    sentinel_arguments = ["--requirepass", "hunter2-sentinel", "--appendonly", "no"]
     sentinel_arguments += [part for line in watching for part in ("--sentinel", *line)] + ["--sentinel"]
     own_arguments = [secured, (*secured, "--replicaof", HOST, ports[0]), sentinel_arguments]
     primary, replica, sentinel = (
@@ -266,8 +266,8 @@ def test_a_worker_follows_a_sentinel_failover(pem, brokers, tmp_path):
     with ExitStack() as stack:
         stack.enter_context(primary)
         stack.enter_context(replica)
-        spare = stack.enter_context(redis.Redis.from_url(direct))
-        eventually(lambda: spare.info("replication")["master_link_status"] == "up")
+        with redis.Redis.from_url(direct) as spare:
+            eventually(lambda: spare.info("replication")["master_link_status"] == "up")
         stack.enter_context(sentinel)
         for wrong, expected in ((url + "x", "refused the credentials"), (url.replace("/main", "/mian"), "'mian'")):
             with closing(Database(wrong)) as database, pytest.raises(Unavailable) as raised:
@@ -282,8 +282,8 @@ def test_a_worker_follows_a_sentinel_failover(pem, brokers, tmp_path):
         site.learn(LABELS[:10])
         primary.kill()
         site.send("labeled", LABELS[10:])
-        eventually(lambda: spare.info("replication")["role"] == "master")
         eventually(lambda: {finding.level for finding in examine(site.deployment)} == {"ok"})
+        assert site.deployment.database.call("INFO", "server")["tcp_port"] == replica.port
         assert site.documents() == {"ham": 10, "spam": 10}
         assert site.digest() == digest_of(LABELS, method="multinomial")
         assert "hunter2" not in worker.log.read_text()
