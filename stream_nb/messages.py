@@ -171,13 +171,15 @@ def class_name(label: str | bool | int | None) -> str | None:
 
 def labels_of(message: Labeled, short_for: str) -> Labels:
     """The class that the message gives for each entry. `label` is short for the entry `short_for`."""
-    labels = {entry: class_name(label) for entry, label in message.labels.items()} if message.labels else {}
+    if message.labels is None:
+        if message.label is UNSET:
+            raise InvalidInput("the message has no `label` or `labels`; add one, or send it as unlabeled")
+        return {short_for: class_name(message.label)}
+    labels = {entry: class_name(label) for entry, label in message.labels.items()}
     if message.label is not UNSET:
         name = class_name(message.label)
         if labels.setdefault(short_for, name) != name:
             raise InvalidInput(f"`label` and `labels.{short_for}` disagree; give only one")
-    elif message.labels is None:
-        raise InvalidInput("the message has no `label` or `labels`; add one, or send it as unlabeled")
     return labels
 
 

@@ -24,10 +24,9 @@ class Admission:
     ) -> dict[int, str]:
         """The reason, by index. A replayed claim's feature types were judged when it first arrived."""
         reasons = {}
-        for index, claim in enumerate(claims):
-            if (claim.label in self._spellings and not claim.features) or index in skip:
-                continue
-            if reason := self._judge(claim, check_kinds=not replayed(index)):
+        known = self._spellings
+        for index in [index for index, claim in enumerate(claims) if claim.features or claim.label not in known]:
+            if index not in skip and (reason := self._judge(claims[index], check_kinds=not replayed(index))):
                 reasons[index] = reason
         return reasons
 

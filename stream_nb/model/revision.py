@@ -1,6 +1,7 @@
 """The one way a model changes: change some claims, and count the difference."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 
 from stream_nb.model.claims import Claim, Entries, counted, merge
 from stream_nb.model.documents import class_key
@@ -26,10 +27,7 @@ class Revision:
 
         incoming: Entries = {}
         for id, claim in zip(ids, claims, strict=True):
-            if id in incoming:
-                incoming[id].append(claim)
-            else:
-                incoming[id] = [claim]
+            incoming.setdefault(id, []).append(claim)
         for id in held:
             incoming.setdefault(id, [])
 
@@ -40,6 +38,10 @@ class Revision:
                 entry = merge([*(before or ()), *entry])
             if excludes:
                 entry = [claim for claim in entry if not excludes(id, claim)]
+            if not before and len(entry) == 1 and (only := entry[0]).text is not None and only.label is not None:
+                self.entries[id] = entry  # most ids: one claim, with nothing to decide
+                self.learned.append(only)
+                continue
             if entry == before or not (entry or before):
                 continue
             self.entries[id] = entry
@@ -55,11 +57,11 @@ class Revision:
             if new:
                 self.learned.append(new)
 
-    @property
+    @cached_property
     def documents(self) -> list[Claim]:
         return self.learned + self.unlearned
 
-    @property
+    @cached_property
     def classes(self) -> list[str]:
         return [claim.label or "" for claim in self.documents]
 

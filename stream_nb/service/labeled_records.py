@@ -62,8 +62,9 @@ class RowReader:
         """One partition's records."""
         log, (topic, partition) = key.rpartition(":")[0], partition_of(key)
         values = [record.value for record in records]
-        keys = [record.key for record in records]
-        messages, errors = self._decoders[topic].decode_all(keys, [b"{}" if v is None else v for v in values])
+        decoder = self._decoders[topic]
+        keys = [record.key for record in records] if decoder.reads_keys else None
+        messages, errors = decoder.decode_all(keys, [b"{}" if value is None else value for value in values])
         rows, arrival, short_label = [], 0, self._short_label
         for index, (record, value, message) in enumerate(zip(records, values, messages, strict=True)):
             offset, timestamp = record.offset, record.timestamp
@@ -83,7 +84,9 @@ class RowReader:
             except InvalidInput as error:
                 rows.append(Row(key, offset, arrival, len(value), record, "", {}, str(error)))
                 continue
-            id = as_name(message.id) or position_id(topic, partition, offset)
+            id = message.id
+            if type(id) is not str or not id:
+                id = as_name(id) or position_id(topic, partition, offset)
             rows.append(Row(key, offset, arrival, len(value), record, id, claims))
         return rows
 

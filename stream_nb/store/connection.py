@@ -8,6 +8,7 @@ from importlib.resources import files
 from typing import Any
 from urllib.parse import urlsplit
 
+import hiredis
 import redis
 from redis.backoff import NoBackoff
 from redis.connection import parse_url
@@ -105,6 +106,13 @@ def _diagnose(error: Exception, address: str) -> str:
     return f"cannot use Redis at {address} ({cause}); check that it runs (`stream-nb dev` starts one), and `redis_url`"
 
 
+class _Packer:
+    """redis-py's own looks at each argument in Python first, which costs more than Redis's work on it."""
+
+    def pack(self, name: str, *arguments: Any) -> list[bytes]:
+        return [hiredis.pack_command((*name.split(), *arguments))]
+
+
 def _connect(url: str) -> redis.Redis:
     # No retries: the library would repeat a write whose reply was lost. Callers read again instead.
     options: dict[str, Any] = {
@@ -115,7 +123,7 @@ def _connect(url: str) -> redis.Redis:
     }
     parts = urlsplit(url)
     if not parts.scheme.endswith("+sentinel"):
-        return redis.Redis.from_url(url, **options)
+        return redis.Redis.from_url(url, command_packer=_Packer(), **options)
 
     # redis+sentinel://[USER:PASSWORD@]HOST:PORT,HOST:PORT/SERVICE[/DB][?sentinel_password=...]
     credentials, at, hosts = parts.netloc.rpartition("@")
@@ -128,7 +136,9 @@ def _connect(url: str) -> redis.Redis:
         given.pop(unused, None)
     own = {name.removeprefix("sentinel_"): given.pop(name) for name in list(given) if name.startswith("sentinel_")}
     tls = {"ssl": True} | {name: given[name] for name in given if name.startswith("ssl_")} if scheme == "rediss" else {}
-    addresses = [(host.hostname, host.port or SENTINEL_PORT) for host in (urlsplit(f"//{h}") for h in hosts.split(","))]
+    addresses = [
+        (host.hostname or "", host.port or SENTINEL_PORT) for host in (urlsplit(f"//{h}") for h in hosts.split(","))
+    ]
     sentinel = redis.Sentinel(addresses, sentinel_kwargs=options | tls | own)
-    client: redis.Redis = sentinel.master_for(service, **options | tls | given)
+    client: redis.Redis = sentinel.master_for(service, command_packer=_Packer(), **options | tls | given)
     return client

@@ -10,6 +10,7 @@ from aiokafka import AIOKafkaConsumer
 from aiokafka.consumer import fetcher
 from aiokafka.producer.message_accumulator import BatchBuilder
 from aiokafka.record.memory_records import MemoryRecords
+from crc32c import crc32c
 from faust.app.base import BootStrategy
 from faust.transport.drivers import aiokafka as driver
 
@@ -89,11 +90,15 @@ class _Fetched:
 
 class _AsOneRecord:
     def __init__(self, batch: Any, raw: memoryview) -> None:
-        self.parsed, self.raw, self.validate_crc = batch, raw, batch.validate_crc
+        self.parsed, self.raw = batch, raw
         self.producer_id, self.base_offset = batch.producer_id, int.from_bytes(raw[:8])
         self.is_control_batch, self.is_transactional = batch.is_control_batch, batch.is_transactional
         self.next_offset = batch.next_offset
         self.offset = self.next_offset - 1
+
+    def validate_crc(self) -> bool:
+        """Ten times as fast as aiokafka's, which does not use the processor's instruction."""
+        return crc32c(self.raw[21:]) == self.parsed.crc if self.raw[16] == 2 else bool(self.parsed.validate_crc())
 
     def __next__(self) -> Any:
         return next(self.parsed)  # a transaction's marker

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 from aiokafka import codec
-from aiokafka.record.util import calc_crc32c
+from crc32c import crc32c
 
 from stream_nb.errors import StreamNBError
 from stream_nb.service.slices import Run
@@ -118,5 +118,5 @@ class BatchWriter:
         )
         now, view = time.time_ns() // 1_000_000, out.data[:size]
         _CHECKED.pack_into(view, _FRAME.size, 0, count - 1, now, now, -1, -1, -1, count)
-        _FRAME.pack_into(view, 0, 0, size - _BEFORE_LENGTH_COUNTS, -1, _MAGIC, calc_crc32c(view[_FRAME.size :]))
+        _FRAME.pack_into(view, 0, 0, size - _BEFORE_LENGTH_COUNTS, -1, _MAGIC, crc32c(view[_FRAME.size :]))
         return bytes(view), count
