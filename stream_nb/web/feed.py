@@ -1,6 +1,7 @@
 """The latest predictions and dead letters, with their text. Kafka holds them; this only looks."""
 
 import threading
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
@@ -32,6 +33,7 @@ PREDICTIONS_SEARCHED = 12_000
 DEAD_LETTERS_SEARCHED = 600
 REMEMBERED_DOCUMENTS = 1000
 DEAD_LETTER_BYTES = 500
+INDEXING_SECONDS = 0.5  # after which a scored document can be found by its id
 
 _decode_prediction = msgspec.json.Decoder(Prediction).decode
 
@@ -91,6 +93,7 @@ class Feed:
         chosen = list(islice(matching, limit))
         if not chosen:
             return []
+        time.sleep(min(INDEXING_SECONDS, max(0.0, chosen[0].timestamp / 1000 + INDEXING_SECONDS - time.time())))
         found = self._documents(chosen)
         self._deployment.control.refresh()
         removals, items = self._deployment.control.removals(), []

@@ -5,6 +5,7 @@ import { sameClass } from "./labeling.js";
 
 const EVIDENCE_LISTED = 5;
 const NOTABLE_CHANGE = 0.1; // in probability, between the published verdict and today's
+const NOTABLE_RIVAL = 0.1; // the probability from which the second class is shown
 const STATUS_WORDS = { tie: "tie", no_evidence: "no evidence", not_ready: "needs two classes", invalid: "invalid" };
 
 const signed = (weight) => `${weight < 0 ? "−" : "+"}${Math.abs(weight).toFixed(2)}`;
@@ -20,6 +21,7 @@ function verdict(prediction) {
 
 function heading({ prediction, current, document, timestamp, author }) {
   const action = prediction.action ?? prediction.shadow_action;
+  const rival = Object.entries(prediction.probabilities).filter(([name]) => name !== prediction.label).sort((a, b) => b[1] - a[1])[0];
   const changed =
     current?.status === "ok" &&
     document.whole &&
@@ -28,6 +30,7 @@ function heading({ prediction, current, document, timestamp, author }) {
     action && html(`span.tag.${action}`, {}, prediction.shadow_action ? `would ${action}` : action),
     prediction.audit && html("span.tag", {}, "audit"),
     html("span.verdict", {}, verdict(prediction)),
+    rival?.[1] >= NOTABLE_RIVAL && html("span.verdict", {}, html("bdi", {}, rival[0]), html("span", {}, percent(rival[1]))),
     changed && html("span.verdict.now", { title: "What the model says of it now" }, "now", verdict(current)),
     timestamp && html("span.origin", {}, [author, prediction.id].map((x) => x && html("bdi", {}, x)), clock(timestamp)),
   ];

@@ -31,14 +31,11 @@ function chart(title, x, y, marks) {
   );
 }
 
-function series(place, points) {
-  return [
-    svg("polyline", { class: "line", points: path(points.map(({ x, y }) => place(x, y))) }),
-    points.map(({ x, y, radius = 2.5, title }) => {
-      const [cx, cy] = place(x, y);
-      return svg("circle", { class: "dot", cx, cy, r: radius }, svg("title", {}, title));
-    }),
-  ];
+function dots(place, points) {
+  return points.map(({ x, y, radius = 2.5, title }) => {
+    const [cx, cy] = place(x, y);
+    return svg("circle", { class: "dot", cx, cy, r: radius }, svg("title", {}, title));
+  });
 }
 
 /** Points of a few labels each would jump between 0 and 1, so neighbours are pooled. */
@@ -61,7 +58,10 @@ export function learningCurve(history) {
   const points = pooled(history).map(({ x, y }) => ({ x, y, title: `${percent(y)} at ${number(x)} labels` }));
   const x = { from: 0, to: 2 * Math.ceil(history.at(-1).documents / 2), format: number };
   const y = { from: Math.min(0.8, Math.floor(5 * Math.min(...points.map(({ y }) => y))) / 5), to: 1, format: percent };
-  return chart("accuracy, by labels scored so far", x, y, (place) => series(place, points));
+  return chart("accuracy, by labels scored so far", x, y, (place) => [
+    svg("polyline", { class: "line", points: path(points.map(({ x, y }) => place(x, y))) }),
+    dots(place, points),
+  ]);
 }
 
 export function calibration(quality) {
@@ -70,13 +70,13 @@ export function calibration(quality) {
   const points = quality.reliability.map(({ confidence, accuracy, documents }) => ({
     x: confidence,
     y: accuracy,
-    radius: 2.5 + 5 * Math.sqrt(documents / quality.documents),
+    radius: 2 + 7 * Math.sqrt(documents / quality.documents),
     title: `${number(documents)} documents at ${percent(confidence)}: ${percent(accuracy)} right`,
   }));
   return [
     chart("accuracy, by stated confidence", axis, axis, (place) => [
       svg("polyline", { class: "ideal", points: path([place(0, 0), place(1, 1)]) }),
-      series(place, points),
+      dots(place, points),
     ]),
     html(
       "p.note",

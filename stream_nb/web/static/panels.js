@@ -5,7 +5,7 @@ import { clock, empty, html, number, percent } from "./dom.js";
 
 const LARGEST_MATRIX = 8; // classes; past that, cells are too small to hold a number
 const LARGEST_MAP = 100;
-const CONFUSIONS_LISTED = 8;
+const CONFUSIONS_LISTED = 12;
 
 const sum = (values) => values.reduce((total, value) => total + value, 0);
 
@@ -20,7 +20,7 @@ export function figures({ samples, model }) {
   const figure = (title, value, detail, trend = []) =>
     html("div.panel", {}, html("h2", {}, title), html("b", {}, value), sparkline(trend), html("p.note", {}, detail));
   return [
-    figure("Predictions a second", predictions.length ? number(predictions.at(-1)) : "–", `${number(records.predictions)} in all`, predictions),
+    figure("Predictions / s", predictions.length ? number(predictions.at(-1)) : "–", `${number(records.predictions)} in all`, predictions),
     figure("Lag", number(lag.labeled + lag.unlabeled), `${number(lag.unlabeled)} to score, ${number(lag.labeled)} to learn`, samples.map(({ lag }) => lag.labeled + lag.unlabeled)),
     figure("Labels", number(sum(counts)), `${number(counts.length)} ${counts.length === 1 ? "class" : "classes"}, ${number(model.features)} features`),
     quality?.documents
@@ -47,10 +47,13 @@ export function confusion(counts) {
     return html("tr", {}, heading(truth, "row"), cells);
   };
   return [
-    names.length <= LARGEST_MAP && [
-      html(small ? "table.matrix" : "table.matrix.dense", {}, small && html("tr", {}, html("th"), names.map((name) => heading(name, "col"))), names.map(line)),
-      html("p.note", {}, "Rows are the labels, and columns the predictions."),
-    ],
+    names.length <= LARGEST_MAP &&
+      html(
+        "div",
+        {},
+        html(small ? "table.matrix" : "table.matrix.dense", {}, small && html("tr", {}, html("th"), names.map((name) => heading(name, "col"))), names.map(line)),
+        html("p.note", {}, "Rows are the labels, and columns the predictions."),
+      ),
     !small && commonestConfusions(rows),
   ];
 }
