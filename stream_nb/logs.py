@@ -43,8 +43,11 @@ _last_reported: dict[str, float] = {}
 
 
 def report_outage(error: Exception) -> None:
-    """Once, however many threads meet it, and again now and then while it lasts."""
-    subject = str(error).partition(" (")[0]
+    warn_now_and_then(str(error).partition(" (")[0], f"{error}. Waiting, and trying again")
+
+
+def warn_now_and_then(subject: str, message: str) -> None:
+    """Once for each subject, however many threads meet it, and again now and then while it lasts."""
     if time.monotonic() > _last_reported.get(subject, -REPEAT_AFTER) + REPEAT_AFTER:
         _last_reported[subject] = time.monotonic()
-        log.warning("%s. Waiting, and trying again", error)
+        log.warning("%s", message)

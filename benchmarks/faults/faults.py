@@ -176,7 +176,7 @@ def redis_failed_over(scene: Scene) -> None:
 def redis_reply_lost(scene: Scene) -> None:
     proxy = scene.redis.primary.proxy
     proxy.replies_to_lose = scene.random.randint(1, 4)
-    wait_until_none(lambda: scene.workers.require_alive() or (proxy.replies_to_lose > 0 and "no worker is learning"))
+    wait_until_none(lambda: proxy.replies_to_lose > 0 and "no worker is learning")
 
 
 def trimmed_then_imported(scene: Scene) -> None:

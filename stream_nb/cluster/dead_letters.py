@@ -1,14 +1,12 @@
 """Records that can never be processed, set aside with the reason."""
 
-import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from stream_nb.cluster.client import Cluster, Outgoing, TooLarge
 from stream_nb.errors import Unavailable
-
-log = logging.getLogger(__name__)
+from stream_nb.logs import warn_now_and_then
 
 LARGE_BYTES = 16_000  # sent one at a time, so that a refusal is known to be theirs
 
@@ -44,9 +42,10 @@ def send_dead_letters(cluster: Cluster, topic: str, letters: Sequence[DeadLetter
     for letter in alone:
         _send_what_fits(cluster, topic, letter)
     first = letters[0]
-    log.warning(
-        "dead-lettered %d records, from %s partition %d offset %d on; `stream-nb dead-letters` says why",
-        *(len(letters), first.topic, first.partition, first.offset),
+    warn_now_and_then(
+        f"dead letters from {first.topic}",
+        f"dead-lettered {len(letters)} records, from {first.topic} partition {first.partition} offset {first.offset} "
+        "on; `stream-nb dead-letters` says why, and lists any that follow",
     )
 
 

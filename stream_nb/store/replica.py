@@ -26,7 +26,7 @@ class Replica:
     @property
     def model(self) -> Model | None:
         """None until a build is ready."""
-        return self._serving and self._serving.model
+        return self._serving.model if self._serving else None
 
     @property
     def staleness(self) -> float:

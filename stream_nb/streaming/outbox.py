@@ -1,6 +1,7 @@
 """Writes predictions, and returns only when Kafka has acknowledged them."""
 
 import asyncio
+import time
 from collections.abc import Callable
 
 from aiokafka import AIOKafkaProducer
@@ -15,6 +16,7 @@ from stream_nb.streaming.hooks import built_batch
 from stream_nb.streaming.records import BatchWriter, Replies
 
 BATCH_BYTES = 1_000_000  # just under a topic's default limit
+LOW_LIMIT_SECONDS = 60  # a lower limit may have been a passing fault, and small batches are slow
 MAX_CARRIED_BYTES = 500_000  # of a key and headers: a prediction must always fit its topic
 
 
@@ -23,11 +25,13 @@ class Outbox:
         self._settings, self._topic = settings, settings.topic("predictions")
         self._producer: AIOKafkaProducer | None = None
         self._writer = BatchWriter(settings.pass_headers, MAX_CARRIED_BYTES)
-        self._batch_bytes = BATCH_BYTES
+        self._batch_bytes, self._limited_at = BATCH_BYTES, 0.0
 
     async def send(self, by_input_partition: dict[int, list[Replies]], wanted: Callable[[], bool]) -> None:
         """An input partition's predictions all go to one partition, so each key's stay in order."""
         producer, width = await self._connect(wanted)
+        if time.monotonic() > self._limited_at + LOW_LIMIT_SECONDS:
+            self._batch_bytes = BATCH_BYTES
         results = await asyncio.gather(
             *(
                 self._deliver(producer, partition % width, records, wanted)
@@ -75,6 +79,7 @@ class Outbox:
                 except (MessageSizeTooLargeError, RecordListTooLargeError) as error:
                     # The topic's limit is lower than usual; if one record is too much, size is not the trouble.
                     self._batch_bytes = len(data) // 2 if count > 1 else BATCH_BYTES
+                    self._limited_at = time.monotonic()
                     if count == 1:
                         await self._wait(error, wanted)
                 except (KafkaError, TimeoutError) as error:

@@ -87,7 +87,7 @@ class Worker:
 
     async def _run(self) -> None:
         serving = asyncio.create_task(self._serve())
-        serving.add_done_callback(lambda task: task.cancelled() or self._fail(task.exception()))
+        serving.add_done_callback(lambda task: None if task.cancelled() else self._fail(task.exception()))
         await self._stop.wait()
         self._background.stopping.set()
         serving.cancel()  # so that no app starts now
