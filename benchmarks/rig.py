@@ -145,11 +145,11 @@ class Site:
     @contextmanager
     def reader(self, role: Role = "predictions") -> Iterator[Consumer]:
         """Of the records written from now on."""
-        cluster = self.deployment.cluster
-        ends = cluster.offsets(cluster.logs([self.topic(role)]), "end")
+        cluster, topic = self.deployment.cluster, self.topic(role)
+        ends = cluster.offsets(cluster.logs([topic]), "end")
         consumer = Consumer({**self._client, "group.id": "reader", "enable.auto.commit": False, **PROMPT})
         try:
-            consumer.assign([TopicPartition(*partition_of(key), end) for key, end in ends.items()])
+            consumer.assign([TopicPartition(topic, partition_of(key).partition, end) for key, end in ends.items()])
             yield consumer
         finally:
             consumer.close()
