@@ -14,7 +14,9 @@ class StoredBatch(Protocol):
     """A batch of records as the broker keeps it, its checksum verified."""
 
     raw: memoryview
-    parsed: Iterable[Any]
+
+    @property
+    def parsed(self) -> Iterable[Any]: ...
 
 
 class Run(NamedTuple):

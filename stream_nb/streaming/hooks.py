@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import Any, Self
 
 import faust
@@ -90,7 +91,7 @@ class _Fetched:
 
 class _AsOneRecord:
     def __init__(self, batch: Any, raw: memoryview) -> None:
-        self.parsed, self.raw = batch, raw
+        self._batch, self.raw = batch, raw
         self.producer_id, self.base_offset = batch.producer_id, int.from_bytes(raw[:8])
         self.is_control_batch, self.is_transactional = batch.is_control_batch, batch.is_transactional
         self.next_offset = batch.next_offset
@@ -98,10 +99,15 @@ class _AsOneRecord:
 
     def validate_crc(self) -> bool:
         """Ten times as fast as aiokafka's, which does not use the processor's instruction."""
-        return crc32c(self.raw[21:]) == self.parsed.crc if self.raw[16] == 2 else bool(self.parsed.validate_crc())
+        return crc32c(self.raw[21:]) == self._batch.crc if self.raw[16] == 2 else bool(self._batch.validate_crc())
+
+    @cached_property
+    def parsed(self) -> list[Any]:
+        """Kept, since aiokafka's batch can be read only once, and a learner reads again after an outage."""
+        return list(self._batch)
 
     def __next__(self) -> Any:
-        return next(self.parsed)  # a transaction's marker
+        return next(self._batch)  # a transaction's marker
 
     def __iter__(self) -> Iterator[Self]:
         return iter((self,))
