@@ -11,6 +11,7 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from stream_nb.archive import Archive, Header, write_archive
+from stream_nb.clock import now
 from stream_nb.errors import InvalidInput
 from stream_nb.labeling import claims_of
 from stream_nb.messages import NO_CONTENT, Labeled, Unlabeled, as_name, convert
@@ -177,7 +178,7 @@ class Classifier:
         all_ids, ids, claims = [], [], []
         in_this_call: dict[str, Claim] = {}
         learns = self._recipe.learns
-        self._clock = max(self._clock, upkeep.now())
+        self._clock = max(self._clock, now())
         for index, fields in enumerate(messages):
             self._offset += 1
             try:

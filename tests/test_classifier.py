@@ -12,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stream_nb import Classifier, InvalidInput
+from stream_nb.model import calibration, upkeep
 from stream_nb.sample import moderation_sample
 
 CASES = json.loads((Path(__file__).parent / "cases.json").read_text())
@@ -65,6 +66,15 @@ def test_the_oldest_labels_are_evicted():
         assert min(number, 90) <= sum(classifier.documents.values()) <= 100
     classifier.learn([f"v{number}" for number in range(150)], "new")
     assert [classifier.counts(word)["new"] for word in ("v0", "v49", "v60", "v149")] == [0, 0, 1, 1]
+
+
+def test_the_refit_does_not_depend_on_how_much_of_the_ledger_is_held_at_once(monkeypatch):
+    classifier = Classifier()
+    classifier.learn(moderation_sample(1500))
+    monkeypatch.setattr(calibration, "SAMPLE", 100)
+    whole = upkeep._sample(classifier._ledger)
+    monkeypatch.setattr(upkeep, "MOST_CANDIDATES", 1100)
+    assert upkeep._sample(classifier._ledger) == whole
 
 
 messages = st.fixed_dictionaries(

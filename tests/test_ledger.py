@@ -94,7 +94,7 @@ def test_counts_equal_a_fresh_models(database, method, steps, chance):
             if isinstance(event, tuple):
                 batch.append(event)
             elif isinstance(event, int):
-                ledger.evict((event, ""), by_budget=True)
+                ledger.evict((event, 0, 0), by_budget=True)
             else:
                 removals.add(event)
                 build.raise_fence(control=number)

@@ -7,8 +7,8 @@ from xxhash import xxh3_128_hexdigest
 
 from stream_nb.model.claims import Claim, Position
 
-Horizon = tuple[int, str]  # claims whose (time, id) is below it are evicted
-NO_HORIZON: Horizon = (-1, "")
+Horizon = tuple[int, int, int]  # claims whose (time, offset, partition) is below it are evicted
+NO_HORIZON: Horizon = (-1, 0, 0)
 
 
 def pseudonym(name: str) -> str:
@@ -91,7 +91,7 @@ class Exclusions(Struct, frozen=True):
         return bool(self.horizon != NO_HORIZON or self.removals or self.abandoned)
 
     def cover(self, id: str, claim: Claim) -> bool:
-        if claim.time <= self.horizon[0] and (claim.time, id) < self.horizon:
+        if claim.time <= self.horizon[0] and (claim.time, claim.offset, claim.partition) < self.horizon:
             return True
         if self.abandoned and claim.waits and claim.position in self.abandoned:
             return True

@@ -5,6 +5,10 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Protocol
 
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_nb.clock import now
 from stream_nb.model import calibration
 from stream_nb.model.claims import Claim, Entries, counted
 from stream_nb.model.delta import Delta
@@ -14,6 +18,7 @@ from stream_nb.model.spec import milliseconds
 
 KEPT_SHARE = 0.92  # of `max_labels`, after an eviction
 FEATURE_STEP = 0.05  # share of the ids evicted at a time, until the features fit
+MOST_CANDIDATES = 100_000
 WINDOW_DUTY = 50  # a scan for old labels takes at most one part in this of the time
 
 
@@ -39,12 +44,8 @@ class Ledger(Protocol):
     def calibrate(self, delta: Delta) -> None: ...
 
 
-def now() -> int:
-    return time.time_ns() // 1_000_000
-
-
 def window_start(window: str | None) -> Horizon:
-    return (now() - milliseconds(window) if window else -1, "")
+    return (now() - milliseconds(window) if window else -1, 0, 0)
 
 
 def counted_claims(pages: Iterator[Entries], ranks: Mapping[str, int]) -> Iterator[tuple[str, Claim]]:
@@ -58,12 +59,26 @@ def refit(ledger: Ledger) -> None:
     """Fits the calibrated method's weights to the claims that count now."""
     if ledger.model.spec.method != "calibrated":
         return
-    labels = {id: claim.label or "" for id, claim in counted_claims(ledger.scan(), ledger.ranks)}
-    ids = list(labels)
-    chosen = [ids[index] for index in calibration.choose_sample(ids, list(labels.values()))]
+    chosen = _sample(ledger)
     claims = dict(counted_claims(ledger.read(chosen), ledger.ranks))
     sample = [claims[id] for id in chosen if id in claims]
     ledger.calibrate(calibration.refit(ledger.model, sample, [claim.label or "" for claim in sample]))
+
+
+def _sample(ledger: Ledger) -> list[str]:
+    """Chosen as the scan goes, so that memory does not grow with the ledger. The result is the same."""
+    labels: dict[str, str] = {}
+
+    def chosen() -> list[str]:
+        ids = list(labels)
+        return [ids[index] for index in calibration.choose_sample(ids, list(labels.values()))]
+
+    for id, claim in counted_claims(ledger.scan(), ledger.ranks):
+        labels[id] = claim.label or ""
+        if len(labels) >= MOST_CANDIDATES:
+            one_of_each_class = {label: id for id, label in labels.items()}.values()
+            labels = {id: labels[id] for id in (*chosen(), *one_of_each_class)}
+    return chosen()
 
 
 class Evictor:
@@ -90,18 +105,11 @@ def _trim(ledger: Ledger) -> bool:
     spec = ledger.model.spec
     if ledger.size() <= spec.max_labels and ledger.model.features <= spec.max_features:
         return False
-    newest = {
-        id: entry[-1].time
-        for page in ledger.scan()
-        for id, entry in page.items()
-        if not all(claim.waits for claim in entry)
-    }
-    ages = sorted(zip(newest.values(), newest, strict=True))
-    evicted = 0
+    ages, evicted = _ages(ledger), 0
 
     def evict_oldest(count: int) -> int:
-        last_time, last_id = ages[count - 1]
-        ledger.evict((last_time, last_id + "\0"), by_budget=True)
+        last_time, offset, partition = ages[count - 1].tolist()
+        ledger.evict((last_time, offset, partition + 1), by_budget=True)
         return count
 
     if len(ages) > spec.max_labels:
@@ -110,3 +118,14 @@ def _trim(ledger: Ledger) -> bool:
         step = math.ceil(FEATURE_STEP * (len(ages) - evicted))
         evicted = evict_oldest(evicted + step)
     return evicted > 0
+
+
+def _ages(ledger: Ledger) -> NDArray[np.int64]:
+    """A row for each id, oldest first: the time, offset and partition of its latest claim."""
+    pages = [np.empty((0, 3), np.int64)]
+    for page in ledger.scan():
+        latest = [entry[-1] for entry in page.values() if not all(claim.waits for claim in entry)]
+        pages.append(np.array([(c.time, c.offset, c.partition) for c in latest], np.int64).reshape(-1, 3))
+    ages = np.concatenate(pages)
+    ages = ages[np.lexsort(ages.T[::-1])]
+    return ages[np.diff(ages, axis=0, prepend=-2).any(axis=1)]  # a scan may meet an id twice

@@ -4,13 +4,13 @@ import logging
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
 
+from stream_nb.clock import now
 from stream_nb.cluster.client import topic_of
 from stream_nb.cluster.control import Origin
 from stream_nb.errors import HistoryLost, StreamNBError
 from stream_nb.model.claims import Claim, respelled
 from stream_nb.model.exclusions import NO_HORIZON, Horizon
 from stream_nb.model.recipe import Recipe
-from stream_nb.model.upkeep import now
 from stream_nb.service.deployment import Deployment
 from stream_nb.store.build import Build, Fence, Plan, Progress, State
 from stream_nb.store.catalog import Head

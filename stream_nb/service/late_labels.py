@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import msgspec
 
+from stream_nb.clock import now
 from stream_nb.cluster.client import TooLarge, topic_of
 from stream_nb.cluster.control import EVERY_MODEL, Refusal
 from stream_nb.cluster.dead_letters import DeadLetter, send_dead_letters
 from stream_nb.model.claims import Claim, Position
 from stream_nb.model.spec import milliseconds
-from stream_nb.model.upkeep import now
 from stream_nb.service import metrics
 from stream_nb.service.deployment import Deployment
 from stream_nb.service.labeled_records import completed_copy

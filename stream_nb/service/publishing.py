@@ -5,12 +5,12 @@ from typing import Any
 
 import msgspec
 
+from stream_nb.clock import now
 from stream_nb.cluster.client import Outgoing
 from stream_nb.errors import InvalidInput
 from stream_nb.labeling import claims_of
 from stream_nb.messages import NO_CONTENT, Labeled, Unlabeled, as_name
 from stream_nb.model.documents import class_key
-from stream_nb.model.upkeep import now
 from stream_nb.service.deployment import Deployment
 
 

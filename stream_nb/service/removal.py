@@ -6,10 +6,10 @@ from itertools import groupby, islice
 
 from msgspec import Struct
 
+from stream_nb.clock import now
 from stream_nb.errors import InvalidInput
 from stream_nb.model.claims import Claim, Entries, counted, merge
 from stream_nb.model.exclusions import Erasure, Removals, Rollback, pseudonym
-from stream_nb.model.upkeep import now
 from stream_nb.service.deployment import Deployment
 from stream_nb.service.housekeeping import Housekeeper
 from stream_nb.service.labeled_records import RowReader

@@ -1,7 +1,6 @@
 """A fetch's records as columns, and the batches that answer them."""
 
 import struct
-import time
 from collections.abc import Sequence
 from itertools import accumulate
 from typing import NamedTuple
@@ -10,6 +9,7 @@ import numpy as np
 from aiokafka import codec
 from crc32c import crc32c
 
+from stream_nb.clock import now
 from stream_nb.errors import StreamNBError
 from stream_nb.service.slices import Run
 from stream_nb.streaming.record_kernels import (
@@ -116,7 +116,7 @@ class BatchWriter:
         count, size = write_replies(
             data, replies.to.table, lines, replies.line_starts, *headers, limit, self._kept, out, _HEADER.size
         )
-        now, view = time.time_ns() // 1_000_000, out.data[:size]
-        _CHECKED.pack_into(view, _FRAME.size, 0, count - 1, now, now, -1, -1, -1, count)
+        timestamp, view = now(), out.data[:size]
+        _CHECKED.pack_into(view, _FRAME.size, 0, count - 1, timestamp, timestamp, -1, -1, -1, count)
         _FRAME.pack_into(view, 0, 0, size - _BEFORE_LENGTH_COUNTS, -1, _MAGIC, crc32c(view[_FRAME.size :]))
         return bytes(view), count
