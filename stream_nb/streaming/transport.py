@@ -27,13 +27,24 @@ from stream_nb.streaming.hooks import ConsumerOnlyApp, OwnClientConsumer, whole_
 TICK = 0.5  # seconds between events that name every partition, even idle ones
 COMMIT_INTERVAL = 0.3
 HANDOVER_SECONDS = 3  # to finish and commit, when partitions move or the worker stops
-FETCH_BYTES = 8_000_000
 
 Partition = tuple[str, int]
 Commit = tuple[int, str]  # an offset and its metadata
 Wanted = Callable[[], bool]  # false once the partitions have moved
 Positions = Callable[[Collection[Partition], Wanted], Awaitable[Mapping[Partition, int]]]
 Handler = Callable[[list[Run], Wanted], Awaitable[Mapping[Partition, Commit]]]
+
+
+class Fetching(NamedTuple):
+    """The broker answers once it has `least_bytes`, or after `wait` seconds."""
+
+    least_bytes: int
+    most_bytes: int
+    wait: float
+
+
+AT_ONCE = Fetching(1, 8_000_000, TICK)
+GATHERED = Fetching(200_000, 4_000_000, 0.06)  # for work that costs as much for one record as for hundreds
 
 
 class Fetch(NamedTuple):
@@ -48,6 +59,7 @@ class AsIs(faust.Schema):  # type: ignore[type-arg]
 
 class FetchConsumer(OwnClientConsumer):
     settings: Settings
+    fetching: Fetching
     positions: Positions
     fail: Callable[[Exception], None]
 
@@ -73,8 +85,9 @@ class FetchConsumer(OwnClientConsumer):
             isolation_level="read_committed",
             value_deserializer=whole_batches,
             partition_assignment_strategy=[RoundRobinPartitionAssignor],
-            fetch_max_bytes=FETCH_BYTES,
-            fetch_max_wait_ms=round(TICK * 1000),
+            fetch_min_bytes=self.fetching.least_bytes,
+            fetch_max_bytes=self.fetching.most_bytes,
+            fetch_max_wait_ms=round(self.fetching.wait * 1000),
             metadata_max_age_ms=5000,  # how soon added partitions are noticed
             max_poll_interval_ms=2**31 - 1,  # an agent may wait out an outage of any length
             session_timeout_ms=session_ms,
@@ -209,6 +222,7 @@ def make_app(
     settings: Settings,
     group: str,
     topics: list[str],
+    fetching: Fetching,
     positions: Positions,
     handler: Handler,
     fail: Callable[[Exception], None],
@@ -222,7 +236,7 @@ def make_app(
         pass
 
     Consumer.settings, Consumer.positions, Consumer.fail = settings, staticmethod(positions), staticmethod(fail)
-    Transport.Consumer = Consumer
+    Consumer.fetching, Transport.Consumer = fetching, Consumer
     app = ConsumerOnlyApp(
         group,
         broker="kafka://unused",  # `make_client` connects

@@ -30,7 +30,7 @@ from stream_nb.streaming import health
 from stream_nb.streaming.hooks import FAUST_LOG
 from stream_nb.streaming.predictor import Predictor
 from stream_nb.streaming.records import warm_up_records
-from stream_nb.streaming.transport import Commit, Handler, Partition, Wanted, consumer_of, make_app
+from stream_nb.streaming.transport import AT_ONCE, GATHERED, Commit, Handler, Partition, Wanted, consumer_of, make_app
 from stream_nb.warm_up import warm_up
 
 log = logging.getLogger(__name__)
@@ -180,7 +180,8 @@ class Worker:
         async def patient_positions(partitions: Collection[Partition], wanted: Wanted) -> Mapping[Partition, int]:
             return await asyncio.to_thread(self._background.patiently, partial(positions, partitions), wanted)
 
-        app = make_app(self._settings, self._deployment.group(role), topics, patient_positions, handler, self._fail)
+        group, fetching = self._deployment.group(role), GATHERED if role == "learn" else AT_ONCE
+        app = make_app(self._settings, group, topics, fetching, patient_positions, handler, self._fail)
         consumer_of(app)  # made here, on the loop's thread
         return app
 
