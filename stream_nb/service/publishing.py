@@ -19,7 +19,7 @@ class Publisher:
 
     def __init__(self, deployment: Deployment) -> None:
         self._settings, self._short_label = deployment.settings, deployment.short_label
-        self._labeled_topic, self._unlabeled_topic = map(self._settings.topic, ("labeled", "unlabeled"))
+        self._labeled_topic, self._unlabeled_topic = self._settings.topic("labeled"), self._settings.topic("unlabeled")
         self._labeled = deployment.decoders("labeled", Labeled)[self._labeled_topic]
         self._unlabeled = deployment.decoders("unlabeled", Unlabeled)[self._unlabeled_topic]
         self._allowed: dict[str, list[tuple[str, ...]]] = {}  # by entry, each model's classes

@@ -110,7 +110,8 @@ class _Packer:
     """redis-py's own looks at each argument in Python first, which costs more than Redis's work on it."""
 
     def pack(self, name: str, *arguments: Any) -> list[bytes]:
-        return [hiredis.pack_command((*name.split(), *arguments))]
+        command: Any = (*name.split(), *arguments)
+        return [hiredis.pack_command(command)]
 
 
 def _connect(url: str) -> redis.Redis:
