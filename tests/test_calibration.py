@@ -131,6 +131,12 @@ def test_when_a_refit_is_due(clean, rows, sign, due):
     assert not Learner(method="multinomial").learn(TRAIN).model.refit_due()
 
 
+def test_a_quiet_stream_lets_the_weights_catch_up(clean):
+    learner = Learner().learn(TRAIN).apply(clean.deltas[-1])
+    assert not learner.model.refit_due(quiet=True)
+    assert learner.learn(TEST[:20]).model.refit_due(quiet=True)
+
+
 def test_a_refit_copes_with_documents_and_classes_that_the_counts_lack():
     learner = Learner().learn(TRAIN[:300])
     rows = [*TRAIN[:320], ("gone", "scam"), (Document(features={"n": 1}), "ham")]

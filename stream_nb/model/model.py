@@ -28,6 +28,7 @@ _METHODS: dict[str, Callable[[ModelSpec, Counts], Method]] = {
     "complement": Complement,
 }
 _CHUNK_SCORES = 1 << 15  # documents times classes; keeps the work in the processor's cache
+_QUIET_REFIT_AFTER = 0.001
 _REFIT_AFTER = 0.15  # of the labels, or of one class's
 
 
@@ -88,15 +89,18 @@ class Model:
         rows = {kind: self.tables.columns.rows(column_id(feature_name, kind)) for kind in KINDS}
         return max(rows, key=rows.__getitem__) if any(rows.values()) else None
 
-    def refit_due(self) -> bool:
-        """A function of the applied deltas, so the same on every replica."""
+    def refit_due(self, quiet: bool = False) -> bool:
+        """A function of the applied deltas, so the same on every replica.
+
+        Pass `quiet` once labels have stopped coming: the weights then catch up with nearly any change.
+        """
         tables, fitted = self.tables, self.calibration
         if self.spec.method != "calibrated" or len(tables.keys) < 2:
             return False
         if fitted is None:
             return True
         turnover = abs(tables.turnover - fitted.turnover) / max(sum(fitted.documents), 1)
-        if turnover >= _REFIT_AFTER:
+        if turnover >= (_QUIET_REFIT_AFTER if quiet else _REFIT_AFTER):
             return True
         # Among many classes a small one is always changing.
         if turnover < (len(tables.keys) - 8) / 1000:
