@@ -82,7 +82,8 @@ def compare(servers: Servers, workload: Workload, seconds: float, repeats: int) 
         for size in SIZES:
             bodies = bodies_of(workload, size)
             site.wait(lambda body=bodies[0], size=size: all(endpoint.scores(body, size) for endpoint in endpoints))
-            rounds = [[endpoint.rate(bodies, seconds) for endpoint in endpoints] for _ in range(repeats)]
+            # The first round only warms them up.
+            _, *rounds = [[endpoint.rate(bodies, seconds) for endpoint in endpoints] for _ in range(1 + repeats)]
             rates[size] = list(map(statistics.median, zip(*rounds, strict=True)))
         return rates
 

@@ -1,6 +1,6 @@
 """The routes under /v1. Those that wait for Kafka or Redis are plain functions, which FastAPI runs on threads."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Annotated, Literal
 
 from fastapi import FastAPI, Query, Request, Response
@@ -22,6 +22,7 @@ from stream_nb.web.replies import JsonReply
 from stream_nb.web.schema import Shapes
 from stream_nb.web.scoring import Scorer
 
+PREDICT_PATH = "/v1/predict"
 MAX_TOP = 200
 EVIDENCE_MODES: dict[str, EvidenceMode] = {"true": "always", "false": "never"}
 EVIDENCE_MODES |= {"always": "always", "never": "never", "flagged": "flagged"}
@@ -34,6 +35,7 @@ PREDICT_PARAMETERS = [
 ]
 EXAMPLE = {"id": "c1", "text": "Claim your free prize"}
 
+Handler = Callable[[Request], Awaitable[Response]]
 ModelName = Annotated[str | None, Query(description="Default: the model named `default`, else the first.")]
 Shown = Annotated[int, Query(ge=1, le=MAX_SHOWN)]
 Moment = Annotated[str | None, Query(max_length=50, description="ISO 8601 with a zone, or epoch milliseconds.")]
@@ -55,17 +57,17 @@ class DeadLetters(Struct):
     dead_letters: list[SetAside]
 
 
-def add_scoring(app: FastAPI, shapes: Shapes, deployment: Deployment, scorer: Scorer, feed: Feed) -> None:
+def add_scoring(app: FastAPI, shapes: Shapes, deployment: Deployment, scorer: Scorer, feed: Feed) -> Handler:
+    """Returns the handler of PREDICT_PATH, which needs nothing of FastAPI."""
     settings = deployment.settings
     documents = Unlabeled | Annotated[list[Unlabeled], Meta(max_length=MAX_LIST)]
 
-    @app.post("/v1/predict", **shapes.route(Predictions, documents, EXAMPLE, parameters=PREDICT_PARAMETERS))
+    @app.post(PREDICT_PATH, **shapes.route(Predictions, documents, EXAMPLE, parameters=PREDICT_PARAMETERS))
     async def predict(request: Request) -> Response:
         """Scores a document or a list: one prediction per document and model, in the documents' order.
 
         A document with no `id` gets its index in the list. Nothing is stored.
         """
-        # Read by hand: FastAPI's validation of two parameters costs more than scoring a document.
         asked: Mapping[str, str] = request.query_params if request.scope["query_string"] else {}
         evidence = EVIDENCE_MODES.get(asked.get("evidence", settings.evidence))
         if evidence is None:
@@ -79,6 +81,8 @@ def add_scoring(app: FastAPI, shapes: Shapes, deployment: Deployment, scorer: Sc
         if len(found) != 1:
             raise InvalidInput("this takes one document; send a list to /v1/predict")
         return JsonReply(await run_in_threadpool(feed.explain, name, scorer.models(name)[name], found[0]))
+
+    return predict
 
 
 def add_labeling(app: FastAPI, shapes: Shapes, deployment: Deployment) -> None:

@@ -8,8 +8,7 @@ from pathlib import Path
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from stream_nb.cluster.client import TooLarge
 from stream_nb.errors import InvalidInput, StreamNBError, Unavailable
@@ -54,7 +53,7 @@ def create_app(deployment: Deployment, replicas: Mapping[str, Replica]) -> ASGIA
         generate_unique_id_function=lambda route: route.name,
     )
     shapes, scorer, feed = Shapes(), Scorer(settings, replicas), Feed(deployment, replicas)
-    api.add_scoring(app, shapes, deployment, scorer, feed)
+    predict = api.add_scoring(app, shapes, deployment, scorer, feed)
     api.add_labeling(app, shapes, deployment)
     api.add_queries(app, shapes, deployment, scorer, feed)
 
@@ -69,11 +68,26 @@ def create_app(deployment: Deployment, replicas: Mapping[str, Replica]) -> ASGIA
         return await alive()
 
     public = {"/openapi.json", *(_add_file(app, file) for file in STATIC.iterdir() if file.suffix in MEDIA_TYPES)}
-    expected = StreamNBError, RequestValidationError, HTTPException, ClientDisconnect, Superseded, Diverged
+    expected = StreamNBError, RequestValidationError, HTTPException, Superseded, Diverged
     for kind in (*expected, Exception):
         app.add_exception_handler(kind, _answer_error)
     shapes.add_to(app)
-    return Access(app, settings.token, public)
+    return Access(_with_shortcut(app, api.PREDICT_PATH, predict), settings.token, public)
+
+
+def _with_shortcut(app: FastAPI, path: str, handler: api.Handler) -> ASGIApp:
+    """Takes one POST route past FastAPI's layers, which cost more than scoring a document does."""
+
+    async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["path"] != path or scope["method"] != "POST":
+            return await app(scope, receive, send)
+        try:
+            reply = await handler(Request(scope, receive))
+        except Exception as error:
+            reply = _refusal(error).reply()
+        await reply(scope, receive, send)
+
+    return dispatch
 
 
 def _add_file(app: FastAPI, file: Path) -> str:
@@ -105,7 +119,5 @@ def _refusal(error: Exception) -> Refused:
             return Refused(422, "; ".join(f"`{found['loc'][-1]}`: {found['msg']}" for found in error.errors()))
         case HTTPException():
             return Refused(error.status_code, f"{error.detail.lower()}; /docs lists the API")
-        case ClientDisconnect():
-            return Refused(400, "the body was cut short; send it again")
     log.error("a request failed", exc_info=error)
     return Refused(500, "the request failed; the server's log has the stack")

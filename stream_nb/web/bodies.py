@@ -23,13 +23,15 @@ def body_limit(settings: Settings) -> int:
 async def read_body(request: Request, settings: Settings) -> bytes:
     """Refuses before reading where the length is announced, and otherwise as soon as the limit is passed."""
     limit = body_limit(settings)
-    if int(request.headers.get("content-length", 0)) <= limit:
-        chunks, size = [], 0
-        async for chunk in request.stream():
-            chunks.append(chunk)
-            if (size := size + len(chunk)) > limit:
-                break
-        else:
+    announced = int(dict(request.scope["headers"]).get(b"content-length", 0))
+    chunks, size = [], 0
+    while max(announced, size) <= limit:
+        message = await request.receive()
+        if message["type"] == "http.disconnect":
+            raise Refused(400, "the body was cut short; send it again")
+        chunks.append(message.get("body", b""))
+        size += len(chunks[-1])
+        if size <= limit and not message.get("more_body"):
             return b"".join(chunks)
     raise Refused(413, f"the body is over the limit of {limit:,} bytes; send fewer or shorter documents at a time")
 

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Mapping
 
 from stream_nb.errors import Unavailable
-from stream_nb.messages import NO_CONTENT, Decoder, Unlabeled, as_name
+from stream_nb.messages import NO_CONTENT, Decoder, Unlabeled
 from stream_nb.model.batch import Batch
 from stream_nb.model.model import Model
 from stream_nb.model.prediction import EvidenceMode
@@ -54,7 +54,7 @@ class Scorer:
 
     def _answer(self, body: bytes, models: Mapping[str, Model], evidence: EvidenceMode) -> bytes:
         documents = self.documents(body)
-        ids = [as_name(document.id) or str(index) for index, document in enumerate(documents)]
+        ids = [str(index if document.id in (None, "") else document.id) for index, document in enumerate(documents)]
         batch, listed = Batch(documents), self._settings.listed_classes
         encoded = [
             predict_json(name, model, batch, ids, evidence=evidence, listed_classes=listed)

@@ -1,5 +1,6 @@
 """The process behind `stream-nb serve`."""
 
+import gc
 import logging
 import socket
 
@@ -42,6 +43,7 @@ def run_server(deployment: Deployment, host: str, port: int) -> None:
         )
         server = uvicorn.Server(config)
         config.load()
+        gc.freeze()  # or each full collection would walk everything that numba has loaded
         log.info("console at http://%s:%d", f"[{host}]" if ":" in host else host, port)
         try:
             server.run([listener])
