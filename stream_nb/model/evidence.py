@@ -1,7 +1,6 @@
 """The features that decided a prediction, by name."""
 
 import numpy as np
-from msgspec import Struct
 
 from stream_nb.model.batch import Batch, describe
 from stream_nb.model.delta import Floats, Ints
@@ -9,14 +8,10 @@ from stream_nb.model.documents import Content
 from stream_nb.model.features import owners_of, text_tokens
 from stream_nb.model.fields import code, read_fields
 from stream_nb.model.method import Method
+from stream_nb.model.prediction import Evidence
 from stream_nb.model.spec import ModelSpec
 
 _NEGLIGIBLE = 1e-9
-
-
-class Evidence(Struct, gc=False):
-    feature: str
-    weight: float
 
 
 def word_names(spec: ModelSpec, document: Content, ids: set[int]) -> dict[int, str]:

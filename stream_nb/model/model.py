@@ -11,12 +11,12 @@ from stream_nb.model.calibrated import Calibrated
 from stream_nb.model.counts import Counts
 from stream_nb.model.delta import Calibration, Delta, Floats
 from stream_nb.model.documents import Document
-from stream_nb.model.evidence import Evidence as Evidence
 from stream_nb.model.evidence import explain
 from stream_nb.model.features import text_tokens
 from stream_nb.model.fields import KINDS, Kind, column_id
 from stream_nb.model.fields import feature_kind as feature_kind
 from stream_nb.model.method import Flags, Method, softmax
+from stream_nb.model.prediction import Evidence
 from stream_nb.model.spec import ModelSpec
 from stream_nb.model.tables import SURPLUS, in_table, table_of
 from stream_nb.model.text.hashing import PAIR

@@ -8,10 +8,11 @@ import numpy as np
 from stream_nb.model.batch import Batch
 from stream_nb.model.delta import Floats, Ids, Ints
 from stream_nb.model.documents import Content
-from stream_nb.model.evidence import Evidence, field_name, word_names
+from stream_nb.model.evidence import field_name, word_names
 from stream_nb.model.features import owners_of, text_tokens
 from stream_nb.model.fields import read_fields
 from stream_nb.model.model import Model
+from stream_nb.model.prediction import Evidence
 from stream_nb.model.spec import ModelSpec
 from stream_nb.model.tables import CATEGORY, table_of
 from stream_nb.model.text.hashing import PAIR, WORD

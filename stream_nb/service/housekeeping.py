@@ -17,6 +17,7 @@ from stream_nb.store.replica import Replica
 log = logging.getLogger(__name__)
 
 REFIT_DUTY = 20  # while labels pour in, refits take at most one part in this of the time
+POLISH_CREDIT = 10.0  # seconds of refits for small changes, earned back at that same rate
 QUIET = 0.25  # seconds without a commit, after which a refit need not wait
 IDLE_INTERVAL = 1.0
 FLOOD_SHARE = 0.001  # of a ledger that has evicted: removing this much is worth a rebuild
@@ -30,6 +31,7 @@ class Housekeeper:
         self._catalog = deployment.catalogs[model]
         self._evictor = upkeep.Evictor()
         self._stamp, self._changed, self._next_refit, self._next_round = 0, 0.0, 0.0, 0.0
+        self._polished_until = 0.0
 
     def run(self, patient: bool = True) -> None:
         """One round. Unless `patient`, nothing is left for later."""
@@ -101,16 +103,24 @@ class Housekeeper:
             counts = after.evicted - before.evicted, after.expired - before.expired
             log.info("model %s: evicted %d ids past its budgets and %d past its window", self._name, *counts)
 
+    @property
+    def _may_polish(self) -> bool:
+        """When labels stop, the weights catch up with even a small change; but a trickle stops all the time."""
+        return self._polished_until < time.monotonic() + REFIT_DUTY * POLISH_CREDIT
+
     def _refit(self, ledger: RedisLedger, now: bool) -> None:
         state, began = ledger.build.state(), time.monotonic()
         undone = state.meta.removed != state.meta.removed_at_refit
         model = ledger.follower.reach(state)
         with model.lock:
-            due = model.refit_due()
-        if not (undone or (due and (now or began >= self._next_refit))):
+            due, polish = model.refit_due(), now and self._may_polish and model.refit_due(quiet=True)
+        if not (undone or polish or (due and (now or began >= self._next_refit))):
             return
         upkeep.refit(ledger)
-        self._next_refit = began + REFIT_DUTY * (time.monotonic() - began)
+        pause = REFIT_DUTY * (time.monotonic() - began)
+        self._next_refit = began + pause
+        if not due:
+            self._polished_until = max(self._polished_until, began) + pause
         if undone:
             ledger.follower.compact(force=True)  # the journal still holds the removed documents' features
             ledger.build.note(state, removed_at_refit=state.meta.removed)
@@ -135,7 +145,7 @@ class Housekeeper:
         state = ledger.build.state()
         model = ledger.follower.reach(state)
         with model.lock:
-            features, version, due = model.features, model.version, model.refit_due()
+            features, version, due = model.features, model.version, model.refit_due(quiet=self._may_polish)
         within_budgets = state.ids - state.waiting <= model.spec.max_labels and features <= model.spec.max_features
         settled = (within_budgets and not due) or ledger.build.plan.counts_only
         ledger.build.note(state, features=features, settled=version if settled else state.meta.settled)
