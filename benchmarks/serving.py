@@ -2,13 +2,13 @@
 
 POST /v1/predict with the default model, beside FastAPI with scikit-learn. The peer is measured twice: calling
 `predict_proba`, and multiplying by the fitted weights itself, which skips scikit-learn's checks.
-The servers take turns on the same requests, over one kept-alive connection.
+The servers take turns on the same requests, over kept-alive connections.
 """
 
 import re
 import statistics
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from http.client import HTTPConnection
 from pathlib import Path
 from typing import NamedTuple
@@ -30,32 +30,42 @@ DOCUMENTS = 2000
 HEADINGS = "Corpus", "Documents a request", "stream-nb", "predict_proba", "Ratio", "Weights by hand", "Ratio"
 
 
+class Effort(NamedTuple):
+    seconds: float
+    repeats: int
+    connections: int
+
+
 class Endpoint(NamedTuple):
     pid: int
     port: int
     path: str
 
-    def connect(self) -> closing[HTTPConnection]:
-        return closing(HTTPConnection(HOST, self.port, timeout=60))
+    @contextmanager
+    def connections(self, count: int) -> Iterator[list[HTTPConnection]]:
+        with ExitStack() as stack:
+            yield [stack.enter_context(closing(HTTPConnection(HOST, self.port, timeout=60))) for _ in range(count)]
 
-    def post(self, connection: HTTPConnection, body: bytes) -> tuple[int, bytes]:
-        connection.request("POST", self.path, body, {"content-type": "application/json"})
-        response = connection.getresponse()
-        return response.status, response.read()
+    def post(self, connections: Sequence[HTTPConnection], bodies: Sequence[bytes]) -> list[bytes | None]:
+        """Each body on a connection of its own, all before any answer is read. None stands for a refusal."""
+        for connection, body in zip(connections, bodies, strict=False):
+            connection.request("POST", self.path, body, {"content-type": "application/json"})
+        responses = [connection.getresponse() for connection in connections[: len(bodies)]]
+        return [response.read() if response.status == 200 else None for response in responses]
 
     def scores(self, body: bytes, size: int) -> bool:
         """Whether it answers with a verdict for each document."""
-        with self.connect() as connection:
-            status, answer = self.post(connection, body)
-        predictions = msgspec.json.decode(answer)["predictions"] if status == 200 else []
+        with self.connections(1) as connections:
+            (answer,) = self.post(connections, [body])
+        predictions = msgspec.json.decode(answer)["predictions"] if answer else []
         return sum(bool(prediction["probabilities"]) for prediction in predictions) == size
 
-    def rate(self, bodies: Sequence[bytes], seconds: float) -> float:
+    def rate(self, bodies: Sequence[bytes], effort: Effort) -> float:
         """Over whole passes, so that each server gets the same mix."""
-        with self.connect() as connection:
+        with self.connections(step := effort.connections) as connections:
             began, requests = cpu_seconds(self.pid), 0
-            while (spent := cpu_seconds(self.pid) - began) < seconds:
-                if any(self.post(connection, body)[0] != 200 for body in bodies):
+            while (spent := cpu_seconds(self.pid) - began) < effort.seconds:
+                if not all(all(self.post(connections, bodies[at : at + step])) for at in range(0, len(bodies), step)):
                     raise click.ClickException(f"{self.path} refused a request")
                 requests += len(bodies)
         return requests / spent
@@ -66,7 +76,7 @@ def bodies_of(workload: Workload, size: int) -> list[bytes]:
     return values if size == 1 else [b"[%b]" % b",".join(values[at : at + size]) for at in range(0, DOCUMENTS, size)]
 
 
-def compare(servers: Servers, workload: Workload, seconds: float, repeats: int) -> dict[int, list[float]]:
+def compare(servers: Servers, workload: Workload, effort: Effort) -> dict[int, list[float]]:
     """By size of request, the median rates of stream-nb and the peer's two routes."""
     with OurSite(servers, "calibrated") as site:
         worker = site.start_worker("learn")
@@ -83,7 +93,7 @@ def compare(servers: Servers, workload: Workload, seconds: float, repeats: int) 
             bodies = bodies_of(workload, size)
             site.wait(lambda body=bodies[0], size=size: all(endpoint.scores(body, size) for endpoint in endpoints))
             # The first round only warms them up.
-            _, *rounds = [[endpoint.rate(bodies, seconds) for endpoint in endpoints] for _ in range(1 + repeats)]
+            _, *rounds = [[endpoint.rate(bodies, effort) for endpoint in endpoints] for _ in range(1 + effort.repeats)]
             rates[size] = list(map(statistics.median, zip(*rounds, strict=True)))
         return rates
 
@@ -93,16 +103,17 @@ def compare(servers: Servers, workload: Workload, seconds: float, repeats: int) 
 @click.option("--corpus", "corpora", multiple=True, default=CORPORA, help="Repeat to choose several.")
 @click.option("--seconds", default=1.0, type=click.FloatRange(0.1), help="Least CPU time of a run.")
 @click.option("--repeats", default=3, type=click.IntRange(1), help="Runs to take the median of.")
-def main(data: Path, corpora: Sequence[str], seconds: float, repeats: int) -> None:
-    rows = []
+@click.option("--connections", default=8, type=click.IntRange(1), help="Requests in flight at once.")
+def main(data: Path, corpora: Sequence[str], seconds: float, repeats: int, connections: int) -> None:
+    rows, effort = [], Effort(seconds, repeats, connections)
     with local_servers() as servers:
         for corpus in corpora:
             progress(f"{corpus}...")
-            for size, (ours, *peers) in compare(servers, Workload(data, corpus), seconds, repeats).items():
+            for size, (ours, *peers) in compare(servers, Workload(data, corpus), effort).items():
                 cells = [cell for peer in peers for cell in (f"{peer:,.0f}", f"{ours / peer:.1f}x")]
                 rows.append([corpus, size, f"{ours:,.0f}", *cells])
     print_hardware()
-    print_table("Requests per CPU-second of the server", HEADINGS, rows)
+    print_table(f"Requests per CPU-second of the server, with {connections} in flight", HEADINGS, rows)
 
 
 if __name__ == "__main__":
