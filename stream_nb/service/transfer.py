@@ -18,7 +18,10 @@ from stream_nb.store.transaction import decode_page
 
 
 def export_model(deployment: Deployment, model: str, path: Path, counts_only: bool) -> Header:
-    build, spec = deployment.catalogs[model].require(scoring=True), deployment.settings.models[model]
+    catalog, spec = deployment.catalogs[model], deployment.settings.models[model]
+    build, newest = catalog.require(scoring=True), catalog.require()
+    if newest.plan.origin != build.plan.origin:  # after an import or --skip-missing, Kafka continues only the new one
+        build = newest
     state, recipe = build.state(), build.plan.recipe  # the offsets first: claims past them are only met twice
     counts_only |= build.plan.counts_only
     classes = list(build.documents())
