@@ -14,14 +14,19 @@ const confidence = (prediction) => Math.max(0, ...Object.values(prediction.proba
 
 function verdict(prediction) {
   return [
-    prediction.label !== null && [html("b.class", {}, prediction.label), html("span", {}, percent(confidence(prediction)))],
+    prediction.label !== null && [
+      html("b.class", {}, prediction.label),
+      html("span", {}, percent(Math.min(confidence(prediction), 0.9999))),
+    ],
     prediction.status !== "ok" && html("span.tag", {}, STATUS_WORDS[prediction.status]),
   ];
 }
 
 function heading({ prediction, current, document, timestamp, author }) {
   const action = prediction.action ?? prediction.shadow_action;
-  const rival = Object.entries(prediction.probabilities).filter(([name]) => name !== prediction.label).sort((a, b) => b[1] - a[1])[0];
+  const rival = Object.entries(prediction.probabilities)
+    .filter(([name]) => name !== prediction.label)
+    .sort((a, b) => b[1] - a[1])[0];
   const changed =
     current?.status === "ok" &&
     document.whole &&
@@ -30,9 +35,16 @@ function heading({ prediction, current, document, timestamp, author }) {
     action && html(`span.tag.${action}`, {}, prediction.shadow_action ? `would ${action}` : action),
     prediction.audit && html("span.tag", {}, "audit"),
     html("span.verdict", {}, verdict(prediction)),
-    rival?.[1] >= NOTABLE_RIVAL && html("span.verdict", {}, html("bdi", {}, rival[0]), html("span", {}, percent(rival[1]))),
+    rival?.[1] >= NOTABLE_RIVAL &&
+      html("span.verdict", {}, html("bdi", {}, rival[0]), html("span", {}, percent(rival[1]))),
     changed && html("span.verdict.now", { title: "What the model says of it now" }, "now", verdict(current)),
-    timestamp && html("span.origin", {}, [author, prediction.id].map((x) => x && html("bdi", {}, x)), clock(timestamp)),
+    timestamp &&
+      html(
+        "span.origin",
+        {},
+        [author, prediction.id].map((x) => x && html("bdi", {}, x)),
+        clock(timestamp),
+      ),
   ];
 }
 
@@ -47,7 +59,11 @@ function marked(pieces) {
 function body({ prediction, current, document, pieces }) {
   if (!document) {
     const invalid = prediction.status === "invalid";
-    return html("p.note", {}, invalid ? "See the dead letters." : "No text: it is not indexed yet, too old, or erased.");
+    return html(
+      "p.note",
+      {},
+      invalid ? "See the dead letters." : "No text: it is not indexed yet, too old, or erased.",
+    );
   }
   const published = prediction.evidence?.length > 0;
   const evidence = [...((published ? prediction : current)?.evidence ?? [])];
@@ -56,7 +72,11 @@ function body({ prediction, current, document, pieces }) {
   return [
     document.text && html("p.text", { dir: "auto" }, marked(pieces)),
     features.length > 0 &&
-      html("p.features", {}, features.map(([name, value]) => html("span", {}, html("i", {}, name), ` ${value}`))),
+      html(
+        "p.features",
+        {},
+        features.map(([name, value]) => html("span", {}, html("i", {}, name), ` ${value}`)),
+      ),
     !document.whole && html("p.note", {}, "Only the start of this document is shown."),
     strongest.length > 0 &&
       html(
@@ -72,7 +92,12 @@ function body({ prediction, current, document, pieces }) {
 
 export class Card {
   #labeling;
-  #parts = { heading: html("header"), body: html("div.body"), buttons: html("span.choices"), decision: html("span.decision") };
+  #parts = {
+    heading: html("header"),
+    body: html("div.body"),
+    buttons: html("span.choices"),
+    decision: html("span.decision"),
+  };
   #typed = html("input", { list: "classes", "aria-label": "Class", maxlength: 500, autocomplete: "off" });
 
   constructor(labeling) {
@@ -83,14 +108,22 @@ export class Card {
       if (this.#typed.value.trim() && this.#label(this.#typed.value.trim())) this.#typed.value = "";
     };
     this.controls = html("footer", {}, buttons, html("form", { onsubmit }, this.#typed), decision);
-    this.node = html("article.card", { tabindex: 0, onkeydown: (event) => this.#pressed(event) }, heading, body, this.controls);
+    this.node = html(
+      "article.card",
+      { tabindex: 0, onkeydown: (event) => this.#pressed(event) },
+      heading,
+      body,
+      this.controls,
+    );
   }
 
   /** `text` is the whole document, where the caller has it. */
   show(item = this.item, text = this.text) {
     Object.assign(this, { item, text });
     const decision = this.#labeling.decision(item);
-    this.choices = item.document ? this.#labeling.choices(item.current ?? item.prediction) : [];
+    // The published ranking never changes, so the buttons do not move under the pointer.
+    const ranked = confidence(item.prediction) ? item.prediction : (item.current ?? item.prediction);
+    this.choices = item.document ? this.#labeling.choices(ranked) : [];
     this.controls.hidden = !item.document;
     this.#typed.placeholder = this.choices.length ? "other class…" : "type a class, then Enter";
     this.#typed.size = this.#typed.placeholder.length + 1;
@@ -104,7 +137,9 @@ export class Card {
       }),
     );
     draw(this.#parts.decision, decision ?? null, () => {
-      return decision && ["✓ ", html("b", {}, decision.label), decision.source && [" by ", html("bdi", {}, decision.source)]];
+      return (
+        decision && ["✓ ", html("b", {}, decision.label), decision.source && [" by ", html("bdi", {}, decision.source)]]
+      );
     });
   }
 

@@ -4,7 +4,8 @@ import { empty, html, number, percent, svg } from "./dom.js";
 
 const [WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM] = [360, 200, 40, 16, 10, 36];
 const MOST_POINTS = 40;
-export const NOT_MEASURED = "Nothing is measured yet. Once there are two classes, each label is scored before it is learned.";
+export const NOT_MEASURED =
+  "Nothing is measured yet. Once there are two classes, each label is scored before it is learned.";
 
 const path = (points) => points.map((point) => point.map((value) => value.toFixed(1))).join(" ");
 

@@ -44,7 +44,9 @@ async function showStatus(name) {
   draw(byId("figures"), { samples, model: { ...model, history: null } }, figures);
   for (const node of document.querySelectorAll(".curve")) draw(node, model.history, learningCurve);
   Object.assign(byId("dead-count"), { hidden: !records.dead_letters, textContent: number(records.dead_letters) });
-  const building = model.version ? "The model is learning its topics." : "There is no model yet: start `stream-nb worker`.";
+  const building = model.version
+    ? "The model is learning its topics."
+    : "There is no model yet: start `stream-nb worker`.";
   const notice = model.notice ?? (model.ready ? "" : building);
   Object.assign(byId("notice"), { hidden: !notice, textContent: notice });
   labeling.setModel(name, models.get(name), Object.keys(model.documents));

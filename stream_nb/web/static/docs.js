@@ -5,8 +5,25 @@ import { byId, html } from "./dom.js";
 const { info, paths, components } = await (await fetch("openapi.json")).json();
 
 const prose = (text = "") =>
-  text.split("\n\n").map((part) => html("p", {}, part.split("`").map((run, at) => (at % 2 ? html("code", {}, run) : run))));
-const table = (rows) => html("table", {}, rows.map((cells) => html("tr", {}, cells.map((cell) => html("td", {}, cell)))));
+  text.split("\n\n").map((part) =>
+    html(
+      "p",
+      {},
+      part.split("`").map((run, at) => (at % 2 ? html("code", {}, run) : run)),
+    ),
+  );
+const table = (rows) =>
+  html(
+    "table",
+    {},
+    rows.map((cells) =>
+      html(
+        "tr",
+        {},
+        cells.map((cell) => html("td", {}, cell)),
+      ),
+    ),
+  );
 const schemaOf = (holder) => holder.content["application/json"].schema;
 
 function typeOf(schema) {
@@ -42,7 +59,9 @@ function shape(name, { description, properties = {} }) {
   return html("section.panel", { id: name }, html("h2", {}, name), prose(description), table(fields));
 }
 
-const operations = Object.entries(paths).flatMap(([path, methods]) => Object.entries(methods).map((pair) => [path, ...pair]));
+const operations = Object.entries(paths).flatMap(([path, methods]) =>
+  Object.entries(methods).map((pair) => [path, ...pair]),
+);
 const errors = Object.entries(operations[0][2].responses).filter(([status]) => status !== "200");
 byId("reference").append(
   html(

@@ -20,9 +20,23 @@ export function figures({ samples, model }) {
   const figure = (title, value, detail, trend = []) =>
     html("div.panel", {}, html("h2", {}, title), html("b", {}, value), sparkline(trend), html("p.note", {}, detail));
   return [
-    figure("Predictions / s", predictions.length ? number(predictions.at(-1)) : "–", `${number(records.predictions)} in all`, predictions),
-    figure("Lag", number(lag.labeled + lag.unlabeled), `${number(lag.unlabeled)} to score, ${number(lag.labeled)} to learn`, samples.map(({ lag }) => lag.labeled + lag.unlabeled)),
-    figure("Labels", number(sum(counts)), `${number(counts.length)} ${counts.length === 1 ? "class" : "classes"}, ${number(model.features)} features`),
+    figure(
+      "Predictions / s",
+      predictions.length ? number(predictions.at(-1)) : "–",
+      `${number(records.predictions)} in all`,
+      predictions,
+    ),
+    figure(
+      "Lag",
+      number(lag.labeled + lag.unlabeled),
+      `${number(lag.unlabeled)} to score, ${number(lag.labeled)} to learn`,
+      samples.map(({ lag }) => lag.labeled + lag.unlabeled),
+    ),
+    figure(
+      "Labels",
+      number(sum(counts)),
+      `${number(counts.length)} ${counts.length === 1 ? "class" : "classes"}, ${number(model.features)} features`,
+    ),
     quality?.documents
       ? figure("Accuracy", percent(quality.accuracy), `on ${number(quality.documents)} labels, before learning them`)
       : figure("Accuracy", "–", "not measured yet"),
@@ -41,7 +55,10 @@ export function confusion(counts) {
     const cells = names.map((predicted) => {
       const count = row.get(predicted);
       if (!count) return html("td", {}, small && "·");
-      const attributes = { title: `${truth} taken for ${predicted}: ${number(count)}`, vars: { "--share": Math.sqrt(count / total) } };
+      const attributes = {
+        title: `${truth} taken for ${predicted}: ${number(count)}`,
+        vars: { "--share": Math.sqrt(count / total) },
+      };
       return html(truth === predicted ? "td.right" : "td.wrong", attributes, small && number(count));
     });
     return html("tr", {}, heading(truth, "row"), cells);
@@ -51,7 +68,18 @@ export function confusion(counts) {
       html(
         "div",
         {},
-        html(small ? "table.matrix" : "table.matrix.dense", {}, small && html("tr", {}, html("th"), names.map((name) => heading(name, "col"))), names.map(line)),
+        html(
+          small ? "table.matrix" : "table.matrix.dense",
+          {},
+          small &&
+            html(
+              "tr",
+              {},
+              html("th"),
+              names.map((name) => heading(name, "col")),
+            ),
+          names.map(line),
+        ),
         html("p.note", {}, "Rows are the labels, and columns the predictions."),
       ),
     !small && commonestConfusions(rows),
@@ -59,14 +87,24 @@ export function confusion(counts) {
 }
 
 function commonestConfusions(rows) {
-  const cells = [...rows].flatMap(([truth, row]) => [...row].map(([predicted, count]) => ({ truth, predicted, count })));
+  const cells = [...rows].flatMap(([truth, row]) =>
+    [...row].map(([predicted, count]) => ({ truth, predicted, count })),
+  );
   const errors = cells.filter((cell) => cell.truth !== cell.predicted).sort((a, b) => b.count - a.count);
-  return bars(errors.slice(0, CONFUSIONS_LISTED).map(({ truth, predicted, count }) => [`${truth} → ${predicted}`, count]), number);
+  return bars(
+    errors.slice(0, CONFUSIONS_LISTED).map(({ truth, predicted, count }) => [`${truth} → ${predicted}`, count]),
+    number,
+  );
 }
 
 function bars(pairs, format) {
   const row = ([name, value]) =>
-    html("li", { title: name, vars: { "--share": value / pairs[0][1] } }, html("bdi", {}, name), html("span", {}, format(value)));
+    html(
+      "li",
+      { title: name, vars: { "--share": value / pairs[0][1] } },
+      html("bdi", {}, name),
+      html("span", {}, format(value)),
+    );
   return html("ol.bars", {}, pairs.map(row));
 }
 
@@ -77,7 +115,12 @@ export function topFeatures({ top, documents, error }) {
   const column = ([name, features]) => {
     const size = html("span.note", {}, `${number(counts.get(name) ?? 0)} labels`);
     const pairs = features.map(({ feature, weight }) => [feature, weight]);
-    return html("section", {}, html("h3", { title: name }, html("bdi", {}, name), size), bars(pairs, (weight) => weight.toFixed(1)));
+    return html(
+      "section",
+      {},
+      html("h3", { title: name }, html("bdi", {}, name), size),
+      bars(pairs, (weight) => weight.toFixed(1)),
+    );
   };
   return html("div.columns", {}, ranked.map(column));
 }
@@ -86,6 +129,11 @@ export function deadLetters(letters) {
   if (!letters.length) return empty("None. Every record could be processed.");
   return letters.map(({ timestamp, error, topic, partition, offset, value }) => {
     const origin = html("span.origin", {}, html("bdi", {}, `${topic}:${partition}:${offset}`), clock(timestamp));
-    return html("article.card", {}, html("header", {}, html("span.error", {}, error), origin), value && html("pre", {}, value));
+    return html(
+      "article.card",
+      {},
+      html("header", {}, html("span.error", {}, error), origin),
+      value && html("pre", {}, value),
+    );
   });
 }
