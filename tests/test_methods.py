@@ -151,3 +151,36 @@ def test_evidence_names_what_decided(method):
     assert weights["prize"] > 0 > weights["lunch"]
     assert weights["land=XX"] > 0
     assert [e.weight for e in evidence] == sorted((e.weight for e in evidence), reverse=True)
+
+
+@pytest.mark.parametrize("method", ["calibrated", "multinomial"])
+@pytest.mark.parametrize("classes", [2, 30])
+def test_evidence_adds_up_to_the_score_and_a_limit_keeps_the_strongest(method, classes):
+    labeled = [(Document(text=f"prize{n} for lunch{n % 3}", features={"n": n}), f"c{n % classes}") for n in range(60)]
+    model = Learner(method=method).learn(labeled).model
+    texts = ["prize1 prize1 for lunch2", "", "lunch0 prizes for you", Document(text="for prize7", features={"n": 7})]
+    batch, rows = Batch(documents_of(texts)), [0, 1, 2, 3]
+    logs = np.log(model.score(batch).probabilities)
+    leads = logs[:, 1] - np.delete(logs, 1, axis=1).mean(axis=1)  # the classes are of one size
+    everything = model.evidence(batch, rows, [1] * 4, limit=50)
+    assert [sum(e.weight for e in evidence) for evidence in everything] == pytest.approx(leads, abs=1e-3)
+    assert model.evidence(batch, rows, [1] * 4, limit=2) == [evidence[:2] for evidence in everything]
+    assert [model.evidence(batch, [row], [1], limit=50)[0] for row in rows] == everything
+
+
+def test_grams_are_shown_as_their_word_even_if_it_is_new():
+    model = (
+        Learner(method="calibrated").learn([(Document(text="prize"), "spam"), (Document(text="lunch"), "ham")]).model
+    )
+    (evidence,) = model.evidence(Batch([Document(text="lunch prizes zzz")]), [0], [1])
+    assert [(e.feature, e.weight > 0) for e in evidence] == [("prizes", True), ("lunch", False)]
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_names_in_evidence_are_short(method):
+    long = "ab" * 100_000
+    spam, ham = Document(text=f"{long} {long}c", features={long: long}), Document(text="hi", features={long: "x"})
+    model = Learner(method=method).learn([(spam, "spam"), (ham, "ham")]).model
+    (evidence,) = model.evidence(Batch([spam]), [0], [1])
+    assert len(evidence) >= 3
+    assert max(len(e.feature) for e in evidence) <= 131

@@ -27,8 +27,9 @@ def words(text, tokenizer="unicode"):
     return [feature.name for feature in describe(text, tokenizer, rich=False)]
 
 
-def ids(text, table=None):
-    return [f.id for f in describe(text, "unicode", rich=True) if table in (None, f.id >> TABLE_SHIFT)]
+def ids(text, table=None, tokenizer="unicode"):
+    features = Batch([Document(text=text)]).rich(tokenizer).ids.tolist()
+    return [feature for feature in features if table in (None, feature >> TABLE_SHIFT)]
 
 
 @pytest.mark.parametrize(
@@ -88,22 +89,31 @@ def test_composed_and_decomposed_agree(text):
 def test_a_batch_gives_what_each_text_gives_alone(batch_texts, tokenizer, rich):
     batch = Batch([Document(text=text or None) for text in batch_texts])
     tokens = batch.rich(tokenizer) if rich else batch.words(tokenizer)
+    noted = batch.noted(tokenizer, rich)
+    assert noted.tokens.ids.tolist() == tokens.ids.tolist()
     for row, text in enumerate(batch_texts):
         features = describe(text, tokenizer, rich)
-        assert tokens.ids[tokens.starts[row] : tokens.starts[row + 1]].tolist() == [f.id for f in features]
+        positions = np.arange(*tokens.starts[row : row + 2])
+        own = tokens.ids[positions].tolist()
+        assert own == [f.id for f in features] + (ids(text, GRAM, tokenizer) if rich else [])
+        assert noted.names(positions[: len(features)]) == [f.name for f in features]
         assert all(f.id and f.name.encode() and 0 <= f.start < f.end <= len(text) for f in features)
-        assert not rich or len({f.id for f in features}) == len(features)
+        assert not rich or len(set(own)) == len(own)
 
 
 @seeded
 @given(st.lists(st.text("abc", min_size=1, max_size=30), max_size=30))
 def test_rich_features_are_words_pairs_and_grams(parts):
-    features = describe(" ".join(parts), "whitespace", rich=True)
-    names = {table: sorted(f.name for f in features if f.id >> TABLE_SHIFT == table) for table in (WORD, PAIR, GRAM)}
-    assert names[WORD] == sorted(set(parts))
-    assert names[PAIR] == sorted(set(map(" ".join, itertools.pairwise(parts))))
-    grams = {f"[{part}]"[start : start + 4] for part in parts for start in range(len(part) - 1)}
-    assert sorted(name.strip("…") for name in names[GRAM]) == sorted(grams)
+    noted = Batch([Document(text=" ".join(parts))]).noted("whitespace", rich=True)
+    tables = noted.tokens.ids >> np.uint64(TABLE_SHIFT)
+    names = {table: noted.names(np.flatnonzero(tables == table)) for table in (WORD, PAIR, GRAM)}
+    assert sorted(names[WORD]) == sorted(set(parts))
+    assert sorted(names[PAIR]) == sorted(set(map(" ".join, itertools.pairwise(parts))))
+    first_word_with = {}
+    for part in parts:
+        for start in range(len(part) - 1):
+            first_word_with.setdefault(f"[{part}]"[start : start + 4], part)
+    assert names[GRAM] == list(first_word_with.values())
 
 
 def test_spans_point_into_the_original_text():
@@ -116,12 +126,13 @@ def test_spans_point_into_the_original_text():
         "a.example",
     ]
     spans = {f.name: text[f.start : f.end] for f in describe(text, "unicode", rich=True)}
-    assert (spans["wifi free"], spans["…ifi]"], spans["[now…"]) == ("Ｗiﬁ, f r e e", "Ｗiﬁ", "nowww")
+    assert spans["wifi free"] == "Ｗiﬁ, f r e e"
 
 
-def test_describe_can_name_only_some_features():
-    features = describe("claim your prize", "unicode", rich=True)[::3]
-    assert describe("claim your prize", "unicode", rich=True, only={f.id for f in features}) == features
+def test_the_name_of_a_long_word_is_cut_short():
+    word = "abcdefgh" * 8
+    names = [feature.name for feature in describe(f"{word} {word * 1000}", "unicode", rich=True)]
+    assert names == [word, f"{word}…", f"{word} {word}…"]
 
 
 def test_grams_match_when_words_do_not():

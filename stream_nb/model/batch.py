@@ -1,9 +1,8 @@
 """Documents and their features."""
 
 import secrets
-import struct
 import unicodedata
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,16 +10,25 @@ from numpy.typing import NDArray
 
 from stream_nb.model.documents import Content
 from stream_nb.model.spec import Tokenizer
-from stream_nb.model.text.characters import CODE, tables
-from stream_nb.model.text.features import CODE_BITS, FEATURES_PER_CHARACTER, ROWS, SPARE, tokenize
+from stream_nb.model.text.characters import Characters, tables
+from stream_nb.model.text.features import (
+    FEATURES_PER_CHARACTER,
+    PLACE_COLUMNS,
+    ROWS,
+    SPARE,
+    TEXT_END,
+    TEXT_START,
+    tokenize,
+)
 from stream_nb.model.text.hashing import GRAM, PAIR, TABLE_SHIFT, WORD
+from stream_nb.model.text.naming import LONGEST_NAME, spell
 
-__all__ = ["GRAM", "PAIR", "TABLE_SHIFT", "WORD", "Batch", "Named", "Tokens", "describe", "word_id"]
+__all__ = ["GRAM", "PAIR", "TABLE_SHIFT", "WORD", "Batch", "Named", "Noted", "Tokens", "describe", "word_id"]
 
 # Strangers choose the words, so they must not know which ones share a slot.
 _SALT = secrets.randbits(63) | 1
 _NO_SLOTS = np.empty(0, np.uint32)
-_NO_NOTES = np.empty((0, 3), np.int64)
+_NO_NOTES = np.empty(0, np.int64), np.empty((0, PLACE_COLUMNS), np.int64), np.empty(0, np.uint32)
 
 
 class Tokens(NamedTuple):
@@ -29,14 +37,39 @@ class Tokens(NamedTuple):
     ids: NDArray[np.uint64]
     starts: NDArray[np.int64]
 
+    def part(self, documents: slice) -> "Tokens":
+        starts = self.starts[documents.start : documents.stop + 1]
+        return Tokens(self.ids[starts[0] : starts[-1]], starts - starts[0])
+
 
 class Named(NamedTuple):
-    """A feature, and the part of the text that it came from: for a gram, the whole word."""
+    """A word or a pair, and the part of the text that it came from."""
 
     id: int
     name: str
     start: int
     end: int
+
+
+class Noted(NamedTuple):
+    """Features, with the words that they came from."""
+
+    tokens: Tokens
+    words: NDArray[np.int64]  # each id's row of `places`; for a pair, its second word's
+    places: NDArray[np.int64]  # see PLACE_COLUMNS
+    letters: Characters
+    tokenizer: Tokenizer
+
+    def names(self, positions: NDArray[np.int64]) -> list[str]:
+        """Of the ids at these positions. A gram goes by the name of its word."""
+        out = np.empty(len(positions) * (LONGEST_NAME + 1), np.uint32)
+        size = spell(self.tokens.ids, self.words, self.places, self.letters, positions, out)
+        # Lone surrogates are replaced, so that any name can be printed.
+        lines = str(out[:size].data, "utf-32-le", "replace")
+        names = lines.split("\n")[:-1]
+        if self.tokenizer == "whitespace" or lines.isascii():
+            return names
+        return [name if name.isascii() else unicodedata.normalize("NFC", name) for name in names]
 
 
 class Batch:
@@ -57,17 +90,19 @@ class Batch:
         """Words, adjacent pairs and the 4-grams inside words, each once per document."""
         return self._tokenized(tokenizer, rich=True)
 
+    def noted(self, tokenizer: Tokenizer, rich: bool) -> Noted:
+        return _run(self._texts(), tokenizer, rich, noted=True)
+
+    def _texts(self) -> list[str]:
+        return [document.text or "" for document in self.documents]
+
     def _tokenized(self, tokenizer: Tokenizer, rich: bool) -> Tokens:
         if (tokenizer, rich) not in self._tokens:
-            texts = [document.text or "" for document in self.documents]
-            self._tokens[tokenizer, rich] = _run(texts, tokenizer, rich, noted=False)[0]
+            self._tokens[tokenizer, rich] = _run(self._texts(), tokenizer, rich, noted=False).tokens
         return self._tokens[tokenizer, rich]
 
 
-def _run(
-    texts: list[str], tokenizer: Tokenizer, rich: bool, noted: bool
-) -> tuple[Tokens, NDArray[np.uint32], NDArray[np.int64]]:
-    """The features, the last text's workspace, and the notes."""
+def _run(texts: list[str], tokenizer: Tokenizer, rich: bool, noted: bool) -> Noted:
     text = np.frombuffer("".join(texts).encode("utf-32-le", "surrogatepass"), np.uint32)
     lengths = np.fromiter(map(len, texts), np.int64, len(texts))
     longest = int(lengths[lengths.argmax()]) if texts else 0
@@ -80,51 +115,32 @@ def _run(
         ids = np.empty(
             (FEATURES_PER_CHARACTER if rich else 1) * len(text) * growth + FEATURES_PER_CHARACTER * room + 1, np.uint64
         )
-        notes = np.empty((len(ids), 3), np.int64) if noted else _NO_NOTES
+        notes, places, letters = _NO_NOTES
+        if noted:
+            most = len(text) * growth + room
+            notes, letters = np.empty(len(ids), np.int64), np.empty(most, np.uint32)
+            places = np.empty((most, PLACE_COLUMNS), np.int64)
         starts = np.zeros(len(texts) + 1, np.int64)
         starts[1:] = lengths
-        if tokenize(text, starts, *tables(tokenizer), rows, hashes, seen, _SALT, ids, notes):
-            return Tokens(ids[: starts[-1]], starts), rows, notes
+        words = tokenize(text, starts, *tables(tokenizer), rows, hashes, seen, _SALT, ids, notes, places, letters)
+        if words >= 0:
+            return Noted(Tokens(ids[: starts[-1]], starts), notes[: starts[-1]], places[:words], letters, tokenizer)
         growth *= 3
 
 
-def describe(text: str, tokenizer: Tokenizer, rich: bool, only: Container[int] | None = None) -> list[Named]:
-    """The features of one text, in the order that `Batch` gives them. Naming is slow: `only` picks the ids worth it.
+def describe(text: str, tokenizer: Tokenizer, rich: bool) -> list[Named]:
+    """The words of one text and, if `rich`, its pairs, in the order that `Batch` gives them.
 
     >>> [feature.name for feature in describe("FREE cash", "unicode", rich=True)]
-    ['free', 'cash', 'free cash', '[fre…', '…fre]', '[cas…', '…cash…', '…ash]']
+    ['free', 'cash', 'free cash']
     """
-    tokens, rows, notes = _run([text], tokenizer, rich, noted=rich)
-    chars, origins, begins, ends = (row.data for row in rows[:4])
-
-    def spell(word: int) -> str:
-        return _text(*[character & CODE for character in chars[begins[word] : ends[word]]])
-
-    features = []
-    for position, feature in enumerate(tokens.ids.tolist()):
-        if only is not None and feature not in only:
-            continue
-        word, three, last = notes[position].tolist() if rich else (position, 0, 0)
-        table = feature >> TABLE_SHIFT
-        if table == GRAM:
-            name = _gram_name(three, last)
-        else:
-            name = f"{spell(word - 1)} {spell(word)}" if table == PAIR else spell(word)
-        if tokenizer == "unicode":
-            name = unicodedata.normalize("NFC", name)
-        first_word = word - (table == PAIR)
-        features.append(Named(feature, name, origins[begins[first_word]], origins[ends[word] - 1] + 1))
-    return features
-
-
-def _text(*codes: int) -> str:
-    """Lone surrogates are replaced, so that any name can be printed."""
-    return struct.pack(f"<{len(codes)}I", *codes).decode("utf-32-le", "replace")
-
-
-def _gram_name(three: int, last: int) -> str:
-    gram = _text(three >> 2 * CODE_BITS, three >> CODE_BITS & CODE, three & CODE, last)
-    return ("[" if gram[0] == " " else "…") + gram.strip(" ") + ("]" if gram[-1] == " " else "…")
+    noted = _run([text], tokenizer, rich, noted=True)
+    table = noted.tokens.ids >> np.uint64(TABLE_SHIFT)
+    positions = np.flatnonzero(table != GRAM)
+    last = noted.words[positions]
+    starts, ends = noted.places[last - (table[positions] == PAIR), TEXT_START], noted.places[last, TEXT_END]
+    ids = noted.tokens.ids[positions]
+    return list(map(Named, ids.tolist(), noted.names(positions), starts.tolist(), ends.tolist()))
 
 
 def word_id(word: str, tokenizer: Tokenizer) -> int | None:

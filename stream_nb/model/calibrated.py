@@ -1,6 +1,6 @@
 """The calibrated method: a softmax over a few sums of terms from the counts, with weights that `calibration` fits."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -10,9 +10,9 @@ from stream_nb.model.columns import gaussian
 from stream_nb.model.counts import Counts
 from stream_nb.model.delta import Calibration, Delta, Floats, Ids, Ints
 from stream_nb.model.documents import Content, Document
-from stream_nb.model.features import field_tokens, owners_of
+from stream_nb.model.features import field_tokens, starts_of
 from stream_nb.model.fields import Fields, read_fields
-from stream_nb.model.method import Flags, add_by_document, class_prior
+from stream_nb.model.method import Flags, add_by_document, class_prior, lead
 from stream_nb.model.spec import ModelSpec
 from stream_nb.model.tables import BIN, table_of
 from stream_nb.model.terms import NORMS, TERMS, Singles
@@ -87,20 +87,23 @@ class Calibrated:
             informed[fields.documents[numbers[learned]]] = True
         return scores, informed
 
-    def explain_text(self, tokens: Tokens) -> Iterator[tuple[slice, Floats]]:
+    def explain_text(self, groups: Tokens, owners: Ints, classes: Ints) -> Floats:
         self._refresh()
-        masses = self._cache.sums(tokens, self._weigh)[owners_of(tokens), -1]
-        for block, rows in self._cache.rows(tokens.ids, self._weigh):
-            yield block, _normalised(rows, masses[block])
+        masses, leads, width = np.empty(len(owners)), np.empty((NORMS, len(owners))), len(self._biases)
+        for block, rows in self._cache.blocks(groups, self._weigh):
+            masses[block] = rows[:, -1]
+            for norm in range(NORMS):
+                leads[norm, block] = lead(rows[:, norm * width : (norm + 1) * width], classes[block])
+        norms = terms.norms(np.bincount(owners, masses))
+        return np.asarray(leads[0] * norms[:, 0][owners] + leads[1] * norms[:, 1][owners])
 
-    def explain_fields(self, fields: Fields, documents: int) -> Floats:
-        shares = np.zeros((len(fields.ids), len(self._biases)))
-        tokens, entries = field_tokens(self._spec, fields, documents)
-        for block, by_id in self.explain_text(tokens):
-            add_by_document(shares, entries[block], by_id)
+    def explain_fields(self, fields: Fields, classes: Ints) -> Floats:
+        tokens, entries = field_tokens(self._spec, fields, 0)
+        by_entry = Tokens(tokens.ids, starts_of(np.bincount(entries, minlength=len(classes))))
+        leads = self.explain_text(by_entry, fields.documents, classes)
         numbers, by_number, _ = self._score_numbers(fields)
-        shares[numbers] += by_number
-        return shares
+        leads[numbers] += lead(by_number, classes[numbers])
+        return leads
 
     def _match_classes(self) -> None:
         """A class that came after the refit has no bias and no corrections."""

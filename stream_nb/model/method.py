@@ -1,6 +1,6 @@
 """What the ways of scoring have in common."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from stream_nb.model.batch import Tokens
 from stream_nb.model.delta import Delta, Floats, Ints
 from stream_nb.model.documents import Content
+from stream_nb.model.evidence_kernels import find_leads
 from stream_nb.model.fields import Fields
 from stream_nb.model.spec import ModelSpec
 
@@ -25,11 +26,16 @@ class Method(Protocol):
     def score(self, tokens: Tokens, documents: Sequence[Content]) -> tuple[NDArray[Any], Flags]:
         """Log scores by document and class, and whether each document had evidence."""
 
-    def explain_text(self, tokens: Tokens) -> Iterator[tuple[slice, Floats]]:
-        """What each id adds to each class's score, a block of ids at a time."""
+    def explain_text(self, groups: Tokens, owners: Ints, classes: Ints) -> Floats:
+        """The `lead` of each group of ids, given its document and its class."""
 
-    def explain_fields(self, fields: Fields, documents: int) -> Floats:
-        """What each entry adds to each class's score."""
+    def explain_fields(self, fields: Fields, classes: Ints) -> Floats:
+        """The `lead` of each entry, given its class."""
+
+
+def lead(shares: NDArray[Any], classes: Ints) -> Floats:
+    """How far what each row adds to the score of its class is above the mean for the other classes."""
+    return find_leads(np.ascontiguousarray(shares, np.float64), classes)
 
 
 def class_prior(spec: ModelSpec, documents: Ints) -> Floats:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_nb.model.batch import Batch, Tokens, word_id
+from stream_nb.model.batch import Batch, word_id
 from stream_nb.model.calibrated import Calibrated
 from stream_nb.model.counts import Counts
 from stream_nb.model.delta import Calibration, Delta, Floats
@@ -28,6 +28,7 @@ _METHODS: dict[str, Callable[[ModelSpec, Counts], Method]] = {
     "complement": Complement,
 }
 _CHUNK_SCORES = 1 << 15  # documents times classes; keeps the work in the processor's cache
+_EXPLAINED_AT_ONCE = 512  # documents, for the same reason
 _QUIET_REFIT_AFTER = 0.001
 _REFIT_AFTER = 0.15  # of the labels, or of one class's
 
@@ -114,13 +115,11 @@ class Model:
         if len(names) < 2:
             return Scores(names, np.ones(shape), informed)
         probabilities = np.empty(shape)
-        ids, starts = text_tokens(self.spec, batch)
+        tokens = text_tokens(self.spec, batch)
         step = self._step()
         for first in range(0, len(batch), step):
             rows = slice(first, first + step)
-            ends = starts[first : first + step + 1]
-            tokens = Tokens(ids[ends[0] : ends[-1]], ends - ends[0])
-            scores, informed[rows] = self._method.score(tokens, documents[rows])
+            scores, informed[rows] = self._method.score(tokens.part(rows), documents[rows])
             softmax(scores, probabilities[rows])
         if not informed.all():
             probabilities[~informed] = self._method.prior()
@@ -132,7 +131,7 @@ class Model:
         """For each row, the features that most favour its class over the others, strongest first."""
         if len(self.tables.names) < 2:
             return [[] for _ in rows]
-        step = self._step()
+        step = min(self._step(), _EXPLAINED_AT_ONCE)
         evidence = []
         for first in range(0, len(rows), step):
             some = Batch([batch.documents[row] for row in rows[first : first + step]])

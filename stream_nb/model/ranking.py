@@ -8,8 +8,7 @@ import numpy as np
 from stream_nb.model.batch import Batch
 from stream_nb.model.delta import Floats, Ids, Ints
 from stream_nb.model.documents import Content
-from stream_nb.model.evidence import field_name, word_names
-from stream_nb.model.features import owners_of, text_tokens
+from stream_nb.model.evidence import field_name, noted_text
 from stream_nb.model.fields import read_fields
 from stream_nb.model.model import Model
 from stream_nb.model.prediction import Evidence
@@ -68,11 +67,10 @@ def _name(spec: ModelSpec, ids: Ids, documents: Iterable[Content]) -> dict[int, 
     stream = iter(documents)
     while missing and (some := list(islice(stream, _NAMING_BATCH))):
         wanted = np.array(list(missing), np.uint64)
-        tokens = text_tokens(spec, Batch(some))
-        hits = np.isin(tokens.ids, wanted)
-        for id_, row in zip(tokens.ids[hits].tolist(), owners_of(tokens)[hits].tolist(), strict=True):
-            if id_ not in names:
-                names |= word_names(spec, some[row], missing)
+        noted = noted_text(spec, Batch(some))
+        hits = np.flatnonzero(np.isin(noted.tokens.ids, wanted))
+        found, firsts = np.unique(noted.tokens.ids[hits], return_index=True)
+        names.update(zip(found.tolist(), noted.names(hits[firsts]), strict=True))
         if fields := read_fields(spec, some):
             for entry in np.flatnonzero(np.isin(fields.ids, wanted)):
                 names[int(fields.ids[entry])] = field_name(some[fields.documents[entry]], fields.names[entry])

@@ -4,7 +4,7 @@ With alpha = 0 a probability can be zero. Logarithms are then complex: the imagi
 zero, and the real part is the logarithm of the rest, so they add and subtract like any others.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -14,10 +14,10 @@ from numpy.typing import ArrayLike, NDArray
 from stream_nb.model.batch import Tokens
 from stream_nb.model.columns import gaussian
 from stream_nb.model.counts import Counts
-from stream_nb.model.delta import Delta, Floats, Ids
+from stream_nb.model.delta import Delta, Floats, Ids, Ints
 from stream_nb.model.documents import Content
 from stream_nb.model.fields import Fields, read_fields
-from stream_nb.model.method import Flags, add_by_document, class_prior
+from stream_nb.model.method import Flags, add_by_document, class_prior, lead
 from stream_nb.model.spec import ModelSpec
 from stream_nb.model.text.hashing import WORD
 from stream_nb.model.weights import WeightCache
@@ -27,7 +27,7 @@ _SHOWN_ZERO = 20  # the weight that explanations give to a factor of zero
 
 
 def _shown(logs: Logs) -> Floats:
-    return np.asarray(logs.real + _SHOWN_ZERO * logs.imag)
+    return np.asarray(logs.real + _SHOWN_ZERO * logs.imag) if np.iscomplexobj(logs) else logs
 
 
 class Multinomial:
@@ -68,12 +68,14 @@ class Multinomial:
             fewest_zeros[:, 0]
         )
 
-    def explain_text(self, tokens: Tokens) -> Iterator[tuple[slice, Floats]]:
-        for block, rows in self._cache.rows(tokens.ids, self._weigh):
-            yield block, _shown(rows[:, :-1] + rows[:, -1:] * self._constants[1])
+    def explain_text(self, groups: Tokens, owners: Ints, classes: Ints) -> Floats:
+        leads = np.empty(len(owners))
+        for block, rows in self._cache.blocks(groups, self._weigh):
+            leads[block] = lead(_shown(rows[:, :-1] + rows[:, -1:] * self._constants[1]), classes[block])
+        return leads
 
-    def explain_fields(self, fields: Fields, documents: int) -> Floats:
-        return _shown(self._field_logs(fields)[0])
+    def explain_fields(self, fields: Fields, classes: Ints) -> Floats:
+        return lead(_shown(self._field_logs(fields)[0]), classes)
 
     @cached_property
     def _constants(self) -> tuple[Floats, Logs, Logs]:

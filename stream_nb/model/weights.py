@@ -78,12 +78,12 @@ class WeightCache:
                 self.reset()
             done = stop
 
-    def rows(self, ids: Ids, weigh: Weigh) -> Iterator[tuple[slice, Weights]]:
-        """Each feature's own row, a block of features at a time."""
+    def blocks(self, tokens: Tokens, weigh: Weigh) -> Iterator[tuple[slice, Weights]]:
+        """As `sums`, a block of documents at a time."""
         step = _BLOCK // self._width + 1
-        for first in range(0, len(ids), step):
-            some = ids[first : first + step]
-            yield slice(first, first + step), self.sums(Tokens(some, np.arange(len(some) + 1)), weigh)
+        for first in range(0, len(tokens.starts) - 1, step):
+            block = slice(first, first + step)
+            yield block, self.sums(tokens.part(block), weigh)
 
     def _fill(self, first: int, end: int, weigh: Weigh) -> None:
         new = self._weights[self._full : self._full + end - first]

@@ -30,6 +30,8 @@ ROWS = 7
 FEATURES_PER_CHARACTER = 3
 EDGE = ord(" ")  # stands before and after a word in its grams
 CODE_BITS = 21
+# A noted word: its document, where it is among the letters, and where it was in its text.
+DOCUMENT, BEGIN, END, TEXT_START, TEXT_END, PLACE_COLUMNS = range(6)
 _CHUNK_CHARS = CHUNK // 4
 
 
@@ -48,27 +50,30 @@ def tokenize(
     salt: int,
     ids: Ids,
     notes: Integers,
-) -> bool:
-    """Fills `ids`, and turns `starts` from a zero and the texts' lengths into offsets in `ids`. False if out of room.
+    places: Integers,
+    letters: Characters,
+) -> int:
+    """Fills `ids`, and turns `starts` from a zero and the texts' lengths into offsets in `ids`.
 
-    With an empty `seen` the features are the words; otherwise they are the rich ones, and `notes`, unless empty, gets
-    each one's word number and, for a gram, its first three code points (packed) and its last.
+    With an empty `seen` the features are the words; otherwise they are the rich ones. Unless `notes` is empty, `places`
+    gets a row for each word, `letters` its spelling, and `notes` each feature's word (a pair's second).
+    Returns the number of words noted, or -1 if out of room.
     """
     tables = Tables(characters, expansions, mark_order, real_accents, twins)
     work = Workspace(rows[0], rows[1], rows[2], rows[3], rows[4], hashes)
     room = len(hashes) - SPARE
-    place = count = signed(0)
+    place = count = noted = spelled = signed(0)
     for document in range(1, len(starts)):
         length = starts[document]
         size = fold(text[place : place + length], tables, work.chars, work.origins, room)
         place += length
         if size < 0:
-            return False
+            return -1
         for index in range(ZEROS_AFTER):
             work.chars[at(size + index)] = 0
         words, guesses = find_words(work, size, room)
         if size + 2 * guesses > room or count + FEATURES_PER_CHARACTER * (size + guesses) >= len(ids):
-            return False
+            return -1
         if len(seen):
             count = _rich_features(
                 work, rows[5], rows[6], words, guesses, size, seen, np.uint64(salt), ids, count, notes
@@ -77,8 +82,27 @@ def tokenize(
             for word in range(words + guesses):
                 ids[at(count + word)] = feature_id(hashes[word], WORD)
             count += words + guesses
+        if len(notes):
+            if noted + words + guesses > len(places) or spelled + size > len(letters):
+                return -1
+            first = starts[document - 1]
+            for index in range(first, count):
+                notes[at(index)] = noted + (notes[at(index)] if len(seen) else index - first)
+            _note_words(work, document - 1, places[noted : noted + words + guesses], spelled)
+            for index in range(size):
+                letters[at(spelled + index)] = work.chars[index] & CODE
+            noted += words + guesses
+            spelled += size
         starts[document] = count
-    return True
+    return noted
+
+
+@step
+def _note_words(work: Workspace, document: int, places: Integers, spelled: int) -> None:
+    for word in range(len(places)):
+        begin, end = signed(work.begins[word]), signed(work.ends[word])
+        places[word, DOCUMENT], places[word, BEGIN], places[word, END] = document, spelled + begin, spelled + end
+        places[word, TEXT_START], places[word, TEXT_END] = work.origins[at(begin)], work.origins[at(end - 1)] + 1
 
 
 @step
@@ -122,7 +146,7 @@ def _rich_features(
         before = count
         count = _add_once(feature_id(hashes[word], WORD), ids, first, count, seen, mask, salt)
         if len(notes):
-            notes[before, 0] = word
+            notes[at(before)] = word
         begin = signed(begins[word])
         length = ends[word] - begin
         # Longer guesses have no grams that the shortest lack.
@@ -140,13 +164,12 @@ def _rich_features(
     for word in range(1, words):
         ids[at(stop)] = feature_id(absorb(hashes[word - 1], np.uint64(PAIR)) + hashes[word], PAIR)
         if len(notes):
-            notes[stop, 0] = word
+            notes[at(stop)] = word
         stop += 1
     stop = _grams(stream, owners, streamed, ids, stop, notes)
     for candidate in range(start, stop):
         if len(notes):
-            for column in range(3):
-                notes[count, column] = notes[candidate, column]
+            notes[at(count)] = notes[at(candidate)]
         count = _add_once(ids[at(candidate)], ids, first, count, seen, mask, salt)
     return count
 
@@ -175,11 +198,7 @@ def _grams(stream: Characters, owners: NDArray[np.uint32], size: int, ids: Ids, 
     for index in range(grams):
         ids[at(count)] = ids[at(start + index)]
         if len(notes):
-            notes[count, 0], notes[count, 1], notes[count, 2] = (
-                owners[index + 1],
-                _three(stream, index),
-                stream[index + 3],
-            )
+            notes[at(count)] = owners[index + 1]
         count += (stream[at(index + 1)] != EDGE) & (stream[at(index + 2)] != EDGE)
     return count
 

@@ -1,0 +1,66 @@
+"""The compiled loops that weigh and choose evidence."""
+
+import numpy as np
+from numba import njit
+
+from stream_nb.model.delta import Floats, Ids, Ints
+from stream_nb.model.text.compiled import at, signed
+from stream_nb.model.text.hashing import PAIR, TABLE_SHIFT
+
+_NEGLIGIBLE = 1e-9
+
+
+@njit(cache=True, nogil=True)
+def group_by_word(ids: Ids, words: Ints, word_count: int) -> tuple[Ids, Ints, Ints]:
+    """Each word with its grams, and each pair alone: the ids, where each group starts, and where its first id was."""
+    keys, places = np.empty(len(ids), np.uint32), np.zeros(2 * word_count, np.int64)
+    for i in range(len(ids)):
+        keys[i] = 2 * words[i] + (signed(ids[i] >> np.uint64(TABLE_SHIFT)) == PAIR)
+        places[keys[i]] += 1
+    starts, firsts = np.zeros(len(places) + 1, np.int64), np.empty(len(places), np.int64)
+    ends = np.empty(len(places), np.int64)
+    groups = total = signed(0)
+    for key in range(len(places)):
+        size = places[key]
+        total += size
+        ends[key], places[key], starts[at(groups + 1)] = total, groups, total
+        groups += size > 0
+    grouped = np.empty(len(ids), np.uint64)
+    for i in range(len(ids) - 1, -1, -1):
+        key = keys[at(i)]
+        ends[key] -= 1
+        grouped[at(ends[key])], firsts[at(places[key])] = ids[at(i)], i
+    return grouped, starts[: groups + 1], firsts[:groups]
+
+
+@njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc"})
+def find_leads(shares: Floats, classes: Ints) -> Floats:
+    leads = np.empty(len(shares))
+    for row in range(len(shares)):
+        own, ahead = shares[row, at(classes[row])], 0.0
+        for other in range(shares.shape[1]):
+            ahead += own - shares[row, other]
+        leads[row] = ahead / (shares.shape[1] - 1)
+    return leads
+
+
+@njit(cache=True, nogil=True)
+def strongest(weights: Floats, owners: Ints, documents: int, limit: int) -> tuple[Ints, Ints]:
+    """The positions of each document's greatest weights, in falling order; and where each document's begin."""
+    chosen, starts = np.empty(documents * limit, np.int64), np.zeros(documents + 1, np.int64)
+    for i in range(len(weights)):
+        weight, first, held = weights[i], owners[i] * limit, starts[at(owners[i] + 1)]
+        if abs(weight) > _NEGLIGIBLE:
+            place = held
+            while place and weights[at(chosen[at(first + place - 1)])] < weight:
+                if place < limit:
+                    chosen[at(first + place)] = chosen[at(first + place - 1)]
+                place -= 1
+            if place < limit:
+                chosen[at(first + place)] = i
+            starts[at(owners[i] + 1)] = min(held + 1, limit)
+    for document in range(documents):
+        for place in range(starts[document + 1]):
+            chosen[at(starts[document] + place)] = chosen[at(document * limit + place)]
+        starts[document + 1] += starts[document]
+    return chosen[: starts[documents]], starts
