@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Protocol
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from stream_nb.clock import now
@@ -57,12 +58,15 @@ def counted_claims(pages: Iterator[Entries], ranks: Mapping[str, int]) -> Iterat
 
 def refit(ledger: Ledger) -> None:
     """Fits the calibrated method's weights to the claims that count now."""
-    if ledger.model.spec.method != "calibrated":
+    model = ledger.model
+    if model.spec.method != "calibrated":
         return
+    turnover = model.tables.turnover  # labels that arrive during the scan may be missing from the sample
     chosen = _sample(ledger)
     claims = dict(counted_claims(ledger.read(chosen), ledger.ranks))
     sample = [claims[id] for id in chosen if id in claims]
-    ledger.calibrate(calibration.refit(ledger.model, sample, [claim.label or "" for claim in sample]))
+    fitted = calibration.refit(ledger.model, sample, [claim.label or "" for claim in sample]).calibration
+    ledger.calibrate(Delta(calibration=fitted and replace(fitted, turnover=turnover)))
 
 
 def _sample(ledger: Ledger) -> list[str]:
