@@ -4,7 +4,7 @@ import { clock, draw, html, percent } from "./dom.js";
 import { sameClass } from "./labeling.js";
 
 const EVIDENCE_LISTED = 5;
-const NOTABLE_CHANGE = 0.1; // in probability, between the published verdict and today's
+const NOTABLE_CHANGE = 0.05; // in probability, between the published verdict and today's
 const NOTABLE_RIVAL = 0.1; // the probability from which the second class is shown
 const STATUS_WORDS = { tie: "tie", no_evidence: "no evidence", not_ready: "needs two classes", invalid: "invalid" };
 
