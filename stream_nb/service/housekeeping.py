@@ -31,7 +31,7 @@ class Housekeeper:
         self._catalog = deployment.catalogs[model]
         self._evictor = upkeep.Evictor()
         self._stamp, self._changed, self._next_refit, self._next_round = 0, 0.0, 0.0, 0.0
-        self._polished_until = 0.0
+        self._polished_until, self._refit_duty = 0.0, REFIT_DUTY * len(deployment.catalogs)
 
     def run(self, patient: bool = True) -> None:
         """One round. Unless `patient`, nothing is left for later."""
@@ -57,7 +57,7 @@ class Housekeeper:
         finishing = bool(head.next) and build.state().has_read(build.plan.targets)
         quiet = began > self._changed + QUIET
         if not build.plan.counts_only:
-            self._refit(ledger, now=finishing or quiet or not patient)
+            self._refit(ledger, urgent=finishing or not patient, quiet=quiet)
         if finishing:
             ledger.append(Delta())  # a version above any that the old build had
             if self._catalog.promote(head):
@@ -106,24 +106,29 @@ class Housekeeper:
     @property
     def _may_polish(self) -> bool:
         """When labels stop, the weights catch up with even a small change; but a trickle stops all the time."""
-        return self._polished_until < time.monotonic() + REFIT_DUTY * POLISH_CREDIT
+        return self._polished_until < time.monotonic() + self._refit_duty * POLISH_CREDIT
 
-    def _refit(self, ledger: RedisLedger, now: bool) -> None:
+    def _refit(self, ledger: RedisLedger, urgent: bool, quiet: bool) -> None:
         state, began = ledger.build.state(), time.monotonic()
         undone = state.meta.removed != state.meta.removed_at_refit
         model = ledger.follower.reach(state)
         with model.lock:
-            due, polish = model.refit_due(), now and self._may_polish and model.refit_due(quiet=True)
-        if not (undone or polish or (due and (now or began >= self._next_refit))):
+            due, stale = model.refit_due(), model.refit_due(quiet=self._may_polish)
+        on_schedule = due and began >= self._next_refit
+        if not (undone or on_schedule or (stale and (urgent or (quiet and self._has_read_everything(state))))):
             return
         upkeep.refit(ledger)
-        pause = REFIT_DUTY * (time.monotonic() - began)
+        pause = self._refit_duty * (time.monotonic() - began)
         self._next_refit = began + pause
         if not due:
             self._polished_until = max(self._polished_until, began) + pause
         if undone:
             ledger.follower.compact(force=True)  # the journal still holds the removed documents' features
             ledger.build.note(state, removed_at_refit=state.meta.removed)
+
+    def _has_read_everything(self, state: State) -> bool:
+        """Otherwise the learners are only slow, and a refit would slow them further."""
+        return state.has_read(self._deployment.cluster.offsets(self._deployment.logs("labeled"), "end"))
 
     def _bring_back_evicted(self, head: Head, build: Build) -> None:
         state = build.state()
