@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, Self
 
@@ -41,6 +42,16 @@ class OwnClientThread(driver.AIOKafkaConsumerThread):
     def _create_worker_consumer(self, transport: Any) -> AIOKafkaConsumer:
         self.client = self.make_client()
         return self.client
+
+    async def on_thread_stop(self) -> None:
+        with suppress(asyncio.CancelledError):  # aiokafka lets its own out, if it is closed while Kafka is down
+            await super().on_thread_stop()
+
+    @property
+    def fetcher_died(self) -> bool:
+        """aiokafka then goes on answering, with no records."""
+        fetching = self._consumer and self._consumer._fetcher
+        return bool(fetching and fetching.error_future.done())
 
     def verify_event_path(self, now: float, tp: Any) -> None:
         """It only logs, and only about acknowledgements, which are not used."""

@@ -211,6 +211,8 @@ class Worker:
         consumer = consumer_of(app)
         if start.done() or app.crashed or consumer.failure:
             raise app.crash_reason or consumer.failure or start.exception() or StreamNBError("Faust stopped")
+        if consumer.thread.fetcher_died:
+            raise StreamNBError(f"{app.conf.id} has stopped fetching from Kafka; start the worker again")
         # Added up, not read from a clock: time spent frozen, or waiting for a server, is not time spent stuck.
         consumer.idle_seconds = consumer.idle_seconds + seconds if self._kafka_answers and not consumer.busy else 0
         if consumer.idle_seconds > 2 * self._settings.session_timeout + STUCK_SECONDS:
