@@ -16,7 +16,7 @@ from stream_nb.model.method import Flags, add_by_document, class_prior, lead
 from stream_nb.model.spec import ModelSpec
 from stream_nb.model.tables import BIN, table_of
 from stream_nb.model.terms import NORMS, TERMS, Singles
-from stream_nb.model.weights import WeightCache
+from stream_nb.model.weights import NEVER_COMMON, WeightCache
 from stream_nb.model.windows import score_by_windows
 
 SCORED_TABLES = BIN + 1
@@ -52,7 +52,7 @@ class Calibrated:
     def __init__(self, spec: ModelSpec, counts: Counts) -> None:
         self._spec = spec
         self._counts = counts
-        self._cache = WeightCache(counts.table, np.float32, COMMON)
+        self._cache = WeightCache(counts.table, np.float32)
         self._calibration: Calibration | None = None
         self._weights = starting_weights()
         self._biases = np.zeros(0)
@@ -69,6 +69,7 @@ class Calibrated:
         if delta.calibration or classes_changed:
             self._cache.reset(NORMS * len(self._counts.keys) + 1)
             self._match_classes()
+            self._cache.common = COMMON if len(self._corrected) else NEVER_COMMON
 
     def prior(self) -> Floats:
         return class_prior(self._spec, self._counts.counted)
@@ -94,7 +95,7 @@ class Calibrated:
             masses[block] = rows[:, -1]
             for norm in range(NORMS):
                 leads[norm, block] = lead(rows[:, norm * width : (norm + 1) * width], classes[block])
-        norms = terms.norms(np.bincount(owners, masses))
+        norms = terms.norms(np.bincount(owners, masses).astype(float))
         return np.asarray(leads[0] * norms[:, 0][owners] + leads[1] * norms[:, 1][owners])
 
     def explain_fields(self, fields: Fields, classes: Ints) -> Floats:

@@ -28,28 +28,31 @@ def add_narrow(weights: Weights, rows: Rows, starts: Ints, first: int, stop: int
 
 
 @kernel
-def pack(weights: Weights, full: int, first: int, end: int, places: Ints, lanes: Rows, values: Weights) -> int:
+def pack(
+    weights: Weights, full: int, first: int, end: int, most: int, places: Ints, lanes: Rows, values: Weights
+) -> int:
     """Stores rows `first` to `end`, which were written after the `full` rows of `weights`. Returns the new `full`.
 
-    A row that is mostly zeros moves to `lanes` and `values`, and its place is minus their number.
-    Any other stays in `weights`, and its place is where.
+    places[row] is the row's place in `weights`, then the end of its entries in `lanes` and `values`, which follow those
+    of the row before. A row with at most `most` weights that are not zero has only entries, and any other only a place.
     """
-    written = full - first
+    written, entry = full - first, uint64(places[first - 1, 1])
     for row in range(first, end):
         source, size = weights[written + row], 0
         for lane in range(len(source)):
             size += source[lane] != 0
-        if size > lanes.shape[1]:
-            places[row] = full
+        if size > most:
             for lane in range(len(source)):
                 weights[full, lane] = source[lane]
+            places[row, 0] = full
             full += 1
-            continue
-        places[row], size = -size, 0
-        for lane in range(len(source)):
-            if source[lane] != 0:
-                lanes[row, size], values[row, size] = lane, source[lane]
-                size += 1
+        else:
+            for lane in range(len(source)):
+                if source[lane] != 0:
+                    lanes[entry], values[entry] = lane, source[lane]
+                    entry += uint64(1)
+            places[row, 0] = 0
+        places[row, 1] = entry
     return full
 
 
@@ -69,9 +72,10 @@ def add_wide(
     for document in range(len(starts) - 1):
         for i in range(max(starts[document], first), min(starts[document + 1], stop)):
             row = rows[i]
-            place = places[row]
-            if place > 0:
+            place = places[row, 0]
+            if place:
                 for lane in range(weights.shape[1]):
                     sums[document, lane] += weights[place, lane]
-            for entry in range(-place):
-                sums[document, lanes[row, entry]] += values[row, entry]
+            elif row:
+                for entry in range(places[row - 1, 1], places[row, 1]):
+                    sums[document, lanes[uint64(entry)]] += values[uint64(entry)]

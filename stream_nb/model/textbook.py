@@ -95,7 +95,7 @@ class Multinomial:
     def _weigh(self, ids: Ids, rows: Logs) -> None:
         owners, classes, counts = self._counts.read(ids)
         rows[owners, classes] = self._log(counts) - self._log(0)
-        rows[:, -1] = 1
+        rows[:, len(self._counts.keys)] = 1
 
     def _possible(self, zeros: Floats) -> Flags:
         return np.equal(zeros, 0)
@@ -149,9 +149,9 @@ class Complement(Multinomial):
     def _weigh(self, ids: Ids, rows: Logs) -> None:
         owners, classes, counts = self._counts.read(ids)
         totals = np.bincount(owners, counts, len(ids))
-        rows[:, :-1] = -self._log(totals)[:, None]
+        rows[:, : len(self._counts.keys)] = -self._log(totals)[:, None]
         rows[owners, classes] = -self._log(totals[owners] - counts)
-        rows[:, -1] = 1
+        rows[:, len(self._counts.keys)] = 1
 
     def _possible(self, zeros: Floats) -> Flags:
         return zeros >= 0
@@ -191,4 +191,4 @@ class Bernoulli(Multinomial):
         owners, classes, counts = self._counts.read(ids)
         texts = self._counts.texts[classes]
         rows[owners, classes] = self._log(counts) - self._log(0) - self._log(texts - counts) + self._log(texts)
-        rows[:, -1] = 1
+        rows[:, len(self._counts.keys)] = 1

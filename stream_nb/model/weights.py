@@ -14,11 +14,12 @@ from stream_nb.model.tables import CountTable
 _CACHE_BYTES = 48 << 20
 _MOST_ROWS = 1 << 17
 _LAST_TICKET = (1 << 32) - 1 - _MOST_ROWS
+NEVER_COMMON = 1 << 62
 _NARROW = 24  # lanes; wider rows are packed
-_MOST_PACKED = 32  # lanes of a row that is stored without its zeros
+_SPARSE = 8  # a row is stored without its zeros if at most one lane in this many has a weight
 _BLOCK = 1 << 18  # weights handed out at once
 
-# Writes the weights of these known features into rows of zeros.
+# Writes the weights of these known features into rows of zeros, which have spare lanes past the width.
 # They may depend only on a feature's table and counts; on its id too, if those counts add up to `common`.
 Weigh = Callable[[Ids, Weights], None]
 
@@ -26,13 +27,13 @@ Weigh = Callable[[Ids, Weights], None]
 class WeightCache:
     """A bounded pool of rows. Scoring a feature is one probe of the count table and the adding of one row."""
 
-    def __init__(self, table: CountTable, dtype: DTypeLike, common: int = 1 << 62) -> None:
+    def __init__(self, table: CountTable, dtype: DTypeLike) -> None:
         self._table = table
         self._dtype = np.dtype(dtype)
-        self._common = common
+        self.common = NEVER_COMMON  # changed only together with a reset
         self._memo = np.zeros(2 * _MOST_ROWS, np.uint64)
         self._fresh = np.zeros(_MOST_ROWS, np.uint64)
-        self._places = np.zeros(_MOST_ROWS, np.int64)
+        self._places = np.zeros((_MOST_ROWS, 2), np.int64)  # see `pack`
         self._state = np.array([0, 1, 1], np.int64)  # see `find_rows`
         self._width = 0
         self.reset(1)
@@ -51,7 +52,8 @@ class WeightCache:
             lanes = -(-width // vector) * vector
             height = min(_MOST_ROWS, max(2, _CACHE_BYTES // (lanes * self._dtype.itemsize)))
             self._weights = np.zeros((height, lanes), self._dtype)
-            self._lanes = np.zeros((_MOST_ROWS, min(lanes // 32, _MOST_PACKED)), np.uint32)
+            self._most_packed = lanes // _SPARSE
+            self._lanes = np.zeros(height * lanes // 2, np.uint32)
             self._values = np.zeros(self._lanes.shape, self._dtype)
 
     def sums(self, tokens: Tokens, weigh: Weigh) -> Weights:
@@ -62,9 +64,9 @@ class WeightCache:
         done = 0
         while True:
             used = int(state[1])
-            state[2] = min(_MOST_ROWS, used + min(len(weights) - self._full, _BLOCK // weights.shape[1] + 1))
+            state[2] = used + min(self._room(), _BLOCK // weights.shape[1] + 1)
             stop = find_rows(
-                table.slots, table.pool, table.salt, ids, done, rows, self._memo, state, self._common, self._fresh
+                table.slots, table.pool, table.salt, ids, done, rows, self._memo, state, self.common, self._fresh
             )
             if state[1] > used:
                 self._fill(used, int(state[1]), weigh)
@@ -74,7 +76,7 @@ class WeightCache:
                 add_wide(weights, self._places, self._lanes, self._values, rows, starts, done, stop, sums)
             if stop == len(ids):
                 return sums[:, : self._width]
-            if state[1] == _MOST_ROWS or self._full == len(weights):
+            if not self._room():
                 self.reset()
             done = stop
 
@@ -85,11 +87,21 @@ class WeightCache:
             block = slice(first, first + step)
             yield block, self.sums(tokens.part(block), weigh)
 
+    def _room(self) -> int:
+        """How many more rows are sure to fit."""
+        used = int(self._state[1])
+        room = min(_MOST_ROWS - used, len(self._weights) - self._full)
+        if self._width <= _NARROW:
+            return room
+        return min(room, (len(self._lanes) - int(self._places[used - 1, 1])) // self._most_packed)
+
     def _fill(self, first: int, end: int, weigh: Weigh) -> None:
         new = self._weights[self._full : self._full + end - first]
         new[:] = 0
-        weigh(self._fresh[first:end], new[:, : self._width])
+        weigh(self._fresh[first:end], new)
         if self._width <= _NARROW:
             self._full = end
         else:
-            self._full = pack(self._weights, self._full, first, end, self._places, self._lanes, self._values)
+            self._full = pack(
+                self._weights, self._full, first, end, self._most_packed, self._places, self._lanes, self._values
+            )
