@@ -32,6 +32,7 @@ from stream_nb.settings import Limits, Settings
 
 Document = str | Mapping[str, Any]
 ClassName = str | int | bool | None
+_PLAIN = frozenset({str, int, float, bool, type(None)})
 
 
 class Classifier:
@@ -249,7 +250,10 @@ def _as_fields(document: Document) -> Mapping[str, Any]:
         return {"text": str(document)}
     if not isinstance(document, Mapping):
         raise InvalidInput(f"a document is a string or a dictionary, not {type(document).__name__}")
-    if isinstance(features := document.get("features"), Mapping):
+    features = document.get("features")
+    if isinstance(features, Mapping) and not (
+        type(features) is dict and _PLAIN.issuperset(map(type, features.values()))
+    ):
         return {**document, "features": {name: _plain(value) for name, value in features.items()}}
     return document
 

@@ -26,7 +26,7 @@ def feature_kind(spec: ModelSpec, name: str, value: Any) -> Kind | None:
         return "category"
     if isinstance(value, bool):
         return "boolean"
-    if isinstance(value, int | float) and abs(value) <= LARGEST:
+    if isinstance(value, (int, float)) and abs(value) <= LARGEST:
         return "category" if spec.method == "categorical" or name in spec.categorical else "number"
     return None
 
@@ -70,26 +70,36 @@ class Fields(NamedTuple):
 
 def read_fields(spec: ModelSpec, documents: Sequence[Content]) -> Fields | None:
     """None if there are none, as in most streams of text."""
-    entries = []
+    entries: list[tuple[Any, ...]] = []  # column, value, id, name
+    rows, ends = [row for row, document in enumerate(documents) if document.features], [0]
     columns: dict[tuple[str, Kind], int] = {}
-    for row in [row for row, document in enumerate(documents) if document.features]:
-        for name, value in (documents[row].features or {}).items():
-            kind = feature_kind(spec, name, value)
-            if kind is None:
-                continue
-            column = columns.get((name, kind))
-            if column is None:
-                column = columns[name, kind] = column_id(name, kind)
-            if kind == "number":
-                entries.append((row, column, value, 0, name))
-            else:
-                own = _hash(code(value), column) >> 32
-                id_ = CATEGORY << TABLE_SHIFT | (column & (1 << _NAME_BITS) - 1) << 32 | own
-                entries.append((row, column, value is True, id_, name))
+    strings: dict[tuple[str, str], tuple[Any, ...]] = {}  # the entries of strings, which mostly repeat
+    for row in rows:
+        for pair in (documents[row].features or {}).items():
+            name, value = pair
+            is_string = type(value) is str
+            if is_string and (entry := strings.get(pair)):
+                entries.append(entry)
+            elif kind := feature_kind(spec, name, value):
+                column = columns.get((name, kind))
+                if column is None:
+                    column = columns[name, kind] = column_id(name, kind)
+                entry = (
+                    (column, value, 0, name) if kind == "number" else (column, value is True, _id(column, value), name)
+                )
+                entries.append(entry)
+                if is_string:
+                    strings[pair] = entry
+        ends.append(len(entries))
     if not entries:
         return None
-    rows, column_ids, values, ids, names = zip(*entries, strict=True)
-    return Fields(np.array(rows), np.array(column_ids), np.array(values, float), np.array(ids, np.uint64), list(names))
+    column_ids, values, ids, names = ([entry[part] for entry in entries] for part in range(4))
+    owners = np.repeat(rows, np.diff(ends))
+    return Fields(owners, np.array(column_ids), np.array(values, float), np.array(ids, np.uint64), names)
+
+
+def _id(column: int, value: str | float) -> int:
+    return CATEGORY << TABLE_SHIFT | (column & (1 << _NAME_BITS) - 1) << 32 | _hash(code(value), column) >> 32
 
 
 def _hash(text: str, seed: int = 0) -> int:

@@ -1,13 +1,14 @@
 """The two softmax regressions of a refit."""
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.optimize import minimize
 from scipy.sparse import csr_array
 
 from stream_nb.model.batch import Tokens
 from stream_nb.model.delta import Floats, Ids, Ints
 from stream_nb.model.method import softmax
+from stream_nb.model.terms import Singles
+from stream_nb.model.text.compiled import kernel
 
 _WEIGHT_PULL = 5.0
 _HANDFUL = 200  # documents; with fewer, the pull grows, as held-out scores are mostly noise
@@ -22,9 +23,7 @@ _NEGLIGIBLE = 3e-4
 _TOLERANCE = 2e-4  # loss left to gain, per document
 
 
-def fit_weights(
-    inputs: NDArray[np.float32], labels: Ints, importance: Floats, start: Floats
-) -> tuple[Floats, Floats, Floats]:
+def fit_weights(inputs: Singles, labels: Ints, importance: Floats, start: Floats) -> tuple[Floats, Floats, Floats]:
     """Weights that all classes share, a bias for each class, and the scores that these give.
 
     Newton's method on inputs[document, class, weight], from `start` and pulled toward it. Overwrites `inputs`.
@@ -123,26 +122,39 @@ def _log_loss(scores: Floats, labels: Ints, importance: Floats) -> tuple[float, 
 
 
 def _derivatives(
-    inputs: NDArray[np.float32], labels: Ints, importance: Floats, chances: Floats, free: int
+    inputs: Singles, labels: Ints, importance: Floats, chances: Floats, free: int
 ) -> tuple[Floats, Floats]:
     """Of the log loss, by the weights and then by the biases if they are free. A label's own inputs are zero."""
     weighted = chances * importance[:, None]
     means = (chances.astype(np.float32)[:, None] @ inputs)[:, 0]
     # Classes that a document all but rules out add little to the curvature, and among many classes most are such.
-    documents, classes = np.nonzero(chances > _NEGLIGIBLE)
-    roots = np.sqrt(weighted[documents, classes], dtype=np.float32)
-    spread = inputs[documents, classes]
-    spread -= means[documents]
-    spread *= roots[:, None]
+    cells = np.flatnonzero(chances > _NEGLIGIBLE)
+    by_class, by_document = np.zeros(inputs.shape[1:], np.float32), np.zeros_like(means)
+    spread = np.empty((len(cells), inputs.shape[2]), np.float32)
+    _spread(inputs, means, cells, np.sqrt(weighted.take(cells), dtype=np.float32), spread, by_class, by_document)
     gradient, hessian = importance @ means, (spread.T @ spread).astype(float)
     if free == len(gradient):
         return gradient, hessian
-    by_class, by_document = (
-        csr_array((roots, (groups, np.arange(len(roots)))), shape=(size, len(roots))) @ spread
-        for groups, size in ((classes, chances.shape[1]), (documents, len(chances)))
-    )
     mixed, expected = by_class - chances.T @ by_document, weighted.sum(axis=0)
     return (
         np.append(gradient, expected - np.bincount(labels, importance, len(expected))),
         np.block([[hessian, mixed.T], [mixed, np.diag(expected) - weighted.T @ chances]]),
     )
+
+
+@kernel
+def _spread(
+    inputs: Singles, means: Singles, cells: Ints, roots: Singles, out: Singles, by_class: Singles, by_document: Singles
+) -> None:
+    """For each cell (a document and a class): its inputs less the document's means, times its root.
+
+    The sums by class and by document are of those times the root again.
+    """
+    for row in range(len(cells)):
+        document, index = divmod(cells[row], inputs.shape[1])
+        given, mean, spread, root = inputs[document, index], means[document], out[row], roots[row]
+        for lane in range(len(spread)):
+            spread[lane] = (given[lane] - mean[lane]) * root
+        for sums in (by_class[index], by_document[document]):
+            for lane in range(len(spread)):
+                sums[lane] += spread[lane] * root

@@ -51,15 +51,18 @@ def hold_out(model: Model, basis: Basis, documents: Sequence[Content], labels: I
     inputs = np.zeros((len(documents), len(keys) + 1, basis.used.sum()), np.float32)
     costs = [len(keys) * (_USUAL_LENGTH + len(d.text or "") + 10 * len(d.features or ())) for d in documents]
     bounds = [*np.unique(np.cumsum(costs) // _CHUNK_COST, return_index=True)[1], len(documents)]
+    memo = terms.new_memo(basis.shares)
     parts = [
-        _fill(model, basis, Batch(documents[start:end]), labels[start:end], inputs[start:end, :-1])
+        _fill(model, basis, memo, Batch(documents[start:end]), labels[start:end], inputs[start:end])
         for start, end in pairwise(bounds)
     ]
     ids, lengths, scales = map(np.concatenate, zip(*parts, strict=True))
     return HeldOut(inputs, Tokens(ids, starts_of(lengths)), scales)
 
 
-def _fill(model: Model, basis: Basis, batch: Batch, labels: Ints, out: Singles) -> tuple[Ids, Ints, Floats]:
+def _fill(
+    model: Model, basis: Basis, memo: Floats, batch: Batch, labels: Ints, inputs: Singles
+) -> tuple[Ids, Ints, Floats]:
     keys, shares, counted, used = basis
     tokens = learned_tokens(model.spec, batch)
     ids, owners = tokens.ids, owners_of(tokens)
@@ -76,20 +79,21 @@ def _fill(model: Model, basis: Basis, batch: Batch, labels: Ints, out: Singles) 
     sums = np.zeros((len(batch), len(keys), SCORED_TABLES, terms.TERMS), np.float32)
     masses = np.zeros((len(batch), SCORED_TABLES), np.float32)
     tables, starts, ks = table_of(ids), cell_starts(found.owners, len(ids)), terms.smoothings(len(keys))
-    terms.held_out_sums(tables, starts, found.classes, found.counts, shares, ks, owners, labels, sums, masses)
+    totals = terms.held_out_sums(
+        tables, starts, found.classes, found.counts, shares, ks, memo, owners, labels, sums, masses
+    )
     # The text is normalised as one whole, and the named features as another.
     for whole in (masses[:, :CATEGORY], masses[:, CATEGORY:]):
         whole[:] = whole.sum(axis=1, keepdims=True)
     norms = terms.norms(masses)
-    inputs = np.zeros((len(batch), len(keys), len(used)), np.float32)
-    inputs[:, :, -1] = np.log(counted)
-    inputs[:, :, :-2] = (sums[:, :, :, None] * norms[:, None, :, :, None]).reshape(*inputs.shape[:2], -1)
-    if fields:
+    terms.normalise(sums, norms, np.flatnonzero(used[: -2 : terms.NORMS * terms.TERMS]), inputs)
+    out = inputs[:, :-1]
+    out[:, :, -1] = np.log(counted)
+    if fields and used[-2]:
         _leave_out(summaries, fields.values[numbers], labels[fields.documents[numbers]])
-        add_by_document(inputs[:, :, -2], fields.documents[numbers], densities(fields, numbers, summaries))
-    out[:] = inputs.compress(used, axis=2)
+        add_by_document(out[:, :, -2], fields.documents[numbers], densities(fields, numbers, summaries))
 
-    common = (np.bincount(found.owners, found.counts, len(ids)) >= COMMON) & (tables < CATEGORY)
+    common = (totals >= COMMON) & (tables < CATEGORY)
     return ids[common], np.bincount(owners[common], minlength=len(batch)), norms[:, 0, 0].astype(float)
 
 

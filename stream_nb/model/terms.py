@@ -11,17 +11,23 @@ from numba import njit
 from numpy.typing import NDArray
 
 from stream_nb.model.delta import Floats, Ints
-from stream_nb.model.text.compiled import step
+from stream_nb.model.text.compiled import at, kernel, signed, step
 
 _PER_SMOOTHING = 7
 TERMS = 2 * _PER_SMOOTHING
 NORMS = 2
 _LEAST_MASS = 1e-6  # so that any known feature shows
+_SMALL_COUNTS = 64
 Singles = NDArray[np.float32]
 
 
 def smoothings(classes: int) -> Floats:
     return np.array([max(1, classes / 40), max(8, classes / 5)], float)
+
+
+def new_memo(shares: Floats) -> Floats:
+    """For `held_out_sums`, and good for as long as the shares stay."""
+    return np.zeros((len(shares), 2, shares.shape[1], _SMALL_COUNTS))
 
 
 def norms(mass: NDArray[np.floating]) -> NDArray[np.floating]:
@@ -32,11 +38,12 @@ def norms(mass: NDArray[np.floating]) -> NDArray[np.floating]:
 
 @step
 def _terms(
-    classes: Ints, counts: Ints, first: int, end: int, own: int, shares: Floats, ks: Floats, out: Floats
+    classes: Ints, counts: Ints, first: int, end: int, own: int, shares: Floats, ks: Floats, memo: Floats, out: Floats
 ) -> float:
     """Fills out[cell - first], leaving out one count of class `own`. Returns the mass: zero if no count is left.
 
     Each term is taken less its value for a class that never had the feature, so only stored cells cost anything.
+    memo[smoothing, class, count] keeps the ratios of small counts.
     """
     total = 0.0
     for cell in range(first, end):
@@ -46,23 +53,30 @@ def _terms(
     rarity, frequency = 1 / np.sqrt(total), np.log(total + 1) / 5
     mass = _LEAST_MASS
     for which in range(2):
-        k, at = ks[which], which * _PER_SMOOTHING
+        k, base = ks[which], which * _PER_SMOOTHING
         divergence = absent = np.log(k / (total + k))
-        for cell in range(first, end):
-            count, expected = counts[cell] - (classes[cell] == own), k * shares[classes[cell]]
-            ratio, chance = np.log(1 + count / expected), (count + expected) / (total + k)
-            divergence += chance * ratio
-            out[cell - first, at], out[cell - first, at + 1] = ratio, count / (total + k)
+        share_of_one = 1 / (total + k)
+        for cell in range(at(first), at(end)):
+            index = at(classes[cell])
+            count, expected = counts[cell] - (classes[cell] == own), k * shares[index]
+            small = count < memo.shape[2]
+            ratio = memo[which, index, at(count)] if small else 0.0
+            if not ratio:
+                ratio = np.log(1 + count / expected)
+                if small:
+                    memo[which, index, at(count)] = ratio
+            divergence += (count + expected) * share_of_one * ratio
+            out[cell - at(first), base], out[cell - at(first), base + 1] = ratio, count * share_of_one
         divergence = max(divergence, 0.0)
         root = np.sqrt(divergence)
         mass += 0.4 * divergence * frequency
         for cell in range(end - first):
-            ratio = out[cell, at]
-            out[cell, at + 2] = ratio * rarity
-            out[cell, at + 3] = ratio * root * frequency
-            out[cell, at + 4] = ratio * divergence
-            out[cell, at + 5] = ratio * divergence * frequency
-            out[cell, at + 6] = ratio * (ratio + 2 * absent) * frequency
+            ratio = out[cell, base]
+            out[cell, base + 2] = ratio * rarity
+            out[cell, base + 3] = ratio * root * frequency
+            out[cell, base + 4] = ratio * divergence
+            out[cell, base + 5] = ratio * divergence * frequency
+            out[cell, base + 6] = ratio * (ratio + 2 * absent) * frequency
     return mass
 
 
@@ -72,10 +86,12 @@ def weigh(
 ) -> None:
     """Each feature's row: its terms times weights[table, norm], by norm and class; then its mass."""
     width = shares.shape[1]
-    terms = np.empty((width, TERMS))
+    terms, no_memo = np.empty((width, TERMS)), np.empty((2, width, 0))
     for feature in range(len(tables)):
         table, first, end = tables[feature], starts[feature], starts[feature + 1]
-        rows[feature, NORMS * width] = _terms(classes, counts, first, end, -1, shares[table], ks, terms)
+        rows[feature, NORMS * width] = _terms(
+            classes, counts, first, end, signed(-1), shares[table], ks, no_memo, terms
+        )
         for cell in range(first, end):
             for norm in range(NORMS):
                 weight = 0.0
@@ -92,18 +108,39 @@ def held_out_sums(
     counts: Ints,
     shares: Floats,
     ks: Floats,
+    memo: Floats,
     documents: Ints,
     labels: Ints,
     sums: Singles,
     masses: Singles,
-) -> None:
-    """Adds each feature's terms, without its document's own count, to sums[document, class, table], and its mass."""
-    terms = np.empty((shares.shape[1], TERMS))
+) -> Ints:
+    """Adds each feature's terms, without its document's own count, to sums[document, class, table], and its mass.
+
+    Returns each feature's total count.
+    """
+    terms, totals = np.empty((shares.shape[1], TERMS)), np.zeros(len(tables), np.int64)
     for feature in range(len(tables)):
         table, document, first, end = tables[feature], documents[feature], starts[feature], starts[feature + 1]
-        mass = _terms(classes, counts, first, end, labels[document], shares[table], ks, terms)
+        mass = _terms(classes, counts, first, end, labels[document], shares[table], ks, memo[table], terms)
+        for cell in range(at(first), at(end)):
+            totals[feature] += counts[cell]
         if mass:
             masses[document, table] += mass
-            for cell in range(first, end):
+            for cell in range(end - first):
+                target = sums[document, at(classes[at(first + cell)]), table]
                 for term in range(TERMS):
-                    sums[document, classes[cell], table, term] += terms[cell - first, term]
+                    target[term] += terms[cell, term]
+    return totals
+
+
+@kernel
+def normalise(sums: Singles, factors: NDArray[np.floating], tables: Ints, out: Singles) -> None:
+    """Writes the tables' sums times factors[document, table, norm] to out[document, class]: by table, norm, term."""
+    for document in range(sums.shape[0]):
+        for index in range(sums.shape[1]):
+            for place in range(len(tables)):
+                source = sums[document, index, tables[place]]
+                for norm in range(NORMS):
+                    factor, first = factors[document, tables[place], norm], (place * NORMS + norm) * TERMS
+                    for term in range(TERMS):
+                        out[document, index, at(first + term)] = source[term] * factor
