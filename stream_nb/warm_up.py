@@ -3,21 +3,44 @@
 from collections.abc import Iterable
 from typing import get_args
 
-from stream_nb.classifier import Classifier
+from stream_nb.model.batch import Batch
+from stream_nb.model.calibration import refit
+from stream_nb.model.documents import Document
+from stream_nb.model.model import Model
+from stream_nb.model.predictions import predict_json
 from stream_nb.model.spec import Method, ModelSpec, Tokenizer
+from stream_nb.model.tally import Tally
+
+_FEW_AND_MANY_CLASSES = 2, 30  # which are scored by different kernels
 
 
-def warm_up(specs: Iterable[ModelSpec]) -> None:
-    for method, tokenizer in {(spec.method, spec.tokenizer) for spec in specs}:
-        classifier = Classifier(method=method, tokenizer=tokenizer)
-        documents = [{"text": f"word{n % 2} and {n}", "features": {"n": n, "kind": str(n % 3)}} for n in range(40)]
-        ids = classifier.learn(documents, [n % 2 for n in range(40)])
-        classifier.explain(documents[:2])
-        classifier.forget(ids)
+def warm_up(specs: Iterable[ModelSpec], *, refits: bool = False) -> None:
+    """Everything that runs under a model's lock; with `refits`, also what a refit needs."""
+    documents = [Document(text=f"word{n % 2} and {n}", features={"n": n, "kind": str(n % 3)}) for n in range(60)]
+    batch, ids = Batch(documents), [""] * len(documents)
+    for method, tokenizer, smoothed in {(spec.method, spec.tokenizer, spec.alpha > 0) for spec in specs}:
+        for size in _FEW_AND_MANY_CLASSES:
+            model = Model(ModelSpec(method, tokenizer, alpha=float(smoothed)))
+            classes = [str(n % size) for n in range(len(documents))]
+            tally = Tally(model.spec, batch, classes, [1] * len(documents))
+            model.apply(tally.delta([0] * len(tally.fingerprints))[0])
+            predict_json("", model, batch, ids, evidence="always", listed_classes=size)
+            if refits and method == "calibrated":
+                refit(model, documents, classes)
+
+
+def warm_up_every_model() -> None:
+    specs = [
+        ModelSpec(method, tokenizer, alpha=alpha)
+        for method in get_args(Method)
+        for tokenizer in get_args(Tokenizer)
+        for alpha in (0.0, 1.0)
+    ]
+    warm_up(specs, refits=True)
 
 
 if __name__ == "__main__":
     from stream_nb.streaming.records import warm_up_records
 
     warm_up_records()
-    warm_up(ModelSpec(method, tokenizer) for method in get_args(Method) for tokenizer in get_args(Tokenizer))
+    warm_up_every_model()

@@ -10,7 +10,6 @@ from stream_nb.model.calibrated import starting_weights
 from stream_nb.model.delta import Calibration, Delta, Floats, Ints, Windows
 from stream_nb.model.documents import Content, Document, class_key
 from stream_nb.model.features import set_hashes
-from stream_nb.model.fitting import fit_corrections, fit_weights
 from stream_nb.model.held_out import Basis, HeldOut, hold_out
 from stream_nb.model.method import softmax
 from stream_nb.model.model import Model
@@ -43,6 +42,11 @@ def choose_sample(ids: Sequence[str], classes: Sequence[str]) -> list[int]:
 
 def refit(model: Model, documents: Sequence[Content], classes: Sequence[str]) -> Delta:
     """A delta that carries only the new weights. Holds the model's lock in short stretches."""
+    from stream_nb.model.fitting import (
+        fit_corrections,
+        fit_weights,
+    )  # scipy, which a process that only scores is spared
+
     with model.lock:
         basis, sizes, turnover = Basis.of(model.tables), model.tables.documents.tolist(), model.tables.turnover
     keys, used, weights = basis.keys, basis.used, starting_weights()
