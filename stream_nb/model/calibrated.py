@@ -38,7 +38,7 @@ def table_shares(counts: Counts) -> Floats:
 
 
 def cell_starts(owners: Ints, features: int) -> Ints:
-    return np.searchsorted(owners, np.arange(features + 1))
+    return starts_of(np.bincount(owners, minlength=features))
 
 
 def densities(fields: Fields, entries: Ints, summaries: Floats) -> Floats:
@@ -100,7 +100,7 @@ class Calibrated:
 
     def explain_fields(self, fields: Fields, classes: Ints) -> Floats:
         tokens, entries = field_tokens(self._spec, fields, 0)
-        by_entry = Tokens(tokens.ids, starts_of(np.bincount(entries, minlength=len(classes))))
+        by_entry = Tokens(tokens.ids, cell_starts(entries, len(classes)))
         leads = self.explain_text(by_entry, fields.documents, classes)
         numbers, by_number, _ = self._score_numbers(fields)
         leads[numbers] += lead(by_number, classes[numbers])
