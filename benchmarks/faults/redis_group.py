@@ -31,7 +31,14 @@ class Node(RedisServer):
             self.arguments += ["--replicaof", HOST, str(primary.proxy.port)]
 
     def snapshot(self) -> bytes:
-        self.call("SAVE")
+        def complaint() -> redis.ResponseError | None:
+            try:
+                self.call("SAVE")
+            except redis.ResponseError as error:  # it is saving for its replica
+                return error
+            return None
+
+        wait_until_none(complaint)
         return (self.directory / "dump.rdb").read_bytes()
 
     def replace_data(self, snapshot: bytes | None) -> None:
