@@ -166,7 +166,9 @@ def class_name(label: str | bool | int | None) -> str | None:
         raise InvalidInput("the class name is empty; name a class, or use null to withdraw")
     if label is None:
         return None
-    return class_name(msgspec.json.encode(label).decode()[: MAX_NAME_LENGTH + 1])
+    if abs(label) >= 10**MAX_NAME_LENGTH:
+        raise InvalidInput(f"the class name is over {MAX_NAME_LENGTH} characters; shorten it")
+    return msgspec.json.encode(label).decode()
 
 
 def labels_of(message: Labeled, short_for: str) -> Labels:
@@ -210,16 +212,17 @@ def claim_time(value: str | float, timestamp: int) -> int:
     return time
 
 
+def is_learnable(value: object) -> bool:
+    return value is None or isinstance(value, str) or (isinstance(value, int | float) and abs(value) <= MAX_MAGNITUDE)
+
+
 def learnable_features(features: dict[str, Any]) -> dict[str, Any]:
     if len(features) > MAX_FEATURES:
         raise InvalidInput(f"the message has more than {MAX_FEATURES} features; send fewer")
     for name, value in features.items():
-        if value is None or isinstance(value, str | bool):
-            continue
-        if not isinstance(value, int | float):
-            raise InvalidInput(f"the feature {name[:100]!r} must be a number, a string, a boolean or null")
-        if not abs(value) <= MAX_MAGNITUDE:
-            raise InvalidInput(f"the feature {name[:100]!r} must be finite and within ±1e100; use null if unknown")
+        if not is_learnable(value):
+            allowed = "a finite number within ±1e100, a string, a boolean or null"
+            raise InvalidInput(f"the feature {name[:100]!r} must be {allowed}")
         if isinstance(value, int) and not -(2**63) <= value < 2**64:  # the ledger stores 64-bit integers
             features = {**features, name: float(value)}
     return features

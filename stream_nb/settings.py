@@ -1,6 +1,7 @@
 """One frozen settings object, from a TOML file and STREAM_NB_* variables."""
 
 import os
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -96,6 +97,8 @@ class Settings(Table, frozen=True):
 
     def __post_init__(self) -> None:
         milliseconds(self.late_wait)
+        if not all(re.fullmatch(r"\s*(\[[^]]+]|[^:\s/]+)(:\d{1,5})?\s*", one) for one in self.brokers.split(",")):
+            raise ValueError("`brokers` must be HOST:PORT, or several of those with commas between")
         topics = [*self.topics_of("labeled"), *self.topics_of("unlabeled")]
         topics += [self.topic("predictions"), self.topic("dead-letters"), self.topic("control")]
         for topic in topics:
@@ -157,6 +160,9 @@ def _override(values: dict[str, Any], variable: str, text: str) -> None:
         values = values.setdefault(next((name for name in values if name.lower() == table), table), {})
         if not isinstance(values, dict):
             raise InvalidInput(f"{variable} treats `{table}` as a table, which it is not")
+    if tables == ["sources"]:  # their names keep their case
+        written = variable.rpartition("__")[2]
+        key = next((name for name in values if name.lower() == key), key if written.isupper() else written)
     if key not in ("password", "token") and text.startswith(("[", "{")) and key != "brokers":
         try:
             values[key] = tomllib.loads(f"value = {text}")["value"]

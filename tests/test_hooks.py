@@ -1,4 +1,4 @@
-"""Fails when a new Faust or aiokafka moves a private name that streaming/hooks.py relies on, and checks the record format."""
+"""The private names of Faust and aiokafka that the worker relies on, and the record format."""
 
 import inspect
 

@@ -6,7 +6,6 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from stream_nb.model import claims as claim_rules
 from stream_nb.model.claims import Claim, decode_entry, encode_entry, merge
 from stream_nb.model.exclusions import Erasure, Exclusions, Removals, Rollback, pseudonym
 from stream_nb.model.recipe import Recipe
@@ -138,12 +137,9 @@ def test_entries_are_stored_whole(fields):
     assert decode_entry(encode_entry(entry)) == entry
 
 
-def test_repeats_store_their_text_once_and_are_bounded():
-    count = claim_rules.CLAIMS_PER_SOURCE
-    decision = Claim(0, LOG, 1, 0, 0, "moderator", "ham", "x" * 100_000)
-    entry = merge([decision, *(Claim(n, LOG, 0, n, n, "bot", "spam", decision.text) for n in range(2 * count))])
-    assert (entry[0], len(entry)) == (decision, count + 1)
-    assert len(encode_entry(entry)) < 200_000
+def test_repeats_store_their_text_once():
+    entry = merge(Claim(n, LOG, 0, n, n, "bot", "spam", "x" * 100_000) for n in range(100))
+    assert len(encode_entry(entry)) < 110_000
 
 
 def test_the_index_keeps_the_most_recent_documents(database):

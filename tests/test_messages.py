@@ -99,6 +99,7 @@ def test_variables_override_the_file(tmp_path):
         ("[models.a]\nclasses = ['ham']\npolicy = { block = { spam = 0.9 } }", "spam"),
         ("[topics]\npredictions = 'stream-nb.unlabeled'", "two jobs"),
         ("name = ", "TOML"),
+        ("brokers = 'kafka:abc'", "HOST:PORT"),
     ],
 )
 def test_bad_settings_are_named(tmp_path, toml, cause):

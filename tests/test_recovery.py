@@ -152,3 +152,25 @@ def test_an_evicting_redis_is_refused(site):
         assert "noeviction" in site.worker_error()
     finally:
         site.redis.config_set("maxmemory-policy", "noeviction")
+
+
+def test_a_replay_reads_old_records_as_they_were_first_read(site):
+    spam = '[models.spam]\nmethod = "multinomial"\n'
+    site = site(spam, partitions=1)
+    worker = site.start_worker()
+    site.learn([{"features": {"age": 3}, "label": "ham"}, {"features": {"age": "old"}, "label": "ham"}])
+    site.learn([{"id": "busy", "text": "a", "label": "spam", "source": "bot"}] * 1000)
+    site.learn(
+        [{"id": "busy", "text": "a", "label": label, "source": by} for by, label in [("ada", "x"), ("bot", "y")]]
+    )
+    expected = {"ham": 1, "x": 1}
+    assert site.documents("spam") == expected
+    worker.stop()
+
+    site.configure(spam + '[models.hate]\n[models.twin]\nlearns = "spam"\nmethod = "multinomial"\n')
+    site.start_worker()
+    site.learn([{"text": "no longer short for spam", "label": "z"}])
+    for _ in range(2):
+        assert site.documents("spam") == site.documents("twin") == expected
+        assert len(site.records("dead-letters")) == 2
+        site.wipe_redis()

@@ -39,6 +39,11 @@ def test_late_labels(site):
     site.learn([{"id": "unlabeled", "label": "spam"}])  # the index has been read again
     assert site.json("counts", "pills") == {"ham": 0, "spam": 1}
 
+    site.predict([{"id": "odd", "text": "genuine", "features": {"tags": ["a"]}}])
+    site.learn([{"id": "odd", "text": "poison", "label": "spam", "source": "mallory"}])
+    site.learn([{"id": "odd", "label": "ham"}])
+    assert [site.json("counts", word)["ham"] for word in ("genuine", "poison")] == [1, 0]
+
     site.run("erase", "--author", "u1", "--yes")
     site.learn([{"id": "scored", "label": "ham"}])
     assert b"prize" not in stored_bytes(site)
@@ -115,8 +120,24 @@ def test_budgets_evict_the_oldest_and_a_rolled_back_flood_brings_them_back(site)
     assert models["default"].evicted
     site.learn([{"text": "stale", "label": 1, "time": now - 5000}])
     assert site.documents() == models["default"].documents
+    assert site.settle().models["default"].ignored > models["default"].ignored
     site.learn([{"id": "fading", "text": "fading", "label": "fading", "time": time.time() * 1000 - 3_598_000}])
     eventually(lambda: "fading" not in site.documents("recent"))
 
     site.run("rollback", "--source", "bot", "--yes")
     assert site.documents() == site.documents("few") == {"0": 25, "1": 26, "fading": 1}
+
+
+def test_a_model_taken_out_of_the_settings_is_still_erased_and_can_be_dropped(site):
+    site = site(MULTINOMIAL + '[models.trial]\nlearns = "default"\nmethod = "multinomial"\n')
+    worker = site.start_worker()
+    site.learn([{"id": "a", "text": "secret", "label": "x"}, {"id": "b", "text": "other", "label": "y"}])
+    worker.stop()
+    ledger = site.deployment.catalogs["trial"].require().keys.ledger
+    site.configure(MULTINOMIAL)
+    assert site.json("erase", "--id", "a", "--yes")["models"]["trial"]["claims"] == 1
+    assert site.redis.hkeys(ledger) == [b"b"]
+    with pytest.raises(ValueError, match="trial"):
+        site.run("drop", "default", "--yes")
+    site.run("drop", "trial", "--yes")
+    assert not site.redis.exists(ledger)

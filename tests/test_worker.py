@@ -198,3 +198,23 @@ def test_files_in_and_predictions_out(site, tmp_path):
     with pytest.raises(ValueError, match="line 2"):
         site.run("send", file.rename(tmp_path / "comments.jsonl"))
     assert len(site.records("labeled")) == 6
+
+
+class Latin1Name(str):
+    """A header name that the producer writes as it is not allowed to."""
+
+    def encode(self, *_):
+        return super().encode("latin-1")
+
+
+def test_records_that_could_stop_a_worker_do_not(site):
+    site = site('evidence = "always"\n' + MULTINOMIAL, partitions=1)
+    site.start_worker()
+    odd = [(Latin1Name("caf\xe9"), b"v")]
+    site.learn([{"text": "x" * 600_000, "label": "spam"}, TWO_CLASSES[1]], headers=odd)
+    site.send("unlabeled", [{"id": "odd", "text": "prize"}], headers=odd)
+    site.send("unlabeled", [{"id": "key", "text": "a"}], key=b"k" * 600_000)
+    site.send("unlabeled", [{"id": "word", "text": "x" * 600_000}])
+    site.learn([{"id": "odd", "label": "spam"}])
+    assert site.documents() == {"ham": 1, "spam": 2}
+    assert [found["status"] for found in site.predictions()] == ["no_evidence", "invalid", "ok"]

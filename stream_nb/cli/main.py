@@ -41,5 +41,11 @@ def main() -> None:
     except (StreamNBError, OSError) as error:
         say(f"error: {error}", err=True)
         sys.exit(1)
+    except UnicodeEncodeError:
+        say(
+            "error: an argument is not valid UTF-8, or the terminal cannot show the answer; use a UTF-8 locale",
+            err=True,
+        )
+        sys.exit(1)
     except click.Abort:
         sys.exit(130)

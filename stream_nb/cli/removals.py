@@ -69,6 +69,25 @@ def erase(deployment: Deployment, authors: tuple[str, ...], ids: tuple[str, ...]
         say(f"  {place}: {what}")
 
 
+@click.command(epilog="Example: stream-nb drop trial --yes")
+@click.argument("model")
+@yes_option
+@json_option
+@with_deployment
+def drop(deployment: Deployment, model: str, yes: bool, as_json: bool) -> None:
+    """Delete from Redis a MODEL that the settings no longer name, with its users' text."""
+    retired = deployment.retired_catalogs()
+    if model not in retired:
+        others = f"those are {', '.join(retired)}" if retired else "first take it out of every worker's settings"
+        raise InvalidInput(f"{model!r} is not a model that Redis holds and the settings do not name; {others}")
+    documents = retired[model].require(scoring=True).documents()
+    if yes:
+        retired[model].drop()
+    if as_json:
+        return say_json({"applied": yes, "model": model, "documents": documents})
+    say(f"{'Dropped' if yes else 'With --yes, this would drop'} model {model}: {listing(documents)}.")
+
+
 def _carry_out(deployment: Deployment, planned: list[Rollback] | list[Erasure], yes: bool) -> Preview:
     from stream_nb.service.removal import preview, remove
 

@@ -54,6 +54,7 @@ def _model_lines(name: str, model: ModelStatus) -> Iterator[str]:
     set_aside = {
         "waiting for their document": model.waiting,
         "never matched": model.unmatched,
+        "ignored as too old": model.ignored,
         "dead-lettered": model.dead_letters,
         "learned by no model": model.unused,
         "tombstones": model.tombstones,

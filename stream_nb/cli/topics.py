@@ -63,7 +63,7 @@ def send(
     if as_json:
         say_json({"sent": total, "topic": topic})
     else:
-        say(f"Sent {total:,} documents to {topic}.")
+        say(f"Sent {total:,} document{'s' * (total != 1)} to {topic}.")
 
 
 def _pages(records: Iterator[Outgoing]) -> Iterator[list[Outgoing]]:

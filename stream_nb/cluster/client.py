@@ -13,12 +13,15 @@ from kafka.protocol.consumer import IsolationLevel
 from kafka.structs import OffsetAndMetadata
 
 from stream_nb.cluster.diagnosis import diagnose
+from stream_nb.cluster.header_names import tolerate_any_header_name
 from stream_nb.errors import InvalidInput, Unavailable
 from stream_nb.settings import Limits, Role, Settings
 
 TIMEOUT = 10  # seconds
 ENVELOPE_BYTES = 48_000  # room for a key and headers beside the largest document
 ROLES: tuple[Role, ...] = ("labeled", "unlabeled", "predictions", "dead-letters", "control")
+
+tolerate_any_header_name()
 
 Headers = Sequence[tuple[str, bytes | None]]
 
@@ -28,7 +31,9 @@ class TooLarge(InvalidInput):
 
 
 class MissingTopic(Unavailable):
-    pass
+    def __init__(self, topic: str) -> None:
+        super().__init__(f"the topic {topic} does not exist; start `stream-nb worker`, or check its name")
+        self.topic = topic
 
 
 class Log(NamedTuple):
@@ -153,7 +158,7 @@ class Cluster:
             for name in topics:
                 topic = described[name]
                 if topic["error_code"] == errors.UnknownTopicOrPartitionError.errno:
-                    raise MissingTopic(f"the topic {name} does not exist; start `stream-nb worker`, or check its name")
+                    raise MissingTopic(name)
                 if topic["error_code"]:
                     raise errors.for_code(topic["error_code"])
                 logs.append(Log(name, f"{name} {str(topic['topic_id'])[:8]}", len(topic["partitions"])))

@@ -3,7 +3,7 @@
 import logging
 import secrets
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import msgspec
 from msgspec import Struct
@@ -34,9 +34,18 @@ class Refusal(Struct, tag_field="type", tag="refusal"):
     model: str
     offsets: dict[str, list[int]]
     reason: str
+    entry: str = ""  # that the model learns; a model added later inherits the refusals on its own
 
 
-Record = Origin | Refusal | Rollback | Erasure
+class ShortLabel(Struct, tag_field="type", tag="short-label"):
+    """From these offsets on, `label` is short for this entry. Earlier records keep the entry that they had, too."""
+
+    entry: str
+    starts: dict[str, int]
+
+
+Refused = Mapping[tuple[str, int], str]  # reasons by partition key and offset
+Record = Origin | Refusal | ShortLabel | Rollback | Erasure
 _decode = msgspec.json.Decoder(Record).decode
 
 
@@ -53,7 +62,8 @@ class ControlLog:
         self._removals = Removals()
         self.removed_below = 0  # one past the offset of the last removal
         self.origins: dict[str, tuple[int, Origin]] = {}  # by model, with the offset of the record that began it
-        self.refusals: dict[str, dict[tuple[str, int], str]] = {}  # by model, then partition key and offset
+        self.short_labels: list[ShortLabel] = []
+        self._refused: dict[tuple[str, str], dict[tuple[str, int], str]] = {}  # by model and entry
 
     @property
     def log(self) -> Log:
@@ -90,8 +100,8 @@ class ControlLog:
             raise Unavailable(f"{self._topic} ends before what Redis has seen; run `stream-nb rebuild --skip-missing`")
         return self._removals
 
-    def refusal(self, model: str, key: str, offset: int) -> str | None:
-        return self.refusals.get(model, {}).get((key, offset))
+    def refusals_for(self, model: str, entry: str = "") -> Refused:
+        return self._refused.get((model, entry), {})
 
     def publish(self, records: Iterable[Record]) -> None:
         # Each has a key of its own, so that compaction, if someone turns it on, removes nothing.
@@ -111,12 +121,17 @@ class ControlLog:
         except ValueError:  # skipping it might bring erased labels back
             raise StreamNBError(f"cannot read {self._topic} at offset {offset}; upgrade stream-nb") from None
         if isinstance(record, Refusal):
-            refused = self.refusals.setdefault(record.model, {})
+            refused = self._refused.setdefault((record.model, record.entry), {})
             refused.update(((key, at), record.reason) for key, offsets in record.offsets.items() for at in offsets)
+        elif isinstance(record, ShortLabel):
+            self.short_labels.append(record)
         elif not isinstance(record, Origin):
             self._removals.add(record)
             self.removed_below = offset + 1
         elif record.resets or record.model not in self.origins:
+            for (model, entry), refused in list(self._refused.items()):
+                if model != EVERY_MODEL and record.model not in self.origins:
+                    self._refused.setdefault((record.model, entry), {}).update(refused)
             self.origins[record.model] = offset, record
             self._accepted_first = max(self._accepted_first, record.control_start)
         else:

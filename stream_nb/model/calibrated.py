@@ -79,7 +79,7 @@ class Calibrated:
         scores, informed = self._score_tokens(tokens)
         scores += offsets
         self._look_through(documents, scores)
-        if fields := read_fields(self._spec, documents):
+        if fields := read_fields(self._spec, documents, self._counts.columns):
             by_fields, known = self._score_tokens(field_tokens(self._spec, fields, len(documents))[0])
             scores += by_fields
             informed |= known

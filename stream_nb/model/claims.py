@@ -10,8 +10,6 @@ from msgspec.structs import replace
 
 from stream_nb.model.documents import class_key
 
-CLAIMS_PER_SOURCE = 1000  # on one id; older ones are dropped
-
 
 class Claim(Struct, array_like=True, gc=False, omit_defaults=True):
     """One labeled message, as one model sees it. The field order is a stored format."""
@@ -61,13 +59,7 @@ def merge(claims: Iterable[Claim]) -> list[Claim]:
         twin = distinct.get(claim.position)
         if twin is None or _completeness(claim) > _completeness(twin):
             distinct[claim.position] = claim
-    entry = sorted(distinct.values(), key=recency)
-    if len(entry) > CLAIMS_PER_SOURCE:
-        by_source: dict[str | None, list[Claim]] = {}
-        for claim in entry:
-            by_source.setdefault(claim.source, []).append(claim)
-        entry = sorted((claim for own in by_source.values() for claim in own[-CLAIMS_PER_SOURCE:]), key=recency)
-    return entry
+    return sorted(distinct.values(), key=recency)
 
 
 def _completeness(claim: Claim) -> tuple[bool, bytes]:

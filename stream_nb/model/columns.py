@@ -61,6 +61,9 @@ class Columns:
             if not self._values[column]:
                 del self._values[column]
 
+    def __contains__(self, column: object) -> bool:
+        return column in self._sums
+
     def holds(self, number: int) -> bool:
         return self._held[number] > 0
 

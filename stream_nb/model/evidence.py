@@ -1,5 +1,6 @@
 """The features that decided a prediction, by name."""
 
+from collections.abc import Container
 from itertools import pairwise
 
 import numpy as np
@@ -26,9 +27,11 @@ def field_name(document: Content, name: str) -> str:
     return f"{_shortened(name)}={_shortened(code((document.features or {})[name]))}"
 
 
-def explain(spec: ModelSpec, method: Method, batch: Batch, classes: Ints, limit: int) -> list[list[Evidence]]:
+def explain(
+    spec: ModelSpec, method: Method, columns: Container[int], batch: Batch, classes: Ints, limit: int
+) -> list[list[Evidence]]:
     """A feature's weight is what it adds to the score of the document's class, less the mean for the other classes."""
-    noted, fields = noted_text(spec, batch), read_fields(spec, batch.documents)
+    noted, fields = noted_text(spec, batch), read_fields(spec, batch.documents, columns)
     groups, firsts, times = _groups(spec, noted)
     owners = noted.places[:, DOCUMENT][noted.words[firsts]]
     weights = method.explain_text(groups, owners, classes[owners]) * times

@@ -90,8 +90,11 @@ class Exclusions(Struct, frozen=True):
     def __bool__(self) -> bool:
         return bool(self.horizon != NO_HORIZON or self.removals or self.abandoned)
 
+    def too_old(self, claim: Claim) -> bool:
+        return claim.time <= self.horizon[0] and (claim.time, claim.offset, claim.partition) < self.horizon
+
     def cover(self, id: str, claim: Claim) -> bool:
-        if claim.time <= self.horizon[0] and (claim.time, claim.offset, claim.partition) < self.horizon:
+        if self.too_old(claim):
             return True
         if self.abandoned and claim.waits and claim.position in self.abandoned:
             return True

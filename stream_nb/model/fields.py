@@ -1,6 +1,6 @@
 """The `features` of documents, read into arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -68,8 +68,8 @@ class Fields(NamedTuple):
         return np.flatnonzero(self.columns >> _NAME_BITS == KINDS.index(kind))
 
 
-def read_fields(spec: ModelSpec, documents: Sequence[Content]) -> Fields | None:
-    """None if there are none, as in most streams of text."""
+def read_fields(spec: ModelSpec, documents: Sequence[Content], only: Container[int] | None = None) -> Fields | None:
+    """None if there are none, as in most streams of text. Scoring reads `only` the columns that were learned."""
     entries: list[tuple[Any, ...]] = []  # column, value, id, name
     rows, ends = [row for row, document in enumerate(documents) if document.features], [0]
     columns: dict[tuple[str, Kind], int] = {}
@@ -84,6 +84,8 @@ def read_fields(spec: ModelSpec, documents: Sequence[Content]) -> Fields | None:
                 column = columns.get((name, kind))
                 if column is None:
                     column = columns[name, kind] = column_id(name, kind)
+                if only is not None and column not in only:
+                    continue
                 entry = (
                     (column, value, 0, name) if kind == "number" else (column, value is True, _id(column, value), name)
                 )

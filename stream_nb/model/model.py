@@ -135,7 +135,8 @@ class Model:
         evidence = []
         for first in range(0, len(rows), step):
             some = Batch([batch.documents[row] for row in rows[first : first + step]])
-            evidence += explain(self.spec, self._method, some, np.array(class_indexes[first : first + step]), limit)
+            classes = np.array(class_indexes[first : first + step])
+            evidence += explain(self.spec, self._method, self.tables.columns, some, classes, limit)
         return evidence
 
     def _step(self) -> int:

@@ -23,7 +23,7 @@ def milliseconds(duration: str) -> int:
     >>> milliseconds("90d")
     7776000000
     """
-    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw])", duration)
+    match = re.fullmatch(r"(\d{1,9}(?:\.\d{1,9})?) ?([smhdw])", duration)
     if not match or not float(match[1]):
         raise ValueError(f"{duration!r} is not a duration: write a positive number and s, m, h, d or w, as in '90d'")
     return round(float(match[1]) * _SECONDS[match[2]] * 1000)

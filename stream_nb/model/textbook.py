@@ -57,7 +57,7 @@ class Multinomial:
         informed = known[:, 0] != 0
         if self._spec.method == "bernoulli":
             scores[[document.text is not None for document in documents]] += per_text
-        if fields := read_fields(self._spec, documents):
+        if fields := read_fields(self._spec, documents, self._counts.columns):
             entries, learned = self._field_logs(fields)
             add_by_document(scores, fields.documents, entries)
             informed[fields.documents[learned]] = True

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 
 from stream_nb.clock import now
 from stream_nb.cluster.client import topic_of
-from stream_nb.cluster.control import Origin
+from stream_nb.cluster.control import Origin, ShortLabel
 from stream_nb.errors import HistoryLost, StreamNBError
 from stream_nb.model.claims import Claim, respelled
 from stream_nb.model.exclusions import NO_HORIZON, Horizon
@@ -53,6 +53,14 @@ def origin_of(deployment: Deployment, model: str) -> tuple[int, Origin]:
     if new := [found for found in deployment.logs("labeled") if found.topic not in known]:
         control.publish([Origin(model, deployment.cluster.offsets(new, "first"))])
     return control.origins[model]
+
+
+def record_short_label(deployment: Deployment) -> None:
+    """A second policy changes what `label` is short for, and the first must not lose its history by that."""
+    history, entry = deployment.control.short_labels, deployment.short_label
+    if not history or history[-1].entry != entry:
+        starts = deployment.cluster.offsets(deployment.logs("labeled"), "written") if history else {}
+        deployment.control.publish([ShortLabel(entry, starts)])
 
 
 def staged(

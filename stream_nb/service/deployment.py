@@ -35,6 +35,13 @@ class Deployment:
         self.cluster.close()
         self.database.close()
 
+    def retired_catalogs(self) -> dict[str, Catalog]:
+        """Of models that Redis still holds, although the settings no longer name them."""
+        self.control.refresh()
+        names = self.control.origins.keys() - self.catalogs.keys()
+        catalogs = (Catalog(self.database, self.settings.name, name) for name in sorted(names))
+        return {catalog.model: catalog for catalog in catalogs if catalog.head().learning}
+
     def group(self, role: Literal["learn", "predict"]) -> str:
         return f"{self.settings.name}.{role}"
 

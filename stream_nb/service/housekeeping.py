@@ -2,6 +2,7 @@
 
 import logging
 import time
+from contextlib import suppress
 
 from stream_nb.errors import HistoryLost, StreamNBError
 from stream_nb.model import upkeep
@@ -9,8 +10,9 @@ from stream_nb.model.delta import Delta
 from stream_nb.model.spec import COUNTING_VERSION
 from stream_nb.service import builds
 from stream_nb.service.deployment import Deployment
-from stream_nb.store.build import Build, State
+from stream_nb.store.build import Build, State, Superseded
 from stream_nb.store.catalog import Head
+from stream_nb.store.journal import Diverged
 from stream_nb.store.ledger import RedisLedger
 from stream_nb.store.replica import Replica
 
@@ -34,7 +36,7 @@ class Housekeeper:
         self._polished_until, self._refit_duty = 0.0, REFIT_DUTY * len(deployment.catalogs)
 
     def run(self, patient: bool = True) -> None:
-        """One round. Unless `patient`, nothing is left for later."""
+        """One round. A command is not `patient`: it refits at once, and leaves eviction to the workers' budgets."""
         head, began = self._catalog.head(), time.monotonic()
         if not head.learning:
             return
@@ -53,7 +55,8 @@ class Housekeeper:
         ledger = RedisLedger(self._replica.follower(build), self._deployment.control.removals)
         if not build.plan.counts_only:
             self._sweep(ledger)
-            self._evict(ledger)
+            if patient:
+                self._evict(ledger)
         finishing = bool(head.next) and build.state().has_read(build.plan.targets)
         quiet = began > self._changed + QUIET
         if not build.plan.counts_only:
@@ -154,3 +157,15 @@ class Housekeeper:
         within_budgets = state.ids - state.waiting <= model.spec.max_labels and features <= model.spec.max_features
         settled = (within_budgets and not due) or ledger.build.plan.counts_only
         ledger.build.note(state, features=features, settled=version if settled else state.meta.settled)
+
+
+def tidy_now(deployment: Deployment, model: str) -> None:
+    """For commands, which cannot count on a worker. Returns once every recorded removal has been applied."""
+    catalog = deployment.catalogs[model]
+    housekeeper = Housekeeper(deployment, model, Replica(catalog, deployment.settings.models[model]))
+    while True:
+        with suppress(Superseded, Diverged):
+            housekeeper.run(patient=False)
+            build = catalog.require()
+            if build.plan.counts_only or build.state().swept.control >= deployment.control.removed_below:
+                return

@@ -1,10 +1,11 @@
 """Records of the labeled topics, read as claims."""
 
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import msgspec
-from msgspec import Struct
+from msgspec import UNSET, Struct
 
 from stream_nb.cluster.client import ENVELOPE_BYTES, Outgoing, partition_of, topic_of
 from stream_nb.cluster.dead_letters import DeadLetter
@@ -53,7 +54,7 @@ def completed_copy(topic: str, id: str, claim: Claim, document: Claim) -> Outgoi
 
 class RowReader:
     def __init__(self, deployment: Deployment) -> None:
-        self._short_label = deployment.short_label
+        self._short_label, self._control = deployment.short_label, deployment.control
         self._own_topic = deployment.settings.topic("labeled")
         self._decoders = deployment.decoders("labeled", Labeled)
         self._copies = Decoder(Labeled, deployment.settings.limits.document_bytes + ENVELOPE_BYTES)
@@ -66,6 +67,7 @@ class RowReader:
         keys = [record.key for record in records] if decoder.reads_keys else None
         messages, errors = decoder.decode_all(keys, [b"{}" if value is None else value for value in values])
         rows, arrival, short_label = [], 0, self._short_label
+        former = [(old.entry, new.starts.get(key, 0)) for old, new in pairwise(self._control.short_labels)]
         for index, (record, value, message) in enumerate(zip(records, values, messages, strict=True)):
             offset, timestamp = record.offset, record.timestamp
             if timestamp > arrival:
@@ -84,11 +86,20 @@ class RowReader:
             except InvalidInput as error:
                 rows.append(Row(key, offset, arrival, len(value), record, "", {}, str(error)))
                 continue
+            for entry, end in former:
+                if offset < end and message.label is not UNSET:
+                    claim = claims.setdefault(entry, claims[short_label])
+                    if claim.labels is not None:
+                        claim.labels.setdefault(entry, claim.label)
             id = message.id
             if type(id) is not str or not id:
                 id = as_name(id) or position_id(topic, partition, offset)
             rows.append(Row(key, offset, arrival, len(value), record, id, claims))
         return rows
+
+    def check_copy(self, copy: Outgoing) -> None:
+        """Raises if a learner would find it invalid."""
+        claims_of(self._copies.decode(None, copy.value or b""), self._short_label, "", 0, 0, 2**62)
 
     def _original(self, key: str, headers: Iterable[tuple[str, bytes | None]]) -> Original | None:
         header = dict(headers).get(ORIGINAL_HEADER)

@@ -3,19 +3,22 @@
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from stream_nb.clock import now
-from stream_nb.cluster.client import TooLarge, topic_of
+from stream_nb.cluster.client import Outgoing, topic_of
 from stream_nb.cluster.control import EVERY_MODEL, Refusal
 from stream_nb.cluster.dead_letters import DeadLetter, send_dead_letters
+from stream_nb.errors import InvalidInput
+from stream_nb.messages import is_learnable
 from stream_nb.model.claims import Claim, Position
 from stream_nb.model.spec import milliseconds
 from stream_nb.service import metrics
 from stream_nb.service.deployment import Deployment
-from stream_nb.service.labeled_records import completed_copy
+from stream_nb.service.labeled_records import RowReader, completed_copy
 from stream_nb.service.scored import scored_documents, version_at
 from stream_nb.store.build import Build
 from stream_nb.store.ledger import RedisLedger
@@ -24,9 +27,9 @@ from stream_nb.store.transaction import decode_page
 
 PAGE = 2000
 REPUBLISH_AFTER = 30.0  # seconds, for a copy that no learner has read
+PATIENCE = 10.0  # seconds that a label waits for the index to catch up, before a known version will do
 SEARCH_DUTY = 10  # searching again for documents not found takes at most one part in this of the time
 NO_DOCUMENT = "no document was seen under this id; send the label with its `text` or `features`"
-TOO_LARGE = "the label and its document are too large for the labeled topic; raise its max.message.bytes"
 
 
 class Goal(NamedTuple):
@@ -42,6 +45,7 @@ class LateLabels:
         self._deployment, self._replicas = deployment, replicas
         self._wait = milliseconds(deployment.settings.late_wait)
         self._published: dict[Position, float] = {}
+        self._reader, self._noticed = RowReader(deployment), dict[str, float]()
         self._goal: Goal | None = None
         self._next_search = 0.0
 
@@ -70,7 +74,11 @@ class LateLabels:
         reached = not deployment.recent.capacity or all(indexed.get(k, 0) >= end for k, end in goal.ends.items())
         self._published = {at: when for at, when in self._published.items() if when > began - REPUBLISH_AFTER}
 
-        for ids in _pages(list(waiting)):
+        # The version that a label means may still be on its way to the index.
+        self._noticed = {id: self._noticed.get(id, began) for id in waiting if not waiting[id]}
+        impatient = {id for id, when in self._noticed.items() if when < began - PATIENCE}
+        due = [id for id in waiting if (reached and id in goal.ids) or waiting[id] or id in impatient]
+        for ids in _pages(due):
             missing = self._complete(builds, ids, list(goal.ends))
             searched = {id: claims for id, claims in missing.items() if reached and id in goal.ids}
             for build in builds.values():
@@ -94,26 +102,37 @@ class LateLabels:
                     for claim in entry:
                         if claim.waits and claim.position not in self._published:
                             claims.setdefault(id, {})[claim.position] = claim
+        removals, scored = deployment.control.removals(), dict[str, list[Claim]]()
         for id, document in scored_documents(deployment, list(claims), keys):
-            documents.setdefault(id, []).append(document)
+            if not removals.cover(id, document):
+                scored.setdefault(id, []).append(replace(document, features=_learnable(document.features)))
 
-        removals, topic = deployment.control.removals(), deployment.settings.topic("labeled")
-        missing, found = {}, []
+        missing, copies, topic = {}, [], deployment.settings.topic("labeled")
         for id, own in claims.items():
-            if usable := [document for document in documents[id] if not removals.cover(id, document)]:
-                found += [(id, claim, version_at(claim.timestamp, usable)) for claim in own.values()]
-            else:
+            labeled = [document for document in documents[id] if not removals.cover(id, document)]
+            if not labeled and id not in scored:
                 missing[id] = list(own.values())
+                continue
+            for claim in own.values():
+                # What was scored outweighs another source's word, which a rollback may yet discredit.
+                trusted = [document for document in labeled if id not in scored or document.source == claim.source]
+                document = version_at(claim.timestamp, trusted + scored.get(id, []))
+                copies.append((id, claim, completed_copy(topic, id, claim, document)))
         try:
-            deployment.cluster.publish(completed_copy(topic, *copy) for copy in found)
-        except TooLarge:
-            for id, claim, document in found:
+            self._publish(copies)
+        except InvalidInput:
+            for id, claim, copy in copies:
                 try:
-                    deployment.cluster.publish([completed_copy(topic, id, claim, document)])
-                except TooLarge:
-                    self._give_up(builds, {id: [claim]}, TOO_LARGE)
-        self._published.update((claim.position, time.monotonic()) for _, claim, _ in found)
+                    self._publish([(id, claim, copy)])
+                except InvalidInput as error:
+                    self._give_up(builds, {id: [claim]}, f"its document cannot be learned: {error}")
         return missing
+
+    def _publish(self, copies: list[tuple[str, Claim, Outgoing]]) -> None:
+        for _, _, copy in copies:
+            self._reader.check_copy(copy)
+        self._deployment.cluster.publish(copy for _, _, copy in copies)
+        self._published.update((claim.position, time.monotonic()) for _, claim, _ in copies)
 
     def _give_up(self, builds: dict[str, Build], claims: dict[str, list[Claim]], reason: str) -> None:
         if not claims:
@@ -123,7 +142,8 @@ class LateLabels:
             (key, claim.offset): _rewritten(id, claim, reason)
             for id, own in claims.items()
             for claim in own
-            if not deployment.control.refusal(EVERY_MODEL, key := f"{claim.log}:{claim.partition}", claim.offset)
+            if (key := f"{claim.log}:{claim.partition}", claim.offset)
+            not in deployment.control.refusals_for(EVERY_MODEL)
         }
         offsets: dict[str, list[int]] = {}
         for key, offset in letters:
@@ -138,6 +158,11 @@ class LateLabels:
         for name, build in builds.items():
             ledger = RedisLedger(self._replicas[name].follower(build), deployment.control.removals)
             ledger.revise(list(claims), abandoned=abandoned, tally="unmatched")
+
+
+def _learnable(features: dict[str, Any] | None) -> dict[str, Any] | None:
+    """Without those that scoring skipped."""
+    return features and {name: value for name, value in features.items() if is_learnable(value)}
 
 
 def _pages(ids: Sequence[str]) -> Iterator[list[str]]:

@@ -1,6 +1,5 @@
 """Learning: each model takes each labeled record exactly once."""
 
-import logging
 import threading
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -9,12 +8,11 @@ from contextlib import contextmanager
 import numpy as np
 
 from stream_nb.cluster.client import Log
-from stream_nb.cluster.control import EVERY_MODEL, Refusal
 from stream_nb.cluster.dead_letters import send_dead_letters
 from stream_nb.errors import HistoryLost, Unavailable
-from stream_nb.model.admission import Admission
+from stream_nb.logs import warn_now_and_then
 from stream_nb.model.batch import Batch
-from stream_nb.model.exclusions import Exclusions
+from stream_nb.model.exclusions import NO_HORIZON, Exclusions
 from stream_nb.model.metrics import Quality
 from stream_nb.model.model import Model
 from stream_nb.model.revision import Revision
@@ -23,12 +21,11 @@ from stream_nb.service import builds, metrics
 from stream_nb.service.deployment import Deployment
 from stream_nb.service.labeled_records import Row, RowReader
 from stream_nb.service.marks import Mark, Marks
+from stream_nb.service.refusals import refusals
 from stream_nb.service.slices import Behind, Run, Slice
 from stream_nb.store.build import Build, Progress, State
 from stream_nb.store.replica import Replica
 from stream_nb.store.transaction import Transaction
-
-log = logging.getLogger(__name__)
 
 SMALLEST_SLICE, LARGEST_SLICE = 20, 4000
 OVERDRAFT = 1.25  # past this multiple of a budget, learning waits for eviction
@@ -51,7 +48,6 @@ class Learner:
         self._batch: Batch | None = None
         self._reported: set[tuple[str, int]] = set()
         self._reached: dict[str, tuple[int, dict[str, Progress]]] = {}
-        self._warned_of_unused = -float("inf")
 
     def positions(self, partitions: Collection[Partition]) -> dict[Partition, int]:
         """Where to read from: the lowest of the models' offsets."""
@@ -147,27 +143,28 @@ class Learner:
         if not rows:
             return Transaction(build, state)
         model, recipe = self._replicas[name].follower(build).model, build.plan.recipe
-        if _overdrawn(model, state):
+        if _overdrawn(model, state) and not build.plan.counts_only:
             _wait_for_eviction(name, build, state)
             return None
         entry = recipe.learns
         mine = [] if build.plan.counts_only else [row for row in rows if entry in row.claims]
         others = [row for row in rows if entry not in row.claims] if len(mine) < len(rows) else []
-        refused = self._refusals(name, model, build, mine)
-        abandoned = {mine[index].claims[entry].position for index in refused}
-        dead = [(row, row.error) for row in others if row.error] + [(mine[i], why) for i, why in refused.items()]
-        touched = [row.id for row in mine]
-        if refused:
-            mine = [row for index, row in enumerate(mine) if index not in refused]
-
-        covered, entries = build.read(touched) if touched else (0, {})
-        if covered < len(touched):
+        ids = [row.id for row in mine]
+        covered, entries = build.read(ids) if ids else (0, {})
+        if covered < len(ids):
             raise _Oversized
         transaction = Transaction(build, state, entries)
+        refused = refusals(self._deployment, name, model, recipe, self._marks, transaction, mine)
+        abandoned = {mine[index].claims[entry].position for index in refused}
+        dead = [(row, row.error) for row in others if row.error] + [(mine[i], why) for i, why in refused.items()]
+        if refused:
+            mine = [row for index, row in enumerate(mine) if index not in refused]
+            ids = [row.id for row in mine]
+
         horizon = max(state.fence.horizon, window_start(model.spec.window))
         exclusions = Exclusions(horizon, self._deployment.control.removals(state.fence.control), abandoned)
-        ids = [row.id for row in mine] if refused else touched
-        revision = Revision(transaction.held, ids, [row.claims[entry] for row in mine], recipe.ranks, exclusions)
+        claims = [row.claims[entry] for row in mine]
+        revision = Revision(transaction.held, ids, claims, recipe.ranks, exclusions)
         if documents := revision.documents:
             if self._batch is None or self._batch.documents != documents:  # else another model has tokenised them
                 self._batch = Batch(documents)
@@ -177,31 +174,15 @@ class Learner:
             transaction.revise(revision, model.spec)
 
         self._report(dead)
+        if ignored := sum(map(exclusions.too_old, claims)) if horizon != NO_HORIZON else 0:
+            warn_now_and_then(f"old {name}", f"model {name}: ignored {ignored} claims, as older than it keeps")
         transaction.tallies = {
+            "ignored": ignored,
             "dead_letters": len(dead),
             "tombstones": sum(row.size < 0 for row in others),
             "unused": self._unused(rows if build.plan.counts_only else others),
         }
         return transaction
-
-    def _refusals(self, name: str, model: Model, build: Build, rows: list[Row]) -> dict[int, str]:
-        """Reasons by index. New ones are recorded in the control topic first."""
-        control, recipe = self._deployment.control, build.plan.recipe
-        earlier: dict[int, str] = {}
-        if name in control.refusals or EVERY_MODEL in control.refusals:
-            for index, row in enumerate(rows):
-                found = control.refusal(name, row.key, row.offset) or control.refusal(EVERY_MODEL, row.key, row.offset)
-                if found:
-                    earlier[index] = found
-        admission = Admission(model, recipe.classes, self._deployment.settings.limits.classes)
-        claims = [row.claims[recipe.learns] for row in rows]
-        new = admission.refusals(claims, lambda index: self._marks.replayed(rows[index]), skip=earlier)
-        by_reason: dict[str, dict[str, list[int]]] = {}
-        for index, reason in new.items():
-            if reason != admission.UNLISTED:  # that one follows from the settings alone
-                by_reason.setdefault(reason, {}).setdefault(rows[index].key, []).append(rows[index].offset)
-        control.publish(Refusal(name, offsets, reason) for reason, offsets in by_reason.items())
-        return earlier | new
 
     def _report(self, dead: Sequence[tuple[Row, str]]) -> None:
         """Before the commit that moves past them, so that none is lost."""
@@ -221,9 +202,8 @@ class Learner:
         plans = [builds.learning_build(self._deployment, name).plan for name in self._models]
         learned = {plan.recipe.learns for plan in plans if not plan.counts_only}
         unused = sum(row.size >= 0 and not row.error and learned.isdisjoint(row.claims) for row in rows)
-        if unused and time.monotonic() > self._warned_of_unused + 60:
-            self._warned_of_unused = time.monotonic()
-            log.warning("no model learns %d labeled messages; the models learn only: %s", unused, sorted(learned))
+        if unused:
+            warn_now_and_then("unused", f"no model learns {unused} labeled messages; they learn only {sorted(learned)}")
         return unused
 
 

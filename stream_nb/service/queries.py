@@ -6,20 +6,16 @@ from stream_nb.model.prediction import Evidence
 from stream_nb.model.ranking import top_features
 from stream_nb.model.upkeep import counted_claims
 from stream_nb.service.deployment import Deployment
-from stream_nb.store.journal import Diverged, Follower
+from stream_nb.store import journal
 from stream_nb.store.transaction import decode_page
 
 
 def load_model(deployment: Deployment, name: str) -> Model:
     catalog = deployment.catalogs[name]
-    while True:
-        build = catalog.require(scoring=True)
-        if build.id != catalog.head().live:
-            raise Unavailable(f"model {name} is still learning its topics; watch `stream-nb status`, and try again")
-        try:
-            return Follower(build, deployment.settings.models[name]).model
-        except Diverged:
-            continue
+    build = catalog.require(scoring=True)
+    if build.id != catalog.head().live:
+        raise Unavailable(f"model {name} is still learning its topics; watch `stream-nb status`, and try again")
+    return journal.load(build, deployment.settings.models[name]).model
 
 
 def top(deployment: Deployment, name: str, model: Model, limit: int) -> dict[str, list[Evidence]]:

@@ -10,11 +10,13 @@ from stream_nb.clock import now
 from stream_nb.errors import InvalidInput
 from stream_nb.model.claims import Claim, Entries, counted, merge
 from stream_nb.model.exclusions import Erasure, Removals, Rollback, pseudonym
+from stream_nb.model.spec import ModelSpec
 from stream_nb.service.deployment import Deployment
-from stream_nb.service.housekeeping import Housekeeper
+from stream_nb.service.housekeeping import tidy_now
 from stream_nb.service.labeled_records import RowReader
-from stream_nb.store.build import PAGE_ENTRIES, Build, Superseded
-from stream_nb.store.replica import Replica
+from stream_nb.store import journal
+from stream_nb.store.build import PAGE_ENTRIES, Build
+from stream_nb.store.ledger import RedisLedger
 from stream_nb.store.transaction import decode_page
 
 IDS_PER_RECORD = 10_000
@@ -83,16 +85,16 @@ def preview(deployment: Deployment, planned: list[Rollback] | list[Erasure]) -> 
 def remove(deployment: Deployment, planned: list[Rollback] | list[Erasure]) -> None:
     """Safe once it is in the control topic: if this process dies, a worker finishes the sweep."""
     deployment.control.publish(planned)
-    for name, spec in deployment.settings.models.items():
-        housekeeper = Housekeeper(deployment, name, Replica(deployment.catalogs[name], spec))
-        while True:
-            try:
-                housekeeper.run(patient=False)
-                build = deployment.catalogs[name].require()
-                if build.plan.counts_only or build.state().swept.control >= deployment.control.removed_below:
-                    break
-            except Superseded:
-                continue
+    for name in deployment.catalogs:
+        tidy_now(deployment, name)
+    for catalog in deployment.retired_catalogs().values():
+        head = catalog.head()
+        for build in (catalog.build(id) for id in (head.live, head.next) if id):
+            if not build.plan.counts_only:
+                ledger = RedisLedger(journal.load(build, ModelSpec()), deployment.control.removals)
+                build.raise_fence(control=deployment.control.removed_below)
+                ledger.sweep("removed")
+                ledger.follower.compact(force=True)
 
 
 def _ends(deployment: Deployment) -> dict[str, list[int]]:
@@ -103,7 +105,7 @@ def _ends(deployment: Deployment) -> dict[str, list[int]]:
 
 
 def _builds(deployment: Deployment) -> dict[str, Build]:
-    return {name: catalog.require() for name, catalog in deployment.catalogs.items()}
+    return {name: catalog.require() for name, catalog in (deployment.catalogs | deployment.retired_catalogs()).items()}
 
 
 def _matching(deployment: Deployment, build: Build, test: Test) -> tuple[Entries, int]:

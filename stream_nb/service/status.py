@@ -6,7 +6,7 @@ from contextlib import suppress
 import msgspec
 from msgspec import Struct
 
-from stream_nb.cluster.client import MissingTopic, partition_of
+from stream_nb.cluster.client import ROLES, MissingTopic, partition_of
 from stream_nb.model.metrics import MICRO, Quality, Summary
 from stream_nb.service.deployment import Deployment
 from stream_nb.store.build import Build, Superseded
@@ -38,6 +38,7 @@ class ModelStatus(Struct):
     unmatched: int = 0
     evicted: int = 0
     expired: int = 0
+    ignored: int = 0  # claims that arrived too old
     evicted_before: int | None = None  # claims older than this time are ignored
     max_labels: int = 0
     max_features: int = 0
@@ -81,8 +82,11 @@ class Status(Struct):
 
 def read_status(deployment: Deployment) -> Status:
     lag, records = Lag(), Records()
-    with suppress(MissingTopic):  # nothing has run yet
+    try:
         lag, records = read_lag(deployment), _records(deployment)  # first: what they cover is then in the counts
+    except MissingTopic as error:
+        if error.topic not in map(deployment.settings.topic, ROLES):  # its own are missing until something has run
+            raise
     return Status(
         {name: model_status(deployment, name) for name in deployment.settings.models},
         lag,
@@ -155,7 +159,7 @@ def _model_status(deployment: Deployment, name: str) -> ModelStatus:
     status.settled = status.ready and meta.settled >= meta.version and state.swept == state.fence
     status.method, status.counts_only = build.plan.recipe.method, build.plan.counts_only
     status.documents, status.waiting = build.documents(), state.waiting
-    for field in ("version", "features", "unmatched", "evicted", "expired", "dead_letters", "unused", "tombstones"):
+    for field in set(meta.__struct_fields__).intersection(status.__struct_fields__) - {"settled"}:
         setattr(status, field, getattr(meta, field))
     status.evicted_before = state.fence.horizon[0] if state.fence.horizon[0] >= 0 else None
     sums = {key: int(count) for key, count in deployment.database.hash(build.keys.quality).items()}

@@ -8,12 +8,12 @@ from stream_nb.cluster.control import Origin
 from stream_nb.errors import InvalidInput, StreamNBError
 from stream_nb.model import upkeep
 from stream_nb.model.delta import Delta
+from stream_nb.model.documents import class_key
 from stream_nb.service import builds
 from stream_nb.service.deployment import Deployment
-from stream_nb.service.housekeeping import Housekeeper
+from stream_nb.service.housekeeping import tidy_now
+from stream_nb.store import journal
 from stream_nb.store.build import Progress
-from stream_nb.store.journal import Follower
-from stream_nb.store.replica import Replica
 from stream_nb.store.transaction import decode_page
 
 
@@ -27,7 +27,7 @@ def export_model(deployment: Deployment, model: str, path: Path, counts_only: bo
     classes = list(build.documents())
     header = Header(model, recipe.applied_to(spec), recipe, state.meta.version, classes, counts_only)
     if counts_only:
-        write_archive(path, header, counts=(piece.encode() for piece in Follower(build, spec).model.snapshot()))
+        write_archive(path, header, counts=(piece.encode() for piece in journal.load(build, spec).model.snapshot()))
     else:
         header.horizon, header.offsets = state.fence.horizon, state.offsets
         write_archive(path, header, map(decode_page, build.scan(state)))
@@ -41,6 +41,8 @@ def import_model(deployment: Deployment, model: str, path: Path, replace: bool, 
     if head.live and not replace and (catalog.build(head.live).state().ids or catalog.build(head.live).documents()):
         raise StreamNBError(f"model {model} is not empty; import into another model, or add --replace to discard it")
     recipe = header.recipe if header.counts_only else deployment.recipe(model)
+    if unlisted := [name for name in header.classes if recipe.classes and class_key(name) not in recipe.classes]:
+        raise InvalidInput(f"{path} has the class {unlisted[0]!r}, which is not in the model's `classes`; add it there")
     deployment.cluster.ensure_topics()
     control.refresh()
     if not skip_missing:
@@ -76,5 +78,5 @@ def import_model(deployment: Deployment, model: str, path: Path, replace: bool, 
         build.set_origin(control.origins[model][0])
         while not catalog.install(build, catalog.head()):
             pass
-    Housekeeper(deployment, model, Replica(catalog, deployment.settings.models[model])).run(patient=False)
+    tidy_now(deployment, model)
     return bool(resumed)

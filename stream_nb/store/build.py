@@ -81,6 +81,7 @@ class Meta(Struct):
     counts_bytes: int = 0
     evicted: int = 0  # ids, past a budget
     expired: int = 0  # ids, past the window
+    ignored: int = 0  # claims that arrived too old
     removed: int = 0  # ids that lost a claim to a removal
     removed_at_eviction: int = 0
     removed_at_refit: int = 0

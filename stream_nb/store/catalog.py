@@ -90,6 +90,10 @@ class Catalog:
     def abandon_next(self, head: Head, notice: str) -> bool:
         return self._move(head, Head(head.live, "", "", notice))
 
+    def drop(self) -> None:
+        while not self._move(self.head(), Head()):
+            pass
+
     def want(self, recipe: Recipe | None) -> None:
         self.database.swap(self._head, {}, {"wanted": msgspec.json.encode(recipe).decode() if recipe else ""})
 

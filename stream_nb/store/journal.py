@@ -2,6 +2,7 @@
 
 import secrets
 import threading
+from contextlib import suppress
 from typing import Any
 
 from stream_nb.errors import StreamNBError, Unavailable
@@ -93,6 +94,13 @@ class Follower:
             self._database.call("EXPIRE", written, UNFINISHED_SECONDS)
         arguments = [version, len(pieces) or 1, size, state.meta.checkpoint, max(state.meta.journal_bytes, 1)]
         self._database.run("checkpoint", [keys.meta, keys.journal, keys.counts, written], arguments)
+
+
+def load(build: Build, spec: ModelSpec) -> Follower:
+    """Starts again if a checkpoint lands meanwhile."""
+    while True:
+        with suppress(Diverged):
+            return Follower(build, spec)
 
 
 def _decode(data: bytes) -> Delta:

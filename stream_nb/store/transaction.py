@@ -33,6 +33,9 @@ class Transaction:
         self._copies_read: dict[bytes, int] = {}
         self._copies: dict[bytes, int] = {}
 
+    def size_of(self, id: str) -> int:
+        return len(self._stored[id])
+
     def revise(self, revision: Revision, spec: ModelSpec, batch: Batch | None = None) -> None:
         """`batch` holds the revision's documents, where the caller has them tokenised already."""
         self._entries, self._waiting = revision.entries, revision.waiting

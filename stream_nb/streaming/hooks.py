@@ -15,6 +15,7 @@ from aiokafka.record.memory_records import MemoryRecords
 from crc32c import crc32c
 from faust.app.base import BootStrategy
 from faust.transport.drivers import aiokafka as driver
+from kafka.record.default_records import DefaultRecordBatch
 
 # Faust's services would otherwise log under the name of the module that subclasses them.
 FAUST_LOG = logging.getLogger("faust.services")
@@ -115,7 +116,10 @@ class _AsOneRecord:
     @cached_property
     def parsed(self) -> list[Any]:
         """Kept, since aiokafka's batch can be read only once, and a learner reads again after an outage."""
-        return list(self._batch)
+        try:
+            return list(self._batch)
+        except UnicodeDecodeError:  # see cluster/header_names.py
+            return list(DefaultRecordBatch(self.raw))
 
     def __next__(self) -> Any:
         return next(self._batch)  # a transaction's marker

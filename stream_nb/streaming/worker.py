@@ -101,7 +101,7 @@ class Worker:
 
     async def _serve(self) -> None:
         await asyncio.to_thread(self._background.patiently, self._connect)
-        await asyncio.to_thread(warm_up, self._settings.models.values())
+        await asyncio.to_thread(warm_up, self._settings.models.values(), refits=self._role != "predict")
         self._replicas = self._background.follow_models(self._deployment)
         self._background.repeat("watch", self._watch_kafka, 1)
         if self._settings.metrics_port is not None:
@@ -137,6 +137,7 @@ class Worker:
 
     def _ask_for_recipes(self) -> None:
         """The worker started last decides how a model is counted; the others follow what Redis says."""
+        builds.record_short_label(self._deployment)
         for name, catalog in self._deployment.catalogs.items():
             recipe = self._deployment.recipe(name)
             stored = builds.learning_build(self._deployment, name).plan
