@@ -205,6 +205,11 @@ def parse_time(value: str | float) -> int:
     return round(value)
 
 
+def typed_time(text: str | None) -> int | None:
+    """From a command line or a query, where a number is text too."""
+    return None if text is None else parse_time(float(text) if text.isdecimal() else text)
+
+
 def claim_time(value: str | float, timestamp: int) -> int:
     time = parse_time(value)
     if time > timestamp + CLOCK_SLACK:

@@ -1,5 +1,7 @@
 """The manual's examples work, and its links lead somewhere."""
 
+import doctest
+import importlib
 import json
 import re
 import shlex
@@ -69,6 +71,15 @@ def test_the_commands_for_labels_and_recovery_run(site, tmp_path, monkeypatch):
         for line in example.values[0].splitlines():
             site.run(*shlex.split(line)[1:])
     assert site.documents() == Classifier.load("model.snb").documents == {"y": 1}
+
+
+@pytest.mark.parametrize(
+    "source", [p for p in sorted(ROOT.glob("stream_nb/**/*.py")) if "    >>> " in p.read_text()], ids=lambda p: p.stem
+)
+def test_docstring_examples(source):
+    results = doctest.testmod(importlib.import_module(".".join(source.relative_to(ROOT).with_suffix("").parts)))
+    assert results.attempted
+    assert not results.failed
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

@@ -10,7 +10,7 @@ import msgspec
 
 from stream_nb.cli.common import json_option, moment, progress, say, say_json, with_deployment
 from stream_nb.errors import InvalidInput, StreamNBError
-from stream_nb.messages import parse_time
+from stream_nb.messages import typed_time
 
 if TYPE_CHECKING:
     from stream_nb.cluster.dead_letters import DeadLetter
@@ -68,7 +68,7 @@ def dead_letters(
 
     if yes and not resend:
         raise InvalidInput("--yes confirms --resend; give both, or neither")
-    start = None if since is None else parse_time(int(since) if since.isdecimal() else since)
+    start = typed_time(since)
     selection = Selection(topic, error, start, frozenset(positions))
     if resend:
         with progress("Sending dead letters again" if yes else "Reading dead letters"):

@@ -9,7 +9,7 @@ import msgspec
 
 from stream_nb.cli.common import json_option, listing, progress, say, say_json, with_deployment
 from stream_nb.errors import InvalidInput
-from stream_nb.messages import parse_time
+from stream_nb.messages import typed_time
 
 if TYPE_CHECKING:
     from stream_nb.model.exclusions import Erasure, Rollback
@@ -21,7 +21,7 @@ yes_option = click.option("--yes", is_flag=True, help="Do it. Without this, only
 
 def _time(context: click.Context, parameter: click.Parameter, text: str | None) -> int | None:
     try:
-        return None if text is None else parse_time(int(text) if text.isdecimal() else text)
+        return typed_time(text)
     except InvalidInput as error:
         raise click.BadParameter(f"{error}.") from None
 

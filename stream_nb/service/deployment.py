@@ -1,12 +1,12 @@
 """A deployment's connections. None is opened until it is used."""
 
 from types import TracebackType
-from typing import Literal, Self, TypeVar
+from typing import Literal, Self
 
 from stream_nb.cluster.client import Cluster, Log
 from stream_nb.cluster.control import ControlLog
 from stream_nb.labeling import short_label_entry
-from stream_nb.messages import Decoder, Unlabeled
+from stream_nb.messages import Decoder, Message
 from stream_nb.model.recipe import Recipe
 from stream_nb.settings import Settings
 from stream_nb.store.catalog import Catalog
@@ -14,7 +14,6 @@ from stream_nb.store.connection import Database
 from stream_nb.store.recent import RecentIndex
 
 Kind = Literal["labeled", "unlabeled"]
-Message = TypeVar("Message", bound=Unlabeled)
 
 
 class Deployment:

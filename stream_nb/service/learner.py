@@ -22,15 +22,13 @@ from stream_nb.service.deployment import Deployment
 from stream_nb.service.labeled_records import Row, RowReader
 from stream_nb.service.marks import Mark, Marks
 from stream_nb.service.refusals import refusals
-from stream_nb.service.slices import Behind, Run, Slice
+from stream_nb.service.slices import Behind, Partition, Run, Slice
 from stream_nb.store.build import Build, Progress, State
 from stream_nb.store.replica import Replica
 from stream_nb.store.transaction import Transaction
 
 SMALLEST_SLICE, LARGEST_SLICE = 20, 4000
 OVERDRAFT = 1.25  # past this multiple of a budget, learning waits for eviction
-
-Partition = tuple[str, int]
 
 
 class _Oversized(Exception):

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple, Protocol
 from stream_nb.service.labeled_records import Row
 from stream_nb.store.build import PAGE_BYTES, Progress
 
+Partition = tuple[str, int]  # a topic, and a number
+
 
 class StoredBatch(Protocol):
     """A batch of records as the broker keeps it, its checksum verified."""

@@ -26,13 +26,13 @@ from stream_nb.service import metrics
 from stream_nb.service.background import Background, Stopped
 from stream_nb.service.deployment import Deployment
 from stream_nb.service.indexer import Indexer
-from stream_nb.service.slices import Run
+from stream_nb.service.slices import Partition, Run
 from stream_nb.store.recent import hash_ids
 from stream_nb.store.replica import Replica
 from stream_nb.streaming.outbox import MAX_CARRIED_BYTES, Outbox
 from stream_nb.streaming.record_kernels import END, HEADERS, KEY, OFFSET, TIMESTAMP, VALUE, VALUE_END, Ints
 from stream_nb.streaming.records import Records, Replies, read_runs
-from stream_nb.streaming.transport import Commit, Partition, Wanted
+from stream_nb.streaming.transport import Commit, Wanted
 
 log = logging.getLogger(__name__)
 

@@ -20,7 +20,7 @@ from stream_nb.cluster.client import connection_options
 from stream_nb.errors import Unavailable
 from stream_nb.logs import report_outage
 from stream_nb.service.background import Stopped
-from stream_nb.service.slices import Behind, Run
+from stream_nb.service.slices import Behind, Partition, Run
 from stream_nb.settings import Settings
 from stream_nb.streaming.hooks import ConsumerOnlyApp, OwnClientConsumer, whole_batches
 
@@ -28,7 +28,6 @@ TICK = 0.5  # seconds between events that name every partition, even idle ones
 COMMIT_INTERVAL = 0.3
 HANDOVER_SECONDS = 3  # to finish and commit, when partitions move or the worker stops
 
-Partition = tuple[str, int]
 Commit = tuple[int, str]  # an offset and its metadata
 Wanted = Callable[[], bool]  # false once the partitions have moved
 Positions = Callable[[Collection[Partition], Wanted], Awaitable[Mapping[Partition, int]]]

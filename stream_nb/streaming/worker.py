@@ -23,14 +23,14 @@ from stream_nb.service.housekeeping import Housekeeper
 from stream_nb.service.indexer import Indexer
 from stream_nb.service.late_labels import LateLabels
 from stream_nb.service.learner import Learner
-from stream_nb.service.slices import Run
+from stream_nb.service.slices import Partition, Run
 from stream_nb.settings import Settings
 from stream_nb.store.replica import Replica
 from stream_nb.streaming import health
 from stream_nb.streaming.hooks import FAUST_LOG
 from stream_nb.streaming.predictor import Predictor
 from stream_nb.streaming.records import warm_up_records
-from stream_nb.streaming.transport import AT_ONCE, GATHERED, Commit, Handler, Partition, Wanted, consumer_of, make_app
+from stream_nb.streaming.transport import AT_ONCE, GATHERED, Commit, Handler, Wanted, consumer_of, make_app
 from stream_nb.warm_up import warm_up
 
 log = logging.getLogger(__name__)

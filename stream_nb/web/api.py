@@ -8,7 +8,7 @@ from fastapi.concurrency import run_in_threadpool
 from msgspec import Meta, Struct
 
 from stream_nb.errors import InvalidInput
-from stream_nb.messages import MAX_NAME_LENGTH, Labeled, Unlabeled, parse_time
+from stream_nb.messages import MAX_NAME_LENGTH, Labeled, Unlabeled, typed_time
 from stream_nb.model.prediction import Evidence, EvidenceMode, Prediction
 from stream_nb.model.spec import ModelSpec
 from stream_nb.service import queries, removal
@@ -114,7 +114,7 @@ def add_labeling(app: FastAPI, shapes: Shapes, deployment: Deployment) -> None:
         until: Moment = None,
     ) -> Response:
         """What `stream-nb rollback` would remove. Changes nothing."""
-        span = (None if at is None else parse_time(int(at) if at.isdecimal() else at) for at in (since, until))
+        span = typed_time(since), typed_time(until)
         return JsonReply(removal.preview(deployment, removal.plan_rollback(deployment, source, *span)))
 
 

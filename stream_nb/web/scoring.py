@@ -33,7 +33,7 @@ class Scorer:
 
     def documents(self, body: bytes) -> list[Unlabeled]:
         values = split_messages(body, self._settings)
-        documents, errors = self._decoder.decode_all([None] * len(values), values)
+        documents, errors = self._decoder.decode_all(None, values)
         for index in [index for index, document in enumerate(documents) if document.text is None]:
             if documents[index].features is None:
                 raise invalid_item(index, len(values), errors.get(index, NO_CONTENT))
