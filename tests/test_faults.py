@@ -15,6 +15,7 @@ from stream_nb.model.spec import ModelSpec
 from stream_nb.store.build import Fence, Plan, Progress, Superseded
 from stream_nb.store.catalog import Catalog
 from stream_nb.store.connection import Database
+from stream_nb.store.journal import Follower
 from stream_nb.store.replica import Replica
 from stream_nb.store.transaction import Transaction
 
@@ -119,6 +120,20 @@ def test_a_replica_follows_the_scoring_build_during_a_rebuild(catalog):
     commit(build, 1)
     replica.refresh()
     assert replica.model.documents == {"ham": 1}
+
+
+def test_the_journal_is_trimmed_by_the_checkpoint_that_redis_has_now(catalog, monkeypatch):
+    build = live_build(catalog)
+    commit(build, 1)
+    follower, go_back = Follower(build, SPEC), way_back(catalog.database)
+    follower.compact(force=True)
+    assert catalog.database.call("XLEN", build.keys.journal) == 0
+    before_failover = build.state()
+    go_back()
+    with monkeypatch.context() as patch:
+        patch.setattr(build, "state", lambda: before_failover)
+        follower.compact(force=True)
+    assert Follower(build, SPEC).model.documents == {"ham": 1}
 
 
 def test_a_build_filled_across_a_restart_is_not_installed(server, catalog):

@@ -12,6 +12,7 @@ from stream_nb.store.journal import Diverged
 from stream_nb.store.replica import Replica
 
 RETRY_INTERVAL = 0.5
+QUIET_RELOADS = 100  # in a row; a few are normal when a build is replaced
 
 Result = TypeVar("Result")
 
@@ -27,10 +28,13 @@ class Background:
 
     def patiently(self, work: Callable[[], Result], wanted: Callable[[], bool] = lambda: True) -> Result:
         """Tries until it succeeds. Raises `Stopped` once it is no longer wanted."""
+        reloads = 0
         while wanted() and not self.stopping.is_set():
             try:
                 return work()
             except (Superseded, Diverged):
+                if (reloads := reloads + 1) > QUIET_RELOADS:
+                    report_outage(Unavailable("the model in Redis cannot be loaded whole; run `stream-nb rebuild`"))
                 self.stopping.wait(0.05)
             except Unavailable as error:
                 report_outage(error)

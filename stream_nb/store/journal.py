@@ -77,10 +77,7 @@ class Follower:
         meta = state.meta
         if meta.version > meta.checkpoint and (force or meta.journal_bytes > max(meta.counts_bytes, SMALLEST_JOURNAL)):
             self._checkpoint(state)
-            meta = self.build.state().meta
-        recent = 0 if force else KEPT_MICROSECONDS
-        oldest_kept = min(meta.checkpoint + 1, self._database.clock() - recent)
-        self._database.call("XTRIM", keys.journal, "MINID", oldest_kept)
+        self._database.run("trim", [keys.meta, keys.journal], [0 if force else KEPT_MICROSECONDS])
 
     def _checkpoint(self, state: State) -> None:
         keys, model = self.build.keys, self.reach(state)
