@@ -67,7 +67,9 @@ class Transaction:
             _nonzero(self.tallies),
             _nonzero(self.quality),
         ]
-        arguments: list[Any] = [state.meta.stamp, state.meta.fence, delta.encode() if delta else b""]
+        # What was read may be newer than the stamp, and a failover may then go back to exactly that stamp.
+        stamp = "" if stored or self._copies_read else state.meta.stamp
+        arguments: list[Any] = [stamp, state.meta.fence, delta.encode() if delta else b""]
         for section in sections:
             length_at = len(arguments)
             arguments.append(0)

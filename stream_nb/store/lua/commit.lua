@@ -1,6 +1,7 @@
 -- Changes claims, counts and offsets together, or nothing if what the caller read has changed.
 -- KEYS: meta, offsets, ledger, copies, waiting, classes, spellings, quality, history, journal
--- ARGV: the stamp and the fence that the caller read, the encoded delta (or ''), then sections, each led by its length,
+-- ARGV: the stamp that the caller read (or '', to compare everything), the fence that it read,
+--       the encoded delta (or ''), then sections, each led by its length,
 --       in the order that they are taken below.
 -- Returns the model's version, or nil for a conflict.
 local meta, offsets, ledger, copies, waiting, classes, spellings, quality, history, journal = unpack(KEYS)
