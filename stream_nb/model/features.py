@@ -13,6 +13,7 @@ MOST_LEARNED = 4096  # features of one text, for the calibrated method
 _SALT = new_salt()
 # Bits of a number's mantissa that each of its bins keeps: an octave, a quarter of one, a sixteenth, the value itself.
 _BIN_BITS = np.array([0, 2, 4, 52], np.uint64)
+_BLOCK = 1 << 16  # ids; keeps temporary arrays small
 
 
 def text_tokens(spec: ModelSpec, batch: Batch) -> Tokens:
@@ -63,7 +64,10 @@ def owners_of(tokens: Tokens) -> Ints:
 
 def set_hashes(tokens: Tokens) -> Ids:
     """A hash of each document's set of features."""
-    sums = np.concatenate((np.zeros(1, np.uint64), np.cumsum(mix(tokens.ids))))
+    sums = np.zeros(len(tokens.ids) + 1, np.uint64)
+    for start in range(0, len(tokens.ids), _BLOCK):
+        sums[start + 1 : start + 1 + _BLOCK] = mix(tokens.ids[start : start + _BLOCK])
+    np.cumsum(sums, out=sums)
     return np.diff(sums[tokens.starts])
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, vstack
 
 from stream_nb.model.batch import Tokens
 from stream_nb.model.delta import Floats, Ids, Ints
@@ -15,6 +15,7 @@ _HANDFUL = 200  # documents; with fewer, the pull grows, as held-out scores are 
 _BIAS_PULL = 9.0
 _CORRECTION_PULL = 16.0
 _SCALE_PULL = 100.0
+_BLOCK = 500  # documents
 _MOST_CORRECTIONS = 12_000
 _TRUSTS = (0.0, 0.25, 0.5)
 _MOST_BIASES = 256  # with more classes, a sample has too few documents of each
@@ -69,12 +70,11 @@ def fit_corrections(
     Counts cannot tell which features come together and so say the same thing twice. A regression can.
     """
     documents, classes = scores.shape
-    ids, places, seen = np.unique(common.ids, return_inverse=True, return_counts=True)
-    chosen = np.sort(np.argsort(-seen, kind="stable")[: _MOST_CORRECTIONS // classes])
-    if not len(chosen):
-        return ids[:0], np.empty(0), 1.0
-    values = np.repeat(scales, np.diff(common.starts))
-    present = csr_array((values, places, common.starts), shape=(documents, len(ids)))[:, chosen]
+    ids, seen = np.unique(common.ids, return_counts=True)
+    ids = ids[np.sort(np.argsort(-seen, kind="stable")[: _MOST_CORRECTIONS // classes])]
+    if not len(ids):
+        return ids, np.empty(0), 1.0
+    present = vstack([_presence(common, scales, ids, first) for first in range(0, documents, _BLOCK)], format="csr")
     # Keep only so much of the corrections as helps documents that they were not fitted on.
     unseen = np.arange(documents) % 3 == 0
     corrections, stretch = _regress(present, scores, labels, importance * ~unseen)
@@ -84,7 +84,18 @@ def fit_corrections(
         return ids[:0], np.empty(0), 1.0
     trust = min(2 * trust, 1.0)  # a fit on all the documents deserves more
     corrections, stretch = _regress(present, scores, labels, importance)
-    return ids[chosen], trust * corrections, 1 + trust * stretch
+    return ids, trust * corrections, 1 + trust * stretch
+
+
+def _presence(common: Tokens, scales: Floats, ids: Ids, first: int) -> csr_array:
+    """A block of documents by the features `ids`. All at once, the temporary arrays would outweigh the model."""
+    starts = common.starts[first : first + _BLOCK + 1]
+    found = common.ids[starts[0] : starts[-1]]
+    places = np.minimum(ids.searchsorted(found), len(ids) - 1).astype(np.int32)
+    kept = ids[places] == found
+    values = np.repeat(scales[first : first + _BLOCK], np.diff(starts))[kept]
+    bounds = np.append(0, kept.cumsum())[starts - starts[0]].astype(np.int32)
+    return csr_array((values, places[kept], bounds), shape=(len(starts) - 1, len(ids)))
 
 
 def _regress(present: csr_array, scores: Floats, labels: Ints, importance: Floats) -> tuple[Floats, float]:

@@ -4,6 +4,7 @@ import logging
 import time
 from contextlib import suppress
 
+from stream_nb.allocator import release_buffers
 from stream_nb.errors import HistoryLost, StreamNBError
 from stream_nb.model import upkeep
 from stream_nb.model.delta import Delta
@@ -120,7 +121,9 @@ class Housekeeper:
         on_schedule = due and began >= self._next_refit
         if not (undone or on_schedule or (stale and (urgent or (quiet and self._has_read_everything(state))))):
             return
+        release_buffers()
         upkeep.refit(ledger)
+        release_buffers()
         pause = self._refit_duty * (time.monotonic() - began)
         self._next_refit = began + pause
         if not due:

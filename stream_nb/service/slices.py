@@ -7,7 +7,9 @@ from operator import attrgetter
 from typing import Any, NamedTuple, Protocol
 
 from stream_nb.service.labeled_records import Row
-from stream_nb.store.build import PAGE_BYTES, Progress
+from stream_nb.store.build import Progress
+
+SLICE_BYTES = 600_000  # of records; counting them takes a hundred times that in memory
 
 Partition = tuple[str, int]  # a topic, and a number
 
@@ -52,7 +54,7 @@ class Slice(NamedTuple):
 
     def split(self, most_rows: int) -> tuple["Slice", "Slice | None"]:
         sizes = accumulate(map(attrgetter("size"), self.rows[:most_rows]))
-        count = max(1, len(list(takewhile(PAGE_BYTES.__ge__, sizes))))
+        count = max(1, len(list(takewhile(SLICE_BYTES.__ge__, sizes))))
         if count >= len(self.rows):
             return self, None
         head = self.rows[:count]

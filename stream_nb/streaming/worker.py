@@ -1,10 +1,8 @@
 """One worker: a learn app and a predict app on one loop, and the threads around them."""
 
 import asyncio
-import ctypes
 import gc
 import logging
-import platform
 import signal
 import sys
 from collections.abc import Callable, Collection, Mapping
@@ -14,6 +12,7 @@ from typing import Literal
 import faust
 import uvloop
 
+from stream_nb.allocator import keep_buffers
 from stream_nb.cluster.client import Log, MissingTopic
 from stream_nb.errors import StreamNBError, Unavailable
 from stream_nb.service import builds
@@ -40,7 +39,6 @@ WorkerRole = Literal["all", "learn", "predict"]
 STOP_SECONDS = 8
 STUCK_SECONDS = 20  # beyond two session time-outs, with Kafka answering
 CHECK_INTERVAL = 0.5
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_ARENA_MAX = -1, -3, -8  # from malloc.h
 
 
 class _FaustWorker(faust.Worker):
@@ -233,8 +231,5 @@ class Worker:
 def _tune_interpreter() -> None:
     # Records are freed by reference counts; a collection would only walk the libraries' objects.
     gc.set_threshold(500_000, 20, 20)
-    if platform.libc_ver()[0] == "glibc":
-        # Otherwise each fetch's buffers go back to the kernel, and are faulted in again for the next.
-        for option, value in ((M_MMAP_THRESHOLD, 32 << 20), (M_TRIM_THRESHOLD, 64 << 20), (M_ARENA_MAX, 1)):
-            ctypes.CDLL(None).mallopt(option, value)
+    keep_buffers()
     sys.setswitchinterval(0.001)  # so that learning never keeps a prediction waiting for long
