@@ -43,6 +43,12 @@ def test_correcting_withdrawing_and_forgetting():
     assert (classifier.features, classifier.predict("see you").status) == (0, "not_ready")
 
 
+def test_spellings_of_a_class_are_one_class():
+    classifier = Classifier()
+    classifier.learn(["a", "b", "c", "d"], ["Dérive", " de\u0301rive", "ＤÉＲＩＶＥ", "derive"])
+    assert classifier.documents == {"Dérive": 3, "derive": 1}
+
+
 def test_numpy_input():
     classifier = Classifier(method="gaussian")
     classifier.learn([{"features": {"x": x}} for x in np.arange(6.0)], np.array([0, 0, 0, 1, 1, 1]))

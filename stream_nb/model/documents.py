@@ -1,5 +1,6 @@
 """What is classified."""
 
+import unicodedata
 from collections.abc import Mapping
 from typing import Any, Protocol
 
@@ -25,4 +26,4 @@ class Document(Struct, gc=False, omit_defaults=True):
 
 def class_key(name: str) -> str:
     """What two spellings of one class have in common."""
-    return name.strip().casefold()
+    return unicodedata.normalize("NFKC", name).strip().casefold()
