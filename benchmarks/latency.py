@@ -206,7 +206,9 @@ def more_workers(trial: Trial) -> list[Row]:
         site.work_off("predict", trial.backlog(site))
         total = Cost()
         while total.cpu_seconds < trial.seconds / 4:
-            total = total.plus(site.work_off("predict", trial.backlog(site)))
+            # Long enough that each of the workers is busy for a while, not just woken and put to sleep again.
+            backlog = trial.workload.unlabeled(site.sent["unlabeled"], MANY_WORKERS * trial.workload.largest_backlog)
+            total = total.plus(site.work_off("predict", backlog))
         return total.microseconds_each
 
     with trial.site("all") as site:

@@ -234,7 +234,7 @@ class OurSite(Site):
         if task == "learn":
             self.wait(lambda: self.status().settled, interval=0.1)
             status = self.status()
-            if (counted := sum(status.documents.values()) + status.evicted) != self.sent["labeled"]:
+            if (counted := sum(status.documents.values()) + status.evicted + status.ignored) != self.sent["labeled"]:
                 raise click.ClickException(f"{self.sent['labeled']} labels were sent, but {counted} were counted")
         elif recent.capacity:
             self.wait(lambda: sum(recent.offsets().values()) >= self.sent["unlabeled"])

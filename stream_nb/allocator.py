@@ -10,7 +10,7 @@ _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 def keep_buffers() -> None:
     """Otherwise each fetch's buffers go back to the kernel, and are faulted in again for the next."""
     if _GLIBC:
-        for option, value in ((_M_MMAP_THRESHOLD, 10 << 20), (_M_TRIM_THRESHOLD, 48 << 20), (_M_ARENA_MAX, 1)):
+        for option, value in ((_M_MMAP_THRESHOLD, 32 << 20), (_M_TRIM_THRESHOLD, 200 << 20), (_M_ARENA_MAX, 1)):
             _GLIBC.mallopt(option, value)
 
 

@@ -124,3 +124,12 @@ def test_a_threshold_from_the_first_half_holds_on_the_second(corpora, run, corpu
     positives = np.array([message["label"] == blocked for message in second])
     print(f"{corpus}: {found['threshold']}, precision {positives[blocks].mean()}, recall {blocks[positives].mean()}")
     assert positives[blocks].mean() >= 0.95
+
+
+def test_a_bad_row_leaves_the_last_outputs_alone(run, tmp_path):
+    messages = moderation_sample(60)
+    for count in (60, 50):
+        run(messages[:count], "--predictions", "out")
+    with pytest.raises(InvalidInput, match="line 61"):
+        run([*messages, {"text": 5, "label": "ham"}], "--predictions", "out")
+    assert len((tmp_path / "out").read_text().splitlines()) == 50

@@ -173,6 +173,14 @@ def test_a_label_that_found_no_document_can_be_sent_again_once_there_is_one(site
     site.wipe_redis()
     assert site.documents() == {"ham": 1, "spam": 2}
 
+    value = json.dumps({"text": "private", "author": "u7"}).encode()
+    (sent,) = site.send("unlabeled", [value])
+    letter = DeadLetter("too long then", sent.topic, 0, sent.offset, None, value)
+    site.deployment.cluster.publish([letter.outgoing(site.topic("dead-letters"))])
+    assert site.json("dead-letters", "--resend", "--topic", sent.topic)["sent"]
+    site.run("erase", "--author", "u7", "--yes")
+    assert not site.json("dead-letters", "--resend", "--topic", sent.topic, "--yes")["sent"]
+
 
 def test_a_worker_reports_its_health_and_logs_no_text_or_password(servers, tmp_path):
     port = free_port()

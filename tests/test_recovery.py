@@ -174,3 +174,16 @@ def test_a_replay_reads_old_records_as_they_were_first_read(site):
         assert site.documents("spam") == site.documents("twin") == expected
         assert len(site.records("dead-letters")) == 2
         site.wipe_redis()
+
+
+def test_a_model_left_alone_does_not_take_over_anothers_labels(site):
+    hate = '[models.hate]\nmethod = "multinomial"\n'
+    site = site(MULTINOMIAL + hate)
+    worker = site.start_worker()
+    site.learn([{"text": "a", "label": "spam", "labels": {"hate": "no"}}, {"text": "b", "label": "ham"}])
+    worker.stop()
+    site.configure(hate)
+    site.start_worker()
+    site.learn([{"text": "c", "label": "yes"}])
+    site.wipe_redis()
+    assert site.documents("hate") == {"no": 1, "yes": 1}

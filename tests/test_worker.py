@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from kafka import KafkaProducer
+from kafka.admin import ConfigResource
 
 from stream_nb.sample import moderation_sample
 from tests.deployment import MULTINOMIAL, digest_of, eventually
@@ -210,7 +211,7 @@ class Latin1Name(str):
 def test_records_that_could_stop_a_worker_do_not(site):
     site = site('evidence = "always"\n' + MULTINOMIAL, partitions=1)
     site.start_worker()
-    odd = [(Latin1Name("caf\xe9"), b"v")]
+    odd = [(Latin1Name("caf\xe9"), b"v"), (Latin1Name("\x80"), bytes(64)), ("fine", b"")]
     site.learn([{"text": "x" * 600_000, "label": "spam"}, TWO_CLASSES[1]], headers=odd)
     site.send("unlabeled", [{"id": "odd", "text": "prize"}], headers=odd)
     site.send("unlabeled", [{"id": "key", "text": "a"}], key=b"k" * 600_000)
@@ -218,3 +219,8 @@ def test_records_that_could_stop_a_worker_do_not(site):
     site.learn([{"id": "odd", "label": "spam"}])
     assert site.documents() == {"ham": 1, "spam": 2}
     assert [found["status"] for found in site.predictions()] == ["no_evidence", "invalid", "ok"]
+
+    site.admin.alter_configs([ConfigResource("topic", site.topic("predictions"), {"max.message.bytes": "100000"})])
+    site.send("unlabeled", [{"id": "bare", "text": "a"}], key=b"k" * 200_000)
+    assert site.predict([{"text": "see you"}])[0]["label"] == "ham"
+    assert site.predictions()[3]["id"] == "bare"

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import sys
+import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 import click
 import msgspec
 
-from stream_nb.cli.common import json_option, printable, say, say_json, with_settings
+from stream_nb.cli.common import json_option, printable, progress, say, say_json, with_settings
 from stream_nb.cli.file_options import file_options
 from stream_nb.errors import InvalidInput
 from stream_nb.files.options import FileOptions
@@ -53,24 +53,17 @@ def evaluate(
     if len(set(paths)) < len(paths):
         raise InvalidInput("FILE, --predictions and --report name the same file; give each its own")
 
-    from rich.console import Console
-    from rich.progress import Progress, SpinnerColumn, TimeElapsedColumn
-
     from stream_nb.evaluation.trial import Evaluation
     from stream_nb.files.reader import read_rows
     from stream_nb.files.source import shown_name
 
     evaluation = Evaluation(settings, model, shown_name(file))
     rows = read_rows(file, options, labeled=True)
-    first = list(islice(rows, 1))  # an unreadable file must not cost the last run's outputs
-    columns = SpinnerColumn(), "{task.completed:,.0f} rows evaluated", TimeElapsedColumn()
-    progress = Progress(*columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty())
-    with progress, ExitStack() as outputs:
+    with progress("Rows evaluated") as advance, ExitStack() as outputs:
         lines = outputs.enter_context(_output(predictions)) if predictions else None
         page = outputs.enter_context(_output(report)) if report else None
-        task = progress.add_task("", total=None)
-        for count, made in evaluation.run(chain(first, rows), batch, predict=bool(lines)):
-            progress.advance(task, count)
+        for count, made in evaluation.run(rows, batch, predict=bool(lines)):
+            advance(count)
             if lines:
                 lines.write(msgspec.json.Encoder().encode_lines(made))
         trials = evaluation.results()
@@ -87,13 +80,17 @@ def evaluate(
 
 @contextmanager
 def _output(path: Path) -> Iterator[BinaryIO]:
-    """Opened before the long work, so that a wrong path fails at once."""
+    """Opened first, so that a wrong path fails at once; written last, so that a bad row leaves it as it was."""
     try:
-        output = path.open("wb")
+        output = path.open("ab")
     except OSError as error:
         raise InvalidInput(f"cannot write {path}: {error.strerror}. Choose another path") from None
-    with output:
-        yield output
+    with output, tempfile.TemporaryFile() as draft:
+        yield draft
+        if path.is_file():
+            output.truncate(0)
+        draft.seek(0)
+        shutil.copyfileobj(draft, output)
 
 
 def _as_json(trial: Trial, precision: float | None) -> dict[str, Any]:

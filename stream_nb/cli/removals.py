@@ -1,4 +1,4 @@
-"""`rollback` and `erase`."""
+"""`rollback`, `erase` and `drop`."""
 
 from __future__ import annotations
 

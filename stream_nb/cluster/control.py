@@ -38,10 +38,11 @@ class Refusal(Struct, tag_field="type", tag="refusal"):
 
 
 class ShortLabel(Struct, tag_field="type", tag="short-label"):
-    """From these offsets on, `label` is short for this entry. Earlier records keep the entry that they had, too."""
+    """From these offsets on, `label` is short for this entry. Earlier records keep the entry that they had."""
 
     entry: str
     starts: dict[str, int]
+    inherits: bool = True  # no model had learned it yet, as after a renaming, so earlier records count for it too
 
 
 Refused = Mapping[tuple[str, int], str]  # reasons by partition key and offset

@@ -9,16 +9,29 @@ _read_record = DefaultRecordBatch._read_msg
 
 
 def _read_record_whatever_its_headers(batch: Any) -> Any:
-    while True:
-        try:
-            return _read_record(batch)
-        except UnicodeDecodeError as error:
-            # Headers end a record, so the last match is in them, and never in its key or value.
-            length, start = decode_varint(batch._buffer, batch._pos)
-            at = batch._buffer.rindex(error.object, start, start + length)
-            batch._buffer[at : at + len(error.object)] = b"?" * len(error.object)
+    try:
+        return _read_record(batch)
+    except UnicodeDecodeError:
+        _mask_header_names(batch._buffer, batch._pos)
+        return _read_record(batch)
+
+
+def _mask_header_names(buffer: bytearray, at: int) -> None:
+    def past_field(at: int) -> tuple[int, int]:
+        length, start = decode_varint(buffer, at)
+        return start, start + max(length, 0)
+
+    for _ in ("length", "attributes", "timestamp", "offset"):
+        at = decode_varint(buffer, at)[1]
+    for _ in ("key", "value"):
+        at = past_field(at)[1]
+    headers, at = decode_varint(buffer, at)
+    for _ in range(headers):
+        start, end = past_field(at)
+        buffer[start:end] = bytes(byte if byte < 0x80 else ord("?") for byte in buffer[start:end])
+        at = past_field(end)[1]
 
 
 def tolerate_any_header_name() -> None:
-    """Makes kafka-python read such a name as question marks."""
+    """Makes kafka-python read such a record, with question marks in its header names."""
     DefaultRecordBatch._read_msg = _read_record_whatever_its_headers

@@ -60,7 +60,9 @@ def record_short_label(deployment: Deployment) -> None:
     history, entry = deployment.control.short_labels, deployment.short_label
     if not history or history[-1].entry != entry:
         starts = deployment.cluster.offsets(deployment.logs("labeled"), "written") if history else {}
-        deployment.control.publish([ShortLabel(entry, starts)])
+        started = deployment.control.origins.keys() & deployment.catalogs.keys()
+        inherits = entry not in map(deployment.settings.learns, started)
+        deployment.control.publish([ShortLabel(entry, starts, inherits)])
 
 
 def staged(

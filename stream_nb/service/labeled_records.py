@@ -1,6 +1,7 @@
 """Records of the labeled topics, read as claims."""
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -66,10 +67,11 @@ class RowReader:
         decoder = self._decoders[topic]
         keys = [record.key for record in records] if decoder.reads_keys else None
         messages, errors = decoder.decode_all(keys, [b"{}" if value is None else value for value in values])
-        rows, arrival, short_label = [], 0, self._short_label
-        former = [(old.entry, new.starts.get(key, 0)) for old, new in pairwise(self._control.short_labels)]
+        rows, arrival, meanings, valid_below = [], 0, self._meanings(key), 0.0
         for index, (record, value, message) in enumerate(zip(records, values, messages, strict=True)):
             offset, timestamp = record.offset, record.timestamp
+            while offset >= valid_below:
+                valid_below, short_label, heirs = next(meanings)
             if timestamp > arrival:
                 arrival = timestamp
             if value is None:
@@ -86,8 +88,8 @@ class RowReader:
             except InvalidInput as error:
                 rows.append(Row(key, offset, arrival, len(value), record, "", {}, str(error)))
                 continue
-            for entry, end in former:
-                if offset < end and message.label is not UNSET:
+            for entry in heirs:
+                if message.label is not UNSET:
                     claim = claims.setdefault(entry, claims[short_label])
                     if claim.labels is not None:
                         claim.labels.setdefault(entry, claim.label)
@@ -96,6 +98,13 @@ class RowReader:
                 id = as_name(id) or position_id(topic, partition, offset)
             rows.append(Row(key, offset, arrival, len(value), record, id, claims))
         return rows
+
+    def _meanings(self, key: str) -> Iterator[tuple[float, str, list[str]]]:
+        """For each stretch of a partition: its end, the entry that `label` was short for, and those that inherit it."""
+        history = list(self._control.short_labels)
+        for number, (old, new) in enumerate(pairwise(history), 1):
+            yield new.starts.get(key, 0), old.entry, [later.entry for later in history[number:] if later.inherits]
+        yield math.inf, history[-1].entry if history else self._short_label, []
 
     def check_copy(self, copy: Outgoing) -> None:
         """Raises if a learner would find it invalid."""

@@ -53,8 +53,8 @@ def plan_undo(deployment: Deployment, source: str, id: str, timestamp: int) -> l
 def plan_erasure(deployment: Deployment, ids: list[str], authors: list[str]) -> list[Erasure]:
     """An author's documents go with every claim on them, whether or not those name the author."""
     at, ends, chosen = now(), _ends(deployment), set(ids)
-    for build in _builds(deployment).values() if authors else ():
-        chosen.update(_matching(deployment, build, lambda _, claim: claim.author in authors)[0])
+    for name, build in _builds(deployment).items() if authors else ():
+        chosen.update(_matching(deployment, name, build, lambda _, claim: claim.author in authors)[0])
     hashes = sorted(map(pseudonym, chosen))
     return [
         Erasure(
@@ -67,7 +67,7 @@ def plan_erasure(deployment: Deployment, ids: list[str], authors: list[str]) -> 
 def preview(deployment: Deployment, planned: list[Rollback] | list[Erasure]) -> Preview:
     removals, result = Removals(planned), Preview({}, 0)
     for name, build in _builds(deployment).items():
-        entries, unread = _matching(deployment, build, removals.cover)
+        entries, unread = _matching(deployment, name, build, removals.cover)
         result.unread = max(result.unread, unread)
         effect = result.models[name] = Effect(ids=len(entries), counts_only=build.plan.counts_only)
         unlearned, restored = Counter[str](), Counter[str]()
@@ -108,11 +108,12 @@ def _builds(deployment: Deployment) -> dict[str, Build]:
     return {name: catalog.require() for name, catalog in (deployment.catalogs | deployment.retired_catalogs()).items()}
 
 
-def _matching(deployment: Deployment, build: Build, test: Test) -> tuple[Entries, int]:
+def _matching(deployment: Deployment, model: str, build: Build, test: Test) -> tuple[Entries, int]:
     """Entries with a claim that passes the test, and how many such claims have yet to be learned."""
     deployment.control.refresh()
     earlier = deployment.control.removals()
-    unread = [pair for pair in _unread(deployment, build) if test(*pair) and not earlier.cover(*pair)]
+    to_come = _unread(deployment, build) if model in deployment.catalogs else ()  # a retired model reads no more
+    unread = [pair for pair in to_come if test(*pair) and not earlier.cover(*pair)]
     entries: Entries = {}
     for id, claim in unread:
         entries.setdefault(id, []).append(claim)

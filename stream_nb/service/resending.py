@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from stream_nb.cluster.client import Outgoing, TooLarge
 from stream_nb.cluster.dead_letters import DeadLetter
 from stream_nb.errors import InvalidInput
 from stream_nb.messages import Labeled, Unlabeled, as_name, position_id
+from stream_nb.model.claims import Claim
 from stream_nb.service.deployment import Deployment
 from stream_nb.service.labeled_records import ORIGINAL_HEADER, Original, RowReader
 from stream_nb.service.publishing import Publisher
@@ -68,6 +70,10 @@ class Resender:
         self._labeled = deployment.decoders("labeled", Labeled)
         self._unlabeled = deployment.decoders("unlabeled", Unlabeled)
 
+    @cached_property
+    def _log_names(self) -> dict[str, str]:
+        return {log.topic: log.name for log in self._deployment.logs("unlabeled")}
+
     def resend(self, letters: Iterable[DeadLetter], apply: bool) -> Outcome:
         self._deployment.control.refresh()
         outcome, remaining = Outcome(), _distinct(letters)
@@ -120,6 +126,12 @@ class Resender:
     def _document(self, letter: DeadLetter, value: bytes) -> Outgoing:
         document = self._unlabeled[letter.topic].decode(letter.key, value)
         document.id = as_name(document.id) or position_of(letter)
+        author = as_name(document.author)
+        first_seen = Claim(
+            0, self._log_names[letter.topic], letter.partition, letter.offset, 0, None, None, author=author
+        )
+        if self._deployment.control.removals().cover(document.id, first_seen):
+            raise InvalidInput("it has since been erased; if it should be scored, send it anew")
         mapped = self._publisher.unlabeled(msgspec.to_builtins(document))
         return Outgoing(mapped.topic, letter.key, value if letter.topic == mapped.topic else mapped.value)
 

@@ -9,7 +9,7 @@ from aiokafka.errors import KafkaError, MessageSizeTooLargeError, RecordListTooL
 
 from stream_nb.cluster.client import TIMEOUT, connection_options
 from stream_nb.errors import Unavailable
-from stream_nb.logs import report_outage
+from stream_nb.logs import report_outage, warn_now_and_then
 from stream_nb.service.background import RETRY_INTERVAL, Stopped
 from stream_nb.settings import Settings
 from stream_nb.streaming.hooks import built_batch
@@ -17,6 +17,7 @@ from stream_nb.streaming.records import BatchWriter, Replies
 
 BATCH_BYTES = 1_000_000  # just under a topic's default limit
 LOW_LIMIT_SECONDS = 60  # a lower limit may have been a passing fault, and small batches are slow
+NOTABLE_CARRIED_BYTES = 10_000
 MAX_CARRIED_BYTES = 500_000  # of a key and headers: a prediction must always fit its topic
 
 
@@ -71,7 +72,8 @@ class Outbox:
         for replies in parts:
             sent, total = 0, len(replies.to.table)
             while sent < total:
-                data, count = self._writer.write(replies.part(sent, total), self._batch_bytes)
+                left = replies.part(sent, total)
+                data, count = self._writer.write(left, self._batch_bytes)
                 try:
                     async with asyncio.timeout(3 * TIMEOUT):
                         await (await producer.send_batch(built_batch(data, count), self._topic, partition=partition))
@@ -80,13 +82,19 @@ class Outbox:
                     # The topic's limit is lower than usual; if one record is too much, size is not the trouble.
                     self._batch_bytes = len(data) // 2 if count > 1 else BATCH_BYTES
                     self._limited_at = time.monotonic()
-                    if count == 1:
+                    if count == 1 and left.to.part(0, 1).carried_bytes()[0] > NOTABLE_CARRIED_BYTES:
+                        warn_now_and_then(
+                            "bare", f"a key and headers were too large for {self._topic}, and were left out"
+                        )
+                        left.to.unload([0])
+                    elif count == 1:
                         await self._wait(error, wanted)
                 except (KafkaError, TimeoutError) as error:
                     await self._wait(error, wanted)
 
     async def _wait(self, error: Exception, wanted: Callable[[], bool]) -> None:
-        report_outage(Unavailable(f"cannot write to {self._topic} ({type(error).__name__}); run `stream-nb doctor`"))
+        remedy = "check its settings, and run `stream-nb doctor`"
+        report_outage(Unavailable(f"cannot write to {self._topic} ({type(error).__name__}); {remedy}"))
         await asyncio.sleep(RETRY_INTERVAL)
         if not wanted():
             raise Stopped

@@ -30,13 +30,13 @@ from stream_nb.service.slices import Partition, Run
 from stream_nb.store.recent import hash_ids
 from stream_nb.store.replica import Replica
 from stream_nb.streaming.outbox import MAX_CARRIED_BYTES, Outbox
-from stream_nb.streaming.record_kernels import END, HEADERS, KEY, OFFSET, TIMESTAMP, VALUE, VALUE_END, Ints
+from stream_nb.streaming.record_kernels import OFFSET, TIMESTAMP, VALUE, VALUE_END, Ints
 from stream_nb.streaming.records import Records, Replies, read_runs
 from stream_nb.streaming.transport import Commit, Wanted
 
 log = logging.getLogger(__name__)
 
-CHUNK_RECORDS, CHUNK_BYTES = 2048, 200_000  # scored at once; small enough to stay in the processor's cache
+CHUNK_RECORDS, CHUNK_BYTES = 1536, 800_000  # scored at once; small enough to stay in the processor's cache
 
 
 class Fetched(NamedTuple):
@@ -163,16 +163,15 @@ class Predictor:
             ids[row] = as_name(document.id) or position_id(*fetched.position(start + row))
             if document.text is None and document.features is None:
                 errors.setdefault(row, NO_CONTENT)
-        overloaded = np.flatnonzero(records.carried_bytes() > MAX_CARRIED_BYTES)
-        for row in overloaded.tolist():
+        overloaded = np.flatnonzero(records.carried_bytes() > MAX_CARRIED_BYTES).tolist()
+        for row in overloaded:
             errors[row] = f"the key and headers are over {MAX_CARRIED_BYTES} bytes; shorten them"
         if errors:
             keys = records.keys()
             dead += [
                 DeadLetter(why, *fetched.position(start + row), keys[row], values[row]) for row, why in errors.items()
             ]
-            records.table[overloaded, KEY] = -1
-            records.table[overloaded, END] = records.table[overloaded, HEADERS]
+            records.unload(overloaded)
         return documents, ids, list(errors)
 
     def _dead_letter(self, letters: list[DeadLetter]) -> None:

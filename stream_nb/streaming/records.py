@@ -52,6 +52,11 @@ class Records(NamedTuple):
         table = self.table
         return np.where(table[:, KEY] < 0, 0, table[:, KEY_END] - table[:, KEY]) + table[:, END] - table[:, HEADERS]
 
+    def unload(self, rows: list[int]) -> None:
+        """These records' replies will carry no key and no headers."""
+        self.table[rows, KEY] = -1
+        self.table[rows, END] = self.table[rows, HEADERS]
+
     def part(self, start: int, end: int) -> "Records":
         return Records(self.data, self.table[start:end])
 

@@ -39,11 +39,12 @@ class Fetching(NamedTuple):
 
     least_bytes: int
     most_bytes: int
+    partition_bytes: int
     wait: float
 
 
-AT_ONCE = Fetching(1, 8_000_000, TICK)
-GATHERED = Fetching(200_000, 4_000_000, 0.06)  # for work that costs as much for one record as for hundreds
+AT_ONCE = Fetching(1, 8_000_000, 4_000_000, TICK)
+GATHERED = Fetching(200_000, 4_000_000, 1_048_576, 0.06)  # for work that costs as much for one record as for hundreds
 
 
 class Fetch(NamedTuple):
@@ -86,6 +87,7 @@ class FetchConsumer(OwnClientConsumer):
             partition_assignment_strategy=[RoundRobinPartitionAssignor],
             fetch_min_bytes=self.fetching.least_bytes,
             fetch_max_bytes=self.fetching.most_bytes,
+            max_partition_fetch_bytes=self.fetching.partition_bytes,
             fetch_max_wait_ms=round(self.fetching.wait * 1000),
             metadata_max_age_ms=5000,  # how soon added partitions are noticed
             max_poll_interval_ms=2**31 - 1,  # an agent may wait out an outage of any length
