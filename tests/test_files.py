@@ -38,7 +38,7 @@ def texts(messages):
         CLEAN.replace("\n", "\n\n,\n"),
         "Export of Monday, by Ann\n\n" + CLEAN,
         CLEAN + "text,label\n",
-        gzip.compress(CLEAN.encode()),
+        gzip.compress(CLEAN.encode(), mtime=0),
         'sep=;\nMessage;CLASS\nhi, you;ham\n"win; now";spam\n"win; now";ham',
         'label, text\nham, "hi, you"\nspam, win; now\nham, win; now\n',
         "label\ttext\nham\thi, you\nspam\twin; now\nham\twin; now\n",
@@ -120,7 +120,7 @@ def test_json_lines_keep_the_contracts_fields(read):
         (b"text,label\ncaf\xe9,a\n", {}, "--encoding"),
         (CLEAN.encode("utf-16-le"), {}, "--encoding"),
         (CLEAN, {"encoding": "klingon"}, "--encoding klingon"),
-        (gzip.compress(CLEAN.encode())[:-9], {}, "damaged gzip"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-9], {}, "damaged gzip"),
         ("a,b\n1,2\n", {}, "--label-column.*1 'a', 2 'b'"),
         ("body,comment,label\na,b,c\n", {}, "several columns could be the text"),
         (CLEAN, {"text_column": "0"}, "count from 1"),
@@ -146,7 +146,7 @@ def test_a_bad_file_names_the_place_and_the_remedy(read, content, options, error
 
 
 def test_standard_input_can_be_read_twice(monkeypatch, read):
-    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(gzip.compress(CLEAN.encode()))))
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(gzip.compress(CLEAN.encode(), mtime=0))))
     with rereadable("-") as path:
         assert [row.message for row in read_rows(path, FileOptions(), labeled=True)] == read(CLEAN)
         with pytest.raises(InvalidInput, match=r"^standard input, line 1"):
