@@ -40,7 +40,7 @@ def warm_up_every_model() -> None:
 
 
 if __name__ == "__main__":
-    from stream_nb.streaming.records import warm_up_records
+    from stream_nb.cluster.records import warm_up_records
 
     warm_up_records()
     warm_up_every_model()

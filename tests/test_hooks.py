@@ -10,10 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from kafka.record.default_records import DefaultRecordBatch, DefaultRecordBatchBuilder
 
-from stream_nb.service.slices import Run
+from stream_nb.cluster.record_kernels import OFFSET, TIMESTAMP, VALUE
+from stream_nb.cluster.records import BatchWriter, Records, Replies, Run, read_runs
 from stream_nb.streaming import hooks
-from stream_nb.streaming.record_kernels import OFFSET, TIMESTAMP, VALUE
-from stream_nb.streaming.records import BatchWriter, Records, Replies, read_runs
 
 
 @pytest.mark.parametrize(

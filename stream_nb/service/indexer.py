@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from stream_nb.cluster.client import Log, topic_of
+from stream_nb.cluster.records import Run
 from stream_nb.messages import Unlabeled, as_name, position_id
 from stream_nb.service.deployment import Deployment
-from stream_nb.service.slices import Run
 from stream_nb.store.recent import Documents, Hashes, hash_ids, places_in
 
 PENDING_RUNS = 2000  # older ones are dropped, and read again from Kafka

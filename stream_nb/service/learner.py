@@ -9,6 +9,7 @@ import numpy as np
 
 from stream_nb.cluster.client import Log
 from stream_nb.cluster.dead_letters import send_dead_letters
+from stream_nb.cluster.records import Partition, Run
 from stream_nb.errors import HistoryLost, Unavailable
 from stream_nb.logs import warn_now_and_then
 from stream_nb.model.batch import Batch
@@ -22,7 +23,7 @@ from stream_nb.service.deployment import Deployment
 from stream_nb.service.labeled_records import Row, RowReader
 from stream_nb.service.marks import Mark, Marks
 from stream_nb.service.refusals import refusals
-from stream_nb.service.slices import Behind, Partition, Run, Slice
+from stream_nb.service.slices import Behind, Slice
 from stream_nb.store.build import Build, Progress, State
 from stream_nb.store.replica import Replica
 from stream_nb.store.transaction import Transaction

@@ -1,42 +1,15 @@
 """A fetch of labeled records, cut into slices that one Redis call each can take."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import accumulate, chain, takewhile
+from collections.abc import Mapping
+from itertools import accumulate, takewhile
 from operator import attrgetter
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple
 
 from stream_nb.service.labeled_records import Row
 from stream_nb.store.build import Progress
 
 SLICE_BYTES = 600_000  # of records; counting them takes a hundred times that in memory
-
-Partition = tuple[str, int]  # a topic, and a number
-
-
-class StoredBatch(Protocol):
-    """A batch of records as the broker keeps it, its checksum verified."""
-
-    raw: memoryview
-
-    @property
-    def parsed(self) -> Iterable[Any]: ...
-
-
-class Run(NamedTuple):
-    """One partition's share of a fetch. It may hold no record, and still move past transaction markers."""
-
-    topic: str
-    partition: int
-    start: int
-    end: int
-    batches: Sequence[StoredBatch]
-
-    def records(self) -> list[Any]:
-        records = list(chain.from_iterable(batch.parsed for batch in self.batches))
-        if records and records[0].offset < self.start:
-            return [record for record in records if record.offset >= self.start]
-        return records
 
 
 class Behind(Exception):

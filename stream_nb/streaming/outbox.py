@@ -8,12 +8,12 @@ from aiokafka import AIOKafkaProducer
 from aiokafka.errors import KafkaError, MessageSizeTooLargeError, RecordListTooLargeError
 
 from stream_nb.cluster.client import TIMEOUT, connection_options
+from stream_nb.cluster.records import BatchWriter, Replies
 from stream_nb.errors import Unavailable
 from stream_nb.logs import report_outage, warn_now_and_then
 from stream_nb.service.background import RETRY_INTERVAL, Stopped
 from stream_nb.settings import Settings
 from stream_nb.streaming.hooks import built_batch
-from stream_nb.streaming.records import BatchWriter, Replies
 
 BATCH_BYTES = 1_000_000  # just under a topic's default limit
 LOW_LIMIT_SECONDS = 60  # a lower limit may have been a passing fault, and small batches are slow

@@ -16,6 +16,8 @@ from kafka.structs import OffsetAndMetadata
 
 from stream_nb.cluster.client import partition_of
 from stream_nb.cluster.dead_letters import DeadLetter, send_dead_letters
+from stream_nb.cluster.record_kernels import OFFSET, TIMESTAMP, VALUE, VALUE_END, Ints
+from stream_nb.cluster.records import Partition, Records, Replies, Run, read_runs
 from stream_nb.errors import Unavailable
 from stream_nb.messages import NO_CONTENT, Unlabeled, as_name, position_id
 from stream_nb.model.batch import Batch
@@ -26,12 +28,9 @@ from stream_nb.service import metrics
 from stream_nb.service.background import Background, Stopped
 from stream_nb.service.deployment import Deployment
 from stream_nb.service.indexer import Indexer
-from stream_nb.service.slices import Partition, Run
 from stream_nb.store.recent import hash_ids
 from stream_nb.store.replica import Replica
 from stream_nb.streaming.outbox import MAX_CARRIED_BYTES, Outbox
-from stream_nb.streaming.record_kernels import OFFSET, TIMESTAMP, VALUE, VALUE_END, Ints
-from stream_nb.streaming.records import Records, Replies, read_runs
 from stream_nb.streaming.transport import Commit, Wanted
 
 log = logging.getLogger(__name__)

@@ -17,10 +17,11 @@ from faust.types import TP
 from faust.types.tuples import ConsumerMessage
 
 from stream_nb.cluster.client import connection_options
+from stream_nb.cluster.records import Partition, Run
 from stream_nb.errors import Unavailable
 from stream_nb.logs import report_outage
 from stream_nb.service.background import Stopped
-from stream_nb.service.slices import Behind, Partition, Run
+from stream_nb.service.slices import Behind
 from stream_nb.settings import Settings
 from stream_nb.streaming.hooks import ConsumerOnlyApp, OwnClientConsumer, whole_batches
 

@@ -14,6 +14,7 @@ import uvloop
 
 from stream_nb.allocator import keep_buffers
 from stream_nb.cluster.client import Log, MissingTopic
+from stream_nb.cluster.records import Partition, Run, warm_up_records
 from stream_nb.errors import StreamNBError, Unavailable
 from stream_nb.service import builds
 from stream_nb.service.background import Background, Stopped
@@ -22,13 +23,11 @@ from stream_nb.service.housekeeping import Housekeeper
 from stream_nb.service.indexer import Indexer
 from stream_nb.service.late_labels import LateLabels
 from stream_nb.service.learner import Learner
-from stream_nb.service.slices import Partition, Run
 from stream_nb.settings import Settings
 from stream_nb.store.replica import Replica
 from stream_nb.streaming import health
 from stream_nb.streaming.hooks import FAUST_LOG
 from stream_nb.streaming.predictor import Predictor
-from stream_nb.streaming.records import warm_up_records
 from stream_nb.streaming.transport import AT_ONCE, GATHERED, Commit, Handler, Wanted, consumer_of, make_app
 from stream_nb.warm_up import warm_up
 

@@ -1,18 +1,16 @@
 """A fetch's records as columns, and the batches that answer them."""
 
 import struct
-from collections.abc import Sequence
-from itertools import accumulate
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from itertools import accumulate, chain
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from aiokafka import codec
 from crc32c import crc32c
 
 from stream_nb.clock import now
-from stream_nb.errors import StreamNBError
-from stream_nb.service.slices import Run
-from stream_nb.streaming.record_kernels import (
+from stream_nb.cluster.record_kernels import (
     END,
     HEADERS,
     KEY,
@@ -24,6 +22,7 @@ from stream_nb.streaming.record_kernels import (
     read_records,
     write_replies,
 )
+from stream_nb.errors import StreamNBError
 
 # A batch's header: what comes before its checksum's reach, then the rest.
 _FRAME = struct.Struct(">qiibI")  # base offset, length, leader epoch, magic, checksum
@@ -32,6 +31,34 @@ _HEADER = struct.Struct(_FRAME.format + _CHECKED.format[1:])
 _MAGIC, _BEFORE_LENGTH_COUNTS = 2, 12
 _CODEC_BITS, _APPEND_TIME_BIT = 0x07, 0x08
 _DECOMPRESS = {1: codec.gzip_decode, 2: codec.snappy_decode, 3: codec.lz4_decode, 4: codec.zstd_decode}
+
+
+Partition = tuple[str, int]  # a topic, and a number
+
+
+class StoredBatch(Protocol):
+    """A batch of records as the broker keeps it, its checksum verified."""
+
+    raw: memoryview
+
+    @property
+    def parsed(self) -> Iterable[Any]: ...
+
+
+class Run(NamedTuple):
+    """One partition's share of a fetch. It may hold no record, and still move past transaction markers."""
+
+    topic: str
+    partition: int
+    start: int
+    end: int
+    batches: Sequence[StoredBatch]
+
+    def records(self) -> list[Any]:
+        records = list(chain.from_iterable(batch.parsed for batch in self.batches))
+        if records and records[0].offset < self.start:
+            return [record for record in records if record.offset >= self.start]
+        return records
 
 
 class Records(NamedTuple):
