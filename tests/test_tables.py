@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stream_nb.model import weights
+from stream_nb.model import tables, weights
 from stream_nb.model.batch import Batch
 from stream_nb.model.delta import Cells, Delta, Moments
 from stream_nb.model.documents import Document
@@ -45,6 +45,14 @@ def test_the_table_counts_as_a_dict_does(features, classes):
         for id_, number, count in rows:
             expected[id_, number] += count
         assert sorted(listed(table.cells())) == sorted((*key, count) for key, count in expected.items() if count)
+
+
+def test_slots_move_a_piece_at_a_time(monkeypatch):
+    monkeypatch.setattr(tables, "_MOVED_AT_ONCE", 64)
+    ids = np.random.default_rng(0).integers(1, 2**63, 5000).astype(np.uint64)
+    table, counts = CountTable(), np.arange(1, 5001)
+    table.add(Cells(ids, counts % 3, counts))
+    assert table.read(ids).counts.tolist() == counts.tolist()
 
 
 def test_memory_levels_off_under_churn():
@@ -101,7 +109,7 @@ def test_any_history_equals_a_fresh_model(method, history, chance):
     fresh = Learner(method=method).learn(kept).model
     assert_same(learner.model, fresh, questions)
 
-    for deltas in (learner.model.snapshot(), learner.deltas):
+    for deltas in (list(learner.model.snapshot()), learner.deltas):
         replica = Model(fresh.spec)
         for delta in chance.sample(deltas, len(deltas)):
             replica.apply(Delta.decode(delta.encode()))

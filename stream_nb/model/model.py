@@ -1,10 +1,11 @@
 """A model in memory: counts that follow deltas, and a method that scores with them."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from stream_nb.model.batch import Batch, word_id
 from stream_nb.model.calibrated import Calibrated
@@ -55,11 +56,11 @@ class Model:
         self.calibration = delta.calibration or self.calibration
         self._method.notice(delta, classes_changed)
 
-    def snapshot(self) -> list[Delta]:
-        """Pieces of about 1 MB which, applied to an empty model, give this one."""
-        pieces = list(self.tables.pieces())
-        pieces[0].calibration = self.calibration
-        return pieces
+    def snapshot(self) -> Iterator[Delta]:
+        """Pieces of about 1 MB which, applied to an empty model, give this one. Apply nothing until the last."""
+        pieces = self.tables.pieces()
+        yield replace(next(pieces), calibration=self.calibration)
+        yield from pieces
 
     @property
     def documents(self) -> dict[str, int]:

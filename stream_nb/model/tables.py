@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from stream_nb.allocator import release_buffers
 from stream_nb.model import table_kernels as kernels
 from stream_nb.model.delta import Cells, Ids, Ints
 from stream_nb.model.text.hashing import TABLE_SHIFT
@@ -19,6 +20,8 @@ MAX_CLASSES = kernels.CLASS_MASK + 1
 
 _FREE_LISTS = 18
 _SPARSE_BELOW = 1 << 22  # slots; a small table is kept emptier, which shortens its probes
+_LARGE = 1 << 22  # words; so large an array is mapped on its own, and grows without a copy
+_MOVED_AT_ONCE = 1 << 19  # words of slots
 
 
 def table_of(ids: Ids) -> Ints:
@@ -82,11 +85,20 @@ class CountTable:
             self._size = limit - room
             if done == size:
                 return before, births
+            large = len(self.pool if room else self.slots) >= _LARGE
+            if large:
+                release_buffers()
             if room:
-                self.pool.resize(len(self.pool) * 3 // 2, refcheck=False)
+                self.pool.resize(len(self.pool) + len(self.pool) // (8 if large else 2), refcheck=False)
             else:
-                old, self.slots = self.slots, np.zeros(2 * len(self.slots), np.uint64)
-                kernels.rehash(old, self.slots, self.salt)
+                self._double_slots()
+
+    def _double_slots(self) -> None:
+        """The old slots are given back as they are moved, and the new take memory only as they are reached."""
+        old, self.slots = self.slots, np.zeros(2 * len(self.slots), np.uint64)
+        for start in reversed(range(0, len(old), _MOVED_AT_ONCE)):
+            kernels.rehash(old[start:], self.slots, self.salt)
+            old.resize(start, refcheck=False)
 
     def read(self, ids: Ids) -> Found:
         return Found(*kernels.read_cells(self.slots, self.pool, self.salt, ids))

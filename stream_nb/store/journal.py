@@ -81,15 +81,16 @@ class Follower:
 
     def _checkpoint(self, state: State) -> None:
         keys, model = self.build.keys, self.reach(state)
-        with model.lock:
-            version, pieces = model.version, model.snapshot()
-        written, size = f"{keys.counts}:{secrets.token_hex(4)}", 0
-        for piece in pieces or [Delta()]:
-            data = piece.encode()
-            size += len(data)
-            self._database.call("RPUSH", written, data)
-            self._database.call("EXPIRE", written, UNFINISHED_SECONDS)
-        arguments = [version, len(pieces) or 1, size, state.meta.checkpoint, max(state.meta.journal_bytes, 1)]
+        written, pieces, size = f"{keys.counts}:{secrets.token_hex(4)}", 0, 0
+        # Only changes have to wait: scoring, which goes on meanwhile, leaves the counts as they are.
+        with self._advancing:
+            version = model.version
+            for piece in model.snapshot():
+                data = piece.encode()
+                pieces, size = pieces + 1, size + len(data)
+                self._database.call("RPUSH", written, data)
+                self._database.call("EXPIRE", written, UNFINISHED_SECONDS)
+        arguments = [version, pieces, size, state.meta.checkpoint, max(state.meta.journal_bytes, 1)]
         self._database.run("checkpoint", [keys.meta, keys.journal, keys.counts, written], arguments)
 
 
