@@ -19,9 +19,8 @@ def signatures():
 
 
 def loaded_late(spec):
-    warm_up([spec])
-    light = "scipy.optimize" not in sys.modules
     warm_up([spec], refits=True)
+    light = "scipy.optimize" not in sys.modules
     warm = signatures()
     for classes in (2, 3, 40):
         classifier = Classifier(spec)

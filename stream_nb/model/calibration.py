@@ -9,7 +9,7 @@ from xxhash import xxh3_64_intdigest
 from stream_nb.model.calibrated import starting_weights
 from stream_nb.model.delta import Calibration, Delta, Floats, Ints, Windows
 from stream_nb.model.documents import Content, Document, class_key
-from stream_nb.model.features import set_hashes
+from stream_nb.model.fitting import fit_corrections, fit_weights
 from stream_nb.model.held_out import Basis, HeldOut, hold_out
 from stream_nb.model.method import softmax
 from stream_nb.model.model import Model
@@ -42,11 +42,6 @@ def choose_sample(ids: Sequence[str], classes: Sequence[str]) -> list[int]:
 
 def refit(model: Model, documents: Sequence[Content], classes: Sequence[str]) -> Delta:
     """A delta that carries only the new weights. Holds the model's lock in short stretches."""
-    from stream_nb.model.fitting import (
-        fit_corrections,
-        fit_weights,
-    )  # scipy, which a process that only scores is spared
-
     with model.lock:
         basis, sizes, turnover = Basis.of(model.tables), model.tables.documents.tolist(), model.tables.turnover
     keys, used, weights = basis.keys, basis.used, starting_weights()
@@ -117,8 +112,8 @@ def _thin(sample: list[tuple[Content, int]]) -> list[tuple[Content, int]]:
 
 def _importance(held: HeldOut) -> Floats:
     """Texts that differ only in rare features, as a flood with random endings does, weigh as copies would."""
-    _, groups, sizes = np.unique(set_hashes(held.common), return_inverse=True, return_counts=True)
-    telling = np.diff(held.common.starts) >= _TELLING
+    _, groups, sizes = np.unique(held.common.hashes, return_inverse=True, return_counts=True)
+    telling = held.common.sizes >= _TELLING
     return np.where(telling, (counted_copies(sizes) / sizes)[groups], 1.0)
 
 

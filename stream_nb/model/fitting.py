@@ -1,12 +1,11 @@
 """The two softmax regressions of a refit."""
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.sparse import csr_array, vstack
 
-from stream_nb.model.batch import Tokens
+from stream_nb.model.common_features import CommonFeatures, Presence
 from stream_nb.model.delta import Floats, Ids, Ints
 from stream_nb.model.method import softmax
+from stream_nb.model.minimise import SHORTENINGS, minimise
 from stream_nb.model.terms import Singles
 from stream_nb.model.text.compiled import kernel
 
@@ -15,13 +14,14 @@ _HANDFUL = 200  # documents; with fewer, the pull grows, as held-out scores are 
 _BIAS_PULL = 9.0
 _CORRECTION_PULL = 16.0
 _SCALE_PULL = 100.0
-_BLOCK = 500  # documents
+_BLOCK = 8192  # documents times classes; keeps temporary arrays small
 _MOST_CORRECTIONS = 12_000
 _TRUSTS = (0.0, 0.25, 0.5)
 _MOST_BIASES = 256  # with more classes, a sample has too few documents of each
 _MOST_STEPS = 30
 _NEGLIGIBLE = 3e-4
 _TOLERANCE = 2e-4  # loss left to gain, per document
+_LEAST_GAIN = 1e-4  # of a step, as a share of the loss
 
 
 def fit_weights(inputs: Singles, labels: Ints, importance: Floats, start: Floats) -> tuple[Floats, Floats, Floats]:
@@ -34,6 +34,8 @@ def fit_weights(inputs: Singles, labels: Ints, importance: Floats, start: Floats
     inputs -= inputs[everyone, labels][:, None]
     flat = inputs.reshape(-1, size)
     free = size + (classes if classes <= _MOST_BIASES else 0)
+    at_once = _BLOCK // classes + 1
+    blocks = [slice(first, first + at_once) for first in range(0, documents, at_once)]
     origin = np.append(start, np.zeros(classes))
     pull = np.append(np.full(size, _WEIGHT_PULL * (1 + _HANDFUL / documents)), np.full(classes, _BIAS_PULL))
 
@@ -47,12 +49,14 @@ def fit_weights(inputs: Singles, labels: Ints, importance: Floats, start: Floats
     point = origin
     loss, chances = evaluate(point)
     for _ in range(_MOST_STEPS):
-        gradient, hessian = _derivatives(inputs, labels, importance, chances, free)
-        gradient += (pull * (point - origin))[:free]
-        step = np.pad(np.linalg.solve(hessian + np.diag(pull[:free]), gradient), (0, len(point) - free))
+        gradient, hessian = (pull * (point - origin))[:free], np.diag(pull[:free])
+        for block in blocks:
+            slope, curvature = _derivatives(inputs[block], labels[block], importance[block], chances[block], free)
+            gradient, hessian = gradient + slope, hessian + curvature
+        step = np.pad(np.linalg.solve(hessian, gradient), (0, len(point) - free))
         if gradient @ step[:free] < _TOLERANCE * documents:
             break
-        for shortening in 0.5 ** np.arange(20):
+        for shortening in SHORTENINGS:
             trial_loss, trial_chances = evaluate(point - shortening * step)
             if trial_loss < loss:
                 point, loss, chances = point - shortening * step, trial_loss, trial_chances
@@ -63,64 +67,52 @@ def fit_weights(inputs: Singles, labels: Ints, importance: Floats, start: Floats
 
 
 def fit_corrections(
-    common: Tokens, scales: Floats, scores: Floats, labels: Ints, importance: Floats
+    common: CommonFeatures, scales: Floats, scores: Floats, labels: Ints, importance: Floats
 ) -> tuple[Ids, Floats, float]:
     """The commonest features' ids, in rising order, with a small weight for each class; and a factor for `scores`.
 
     Counts cannot tell which features come together and so say the same thing twice. A regression can.
     """
     documents, classes = scores.shape
-    ids, seen = np.unique(common.ids, return_counts=True)
-    ids = ids[np.sort(np.argsort(-seen, kind="stable")[: _MOST_CORRECTIONS // classes])]
+    present = common.commonest(_MOST_CORRECTIONS // classes)
+    ids, scales = present.ids, scales[:, None]
     if not len(ids):
         return ids, np.empty(0), 1.0
-    present = vstack([_presence(common, scales, ids, first) for first in range(0, documents, _BLOCK)], format="csr")
     # Keep only so much of the corrections as helps documents that they were not fitted on.
     unseen = np.arange(documents) % 3 == 0
-    corrections, stretch = _regress(present, scores, labels, importance * ~unseen)
-    change = present @ corrections + stretch * scores
+    corrections, stretch = _regress(present, scales, scores, labels, importance * ~unseen)
+    change = scales * present.by_document(corrections) + stretch * scores
     trust = min(_TRUSTS, key=lambda trust: _log_loss(scores + trust * change, labels, importance * unseen)[0])
     if not trust:
         return ids[:0], np.empty(0), 1.0
     trust = min(2 * trust, 1.0)  # a fit on all the documents deserves more
-    corrections, stretch = _regress(present, scores, labels, importance)
+    corrections, stretch = _regress(present, scales, scores, labels, importance)
     return ids, trust * corrections, 1 + trust * stretch
 
 
-def _presence(common: Tokens, scales: Floats, ids: Ids, first: int) -> csr_array:
-    """A block of documents by the features `ids`. All at once, the temporary arrays would outweigh the model."""
-    starts = common.starts[first : first + _BLOCK + 1]
-    found = common.ids[starts[0] : starts[-1]]
-    places = np.minimum(ids.searchsorted(found), len(ids) - 1).astype(np.int32)
-    kept = ids[places] == found
-    values = np.repeat(scales[first : first + _BLOCK], np.diff(starts))[kept]
-    bounds = np.append(0, kept.cumsum())[starts - starts[0]].astype(np.int32)
-    return csr_array((values, places[kept], bounds), shape=(len(starts) - 1, len(ids)))
-
-
-def _regress(present: csr_array, scores: Floats, labels: Ints, importance: Floats) -> tuple[Floats, float]:
+def _regress(
+    present: Presence, scales: Floats, scores: Floats, labels: Ints, importance: Floats
+) -> tuple[Floats, float]:
     """Weights by feature and class, and the share by which `scores` should grow beside them."""
     documents, classes = scores.shape
     # Each unknown is measured in units of its own curvature, so that a few steps are enough.
     _, chances = _log_loss(scores.copy(), labels, importance)
     doubt = importance[:, None] * chances * (1 - chances)
     centred = scores - (chances * scores).sum(axis=1, keepdims=True)
-    curvature = (present.power(2).T @ doubt).ravel() + _CORRECTION_PULL
+    curvature = present.by_feature(scales**2 * doubt).ravel() + _CORRECTION_PULL
     units = np.append(curvature, importance @ (chances * centred**2).sum(axis=1) + _SCALE_PULL) ** -0.5
     pull = np.append(np.full(len(curvature), _CORRECTION_PULL), _SCALE_PULL)
 
     def evaluate(scaled: Floats) -> tuple[float, Floats]:
         point = scaled * units
-        loss, errors = _log_loss(
-            scores * (1 + point[-1]) + present @ point[:-1].reshape(-1, classes), labels, importance
-        )
+        corrections = scales * present.by_document(point[:-1].reshape(-1, classes))
+        loss, errors = _log_loss(scores * (1 + point[-1]) + corrections, labels, importance)
         errors[np.arange(documents), labels] -= 1
         errors *= importance[:, None]
-        gradient = np.append(present.T @ errors, np.sum(errors * scores)) + pull * point
+        gradient = np.append(present.by_feature(scales * errors), np.sum(errors * scores)) + pull * point
         return loss + float(pull @ point**2) / 2, gradient * units
 
-    options = {"maxiter": _MOST_STEPS, "ftol": 1e-4}
-    point = minimize(evaluate, np.zeros(len(units)), jac=True, method="L-BFGS-B", options=options).x * units
+    point = minimise(evaluate, len(units), _MOST_STEPS, _LEAST_GAIN) * units
     return point[:-1].reshape(-1, classes), float(point[-1])
 
 

@@ -5,12 +5,14 @@ from itertools import pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stream_nb.model import terms
 from stream_nb.model.batch import Batch, Tokens
 from stream_nb.model.calibrated import COMMON, SCORED_TABLES, cell_starts, densities, table_shares
+from stream_nb.model.common_features import CommonFeatures
 from stream_nb.model.counts import Counts
-from stream_nb.model.delta import Floats, Ids, Ints
+from stream_nb.model.delta import Floats, Ints
 from stream_nb.model.documents import Content
 from stream_nb.model.features import field_tokens, learned_tokens, owners_of, starts_of
 from stream_nb.model.fields import read_fields
@@ -19,7 +21,8 @@ from stream_nb.model.model import Model
 from stream_nb.model.tables import BIN, CATEGORY, table_of
 from stream_nb.model.terms import Singles
 
-_CHUNK_COST = 400_000  # characters times classes, for one hold of the model's lock
+_CHUNK_COST = 450_000  # characters times classes, for one hold of the model's lock
+_OVERHEAD = 6  # what a character costs whatever the classes, as a number of them
 _USUAL_LENGTH = 100
 
 
@@ -27,7 +30,7 @@ class HeldOut(NamedTuple):
     # What each weight multiplies, by document, class and used weight. The last class is one more, with no counts:
     # it must lose too, or a class that appears after the refit could win everything.
     inputs: Singles
-    common: Tokens  # the common features of each text
+    common: CommonFeatures
     scales: Floats  # what each text's corrections are multiplied by
 
 
@@ -49,20 +52,22 @@ class Basis(NamedTuple):
 def hold_out(model: Model, basis: Basis, documents: Sequence[Content], labels: Ints) -> HeldOut:
     keys = basis.keys
     inputs = np.zeros((len(documents), len(keys) + 1, basis.used.sum()), np.float32)
-    costs = [len(keys) * (_USUAL_LENGTH + len(d.text or "") + 10 * len(d.features or ())) for d in documents]
-    bounds = [*np.unique(np.cumsum(costs) // _CHUNK_COST, return_index=True)[1], len(documents)]
-    memo = terms.new_memo(basis.shares)
-    parts = [
-        _fill(model, basis, memo, Batch(documents[start:end]), labels[start:end], inputs[start:end])
-        for start, end in pairwise(bounds)
+    costs = [
+        (len(keys) + _OVERHEAD) * (_USUAL_LENGTH + len(d.text or "") + 10 * len(d.features or ())) for d in documents
     ]
-    ids, lengths, scales = map(np.concatenate, zip(*parts, strict=True))
-    return HeldOut(inputs, Tokens(ids, starts_of(lengths)), scales)
+    bounds = [*np.unique(np.cumsum(costs) // _CHUNK_COST, return_index=True)[1], len(documents)]
+    memo, common, scales = terms.new_memo(basis.shares), CommonFeatures(), np.empty(len(documents))
+    for start, end in pairwise(bounds):
+        part = slice(start, end)
+        texts, scales[part] = _fill(model, basis, memo, Batch(documents[part]), labels[part], inputs[part])
+        common.add(texts)
+    return HeldOut(inputs, common, scales)
 
 
 def _fill(
     model: Model, basis: Basis, memo: Floats, batch: Batch, labels: Ints, inputs: Singles
-) -> tuple[Ids, Ints, Floats]:
+) -> tuple[Tokens, NDArray[np.floating]]:
+    """Returns the texts' common features, and their scales."""
     keys, shares, counted, used = basis
     tokens = learned_tokens(model.spec, batch)
     ids, owners = tokens.ids, owners_of(tokens)
@@ -94,7 +99,7 @@ def _fill(
         add_by_document(out[:, :, -2], fields.documents[numbers], densities(fields, numbers, summaries))
 
     common = (totals >= COMMON) & (tables < CATEGORY)
-    return ids[common], np.bincount(owners[common], minlength=len(batch)), norms[:, 0, 0].astype(float)
+    return Tokens(ids[common], starts_of(np.bincount(owners[common], minlength=len(batch)))), norms[:, 0, 0]
 
 
 def _leave_out(summaries: Floats, values: Floats, labels: Ints) -> None:
