@@ -11,6 +11,7 @@ from testcontainers.community.redis import RedisContainer
 from testcontainers.core.container import DockerContainer
 from testcontainers.core.docker_client import DockerClient
 
+from stream_nb.local import programs
 from stream_nb.local.process import HOST, START_SECONDS, STOP_SECONDS
 from stream_nb.local.servers import SINGLE_NODE, KafkaServer, RedisServer, free_port
 
@@ -34,6 +35,11 @@ def docker_answers():
             return client.ping()
     except (DockerException, RequestException):
         return False
+
+
+def valkey_server():
+    installed = programs.on_path("valkey-server", "--version", r"v=(\d+)", oldest=7)
+    return installed or programs.from_conda_forge("valkey", "Valkey", "valkey-server >=8,<10") / "bin/valkey-server"
 
 
 @contextmanager

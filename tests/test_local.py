@@ -156,5 +156,5 @@ def test_a_java_that_is_too_old_is_passed_over(banner, used, tmp_path, monkeypat
     installed.write_text(f"#!/bin/sh\necho 'openjdk version \"{banner}\"' >&2\n")
     installed.chmod(0o700)
     monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setattr(programs, "_from_conda_forge", lambda *_: tmp_path / "fetched")
+    monkeypatch.setattr(programs, "from_conda_forge", lambda *_: tmp_path / "fetched")
     assert (programs.java.__wrapped__() == installed) == used

@@ -22,7 +22,6 @@ from kafka.admin import ScramMechanism, UserScramCredentialUpsertion
 
 from stream_nb.cluster.client import Cluster, Outgoing, connection_options
 from stream_nb.errors import InvalidInput, Unavailable
-from stream_nb.local import programs
 from stream_nb.local.own_process import ConsoleProcess, WorkerProcess
 from stream_nb.local.process import HOST
 from stream_nb.local.servers import KafkaServer, RedisServer, free_port
@@ -31,6 +30,7 @@ from stream_nb.service.doctor import examine
 from stream_nb.settings import KafkaSecurity, Settings, load_settings
 from stream_nb.store.connection import Database
 from tests.deployment import MULTINOMIAL, Site, digest_of, eventually
+from tests.servers import valkey_server
 
 PASSWORD, WRONG = "hunter2/p@ss:#", "hunter2-wrong"
 ESCAPED = quote(PASSWORD, safe="")
@@ -105,7 +105,7 @@ def valkey(pem, tmp_path_factory):
     """The address of one that wants TLS, a client certificate and a password, and that has no CONFIG."""
     port = free_port()
     arguments = *tls_arguments(pem, port), "--requirepass", PASSWORD, "--rename-command", "CONFIG", ""
-    with RedisServer(tmp_path_factory.mktemp("valkey"), port, arguments, programs.valkey_server()):
+    with RedisServer(tmp_path_factory.mktemp("valkey"), port, arguments, valkey_server()):
         yield f"{HOST}:{port}"
 
 

@@ -22,20 +22,14 @@ SYSTEM_TRUST_STORES = (Path("/etc/ssl/certs/java/cacerts"), Path("/etc/pki/ca-tr
 
 @functools.cache
 def redis_server() -> Path:
-    installed = _on_path("redis-server", "--version", r"v=(\d+)", oldest=7)
-    return installed or _from_conda_forge("redis", "Redis", "redis-server >=7,<9") / "bin/redis-server"
-
-
-@functools.cache
-def valkey_server() -> Path:
-    installed = _on_path("valkey-server", "--version", r"v=(\d+)", oldest=7)
-    return installed or _from_conda_forge("valkey", "Valkey", "valkey-server >=8,<10") / "bin/valkey-server"
+    installed = on_path("redis-server", "--version", r"v=(\d+)", oldest=7)
+    return installed or from_conda_forge("redis", "Redis", "redis-server >=7,<9") / "bin/redis-server"
 
 
 @functools.cache
 def java() -> Path:
-    installed = _on_path("java", "-version", r'version "(\d+)', oldest=17)
-    return installed or _from_conda_forge("java", "Java", "openjdk 21.*") / "lib/jvm/bin/java"
+    installed = on_path("java", "-version", r'version "(\d+)', oldest=17)
+    return installed or from_conda_forge("java", "Java", "openjdk 21.*") / "lib/jvm/bin/java"
 
 
 def kafka_classpath() -> str:
@@ -43,7 +37,7 @@ def kafka_classpath() -> str:
     return str(_fetched_once(f"kafka-{edition}", _copy_kafka_jars) / "libs" / "*")
 
 
-def _on_path(program: str, version_flag: str, version_pattern: str, oldest: int) -> Path | None:
+def on_path(program: str, version_flag: str, version_pattern: str, oldest: int) -> Path | None:
     if not (path := shutil.which(program)):
         return None
     answer = subprocess.run([path, version_flag], capture_output=True, text=True, errors="replace")
@@ -78,7 +72,7 @@ def _announce(what: str) -> None:
     print(f"Fetching {what} into {_cache()} (first run only) ...", file=sys.stderr, flush=True)
 
 
-def _from_conda_forge(name: str, title: str, package: str, without_dependencies: bool = False) -> Path:
+def from_conda_forge(name: str, title: str, package: str, without_dependencies: bool = False) -> Path:
     def fetch(target: Path) -> None:
         _announce(f"{title} from conda-forge")
         try:
@@ -115,7 +109,7 @@ def _copy_kafka_jars(target: Path) -> None:
             environment["MAVEN_OPTS"] = f"-Djavax.net.ssl.trustStore={store} {environment.get('MAVEN_OPTS', '')}"
     # Maven's dependency would be a second Java.
     maven = (
-        shutil.which("mvn") or _from_conda_forge("maven", "Maven", "maven 3.*", without_dependencies=True) / "bin/mvn"
+        shutil.which("mvn") or from_conda_forge("maven", "Maven", "maven 3.*", without_dependencies=True) / "bin/mvn"
     )
     _announce("Apache Kafka from Maven Central")
     shutil.copy(POM, target)
