@@ -92,6 +92,7 @@ def test_evidence_on_request(api):
         ("predict", {"text": "a" * 1_000_000}, 413, "limits.document_bytes"),
         ("predict", b" " * 5_000_001, 413, "limit of 5,000,000"),
         ("labels", {"text": "a", "label": "ham"}, 422, "no `source`"),
+        ("labels", {"text": "a", "labels": {}, "source": "ada"}, 422, "`labels` is empty"),
         ("labels", {"text": "a", "label": "ham", "source": " "}, 422, "no `source`"),
         ("labels", [{"text": "a", "label": "ham", "source": "ada"}, {"text": "b", "source": "ada"}], 422, "item 1"),
     ],

@@ -12,6 +12,7 @@ from stream_nb.service.removal import plan_undo
 from stream_nb.web.bodies import decode, invalid_item, split_messages
 
 NO_SOURCE = "the label has no `source`; say who decided, so that it can be ranked and rolled back"
+NO_LABELS = "`labels` is empty, so there is nothing to learn; give a class for at least one model, or a `label`"
 
 
 class Receipt(Struct):
@@ -33,6 +34,8 @@ class Labeler:
             try:
                 message = decode(value, dict[str, Any])
                 records.append(self._publisher.labeled(message))
+                if message.get("labels") == {} and "label" not in message:
+                    raise InvalidInput(NO_LABELS)
                 if not (source := as_name(message.get("source")) or "").strip():
                     raise InvalidInput(NO_SOURCE)
                 sources.append(source)
