@@ -2,6 +2,7 @@ import csv
 import gzip
 import io
 import json
+import os
 from collections import Counter
 
 import pytest
@@ -11,7 +12,6 @@ from hypothesis import strategies as st
 from stream_nb.errors import InvalidInput
 from stream_nb.files.options import FileOptions
 from stream_nb.files.reader import read_rows
-from stream_nb.files.source import rereadable
 
 CLEAN = 'text,label\n"hi, you",ham\nwin; now,spam\nwin; now,ham\n'
 
@@ -145,12 +145,22 @@ def test_a_bad_file_names_the_place_and_the_remedy(read, content, options, error
         read(content, **options)
 
 
-def test_standard_input_can_be_read_twice(monkeypatch, read):
-    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(gzip.compress(CLEAN.encode(), mtime=0))))
-    with rereadable("-") as path:
-        assert [row.message for row in read_rows(path, FileOptions(), labeled=True)] == read(CLEAN)
-        with pytest.raises(InvalidInput, match=r"^standard input, line 1"):
-            list(read_rows(path, FileOptions(text_column="x"), labeled=True))
+def test_standard_input_is_read_like_a_file(monkeypatch, read):
+    def piped(**options):
+        monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(gzip.compress(CLEAN.encode(), mtime=0))))
+        return [row.message for row in read_rows("-", FileOptions(**options), labeled=True)]
+
+    assert piped() == read(CLEAN)
+    with pytest.raises(InvalidInput, match=r"^standard input, line 1"):
+        piped(text_column="x")
+
+
+def test_a_named_pipe_is_read_like_a_file(read):
+    reading, writing = os.pipe()
+    with open(reading):
+        with open(writing, "w") as pipe:
+            pipe.write(CLEAN)
+        assert [row.message for row in read_rows(f"/dev/fd/{reading}", FileOptions(), labeled=True)] == read(CLEAN)
 
 
 @pytest.mark.parametrize(

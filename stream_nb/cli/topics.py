@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import tempfile
 from collections.abc import Iterator
 from itertools import islice
 from typing import TYPE_CHECKING
@@ -12,7 +13,7 @@ import msgspec
 from stream_nb.cli.common import json_option, progress, say, say_json, with_deployment
 from stream_nb.cli.file_options import file_options
 from stream_nb.errors import InvalidInput
-from stream_nb.files.options import FileOptions
+from stream_nb.files.options import FILE_SOURCE, FileOptions
 
 if TYPE_CHECKING:
     from stream_nb.cluster.client import Outgoing
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
     from stream_nb.service.deployment import Deployment
 
 PAGE_RECORDS, PAGE_BYTES = 10_000, 16_000_000
-FILE_SOURCE = "file"
 
 
 @click.command(epilog="Example: stream-nb send decisions.csv --text-column body --label-column verdict")
@@ -35,28 +35,30 @@ def send(
 ) -> None:
     """Publish FILE (JSON Lines, CSV or TSV; - for standard input). If any row is bad, none is sent."""
     from stream_nb.files.reader import read_rows
-    from stream_nb.files.source import rereadable, shown_name
-    from stream_nb.service.publishing import Publisher
+    from stream_nb.files.source import shown_name
+    from stream_nb.service.publishing import Publisher, Spool
 
     publisher = Publisher(deployment)
 
-    def records(path: str) -> Iterator[Outgoing]:
-        for line, message in read_rows(path, options, labeled=not unlabeled):
+    def records() -> Iterator[Outgoing]:
+        for line, message in read_rows(file, options, labeled=not unlabeled):
             message["source"] = source or message.get("source") or FILE_SOURCE
             try:
                 yield publisher.unlabeled(message) if unlabeled else publisher.labeled(message)
             except InvalidInput as error:
                 raise InvalidInput(f"{shown_name(file)}, line {line}: {error}. Nothing was sent") from None
 
-    with rereadable(file) as path:
-        total = 0
+    total = 0
+    with tempfile.TemporaryFile() as storage:
+        spool = Spool(storage)
         with progress("Rows checked") as advance:
-            for page in _pages(records(path)):
+            for page in _pages(records()):
+                spool.add(page)
                 total += len(page)
                 advance(len(page))
         deployment.cluster.ensure_topics()
         with progress("Rows sent", total) as advance:
-            for page in _pages(records(path)):
+            for page in spool.pages():
                 deployment.cluster.publish(page)
                 advance(len(page))
     topic = deployment.settings.topic("unlabeled" if unlabeled else "labeled")

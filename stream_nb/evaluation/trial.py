@@ -9,6 +9,7 @@ import numpy as np
 from stream_nb.classifier import Classifier
 from stream_nb.errors import InvalidInput
 from stream_nb.evaluation.thresholds import Curves, Threshold, threshold_for
+from stream_nb.files.options import FILE_SOURCE
 from stream_nb.files.reader import Row
 from stream_nb.labeling import short_label_entry
 from stream_nb.messages import Labeled, convert, labels_of
@@ -156,7 +157,7 @@ class Evaluation:
             labels = labels_of(convert(row.message, Labeled), self._short_for)
         except InvalidInput as error:
             raise self._at(row, error) from None
-        message = {"source": "file", **row.message, "labels": labels}
+        message = {**row.message, "source": row.message.get("source") or FILE_SOURCE, "labels": labels}
         message.pop("label", None)
         return message
 

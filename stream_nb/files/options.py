@@ -4,6 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+FILE_SOURCE = "file"  # of a row that names none
+
 
 class FileOptions(Struct, frozen=True, kw_only=True):
     """Columns are given by name or by number from 1; several are joined by commas."""

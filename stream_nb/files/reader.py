@@ -23,7 +23,7 @@ class Row(NamedTuple):
 
 
 def read_rows(path: str, options: FileOptions, *, labeled: bool) -> Iterator[Row]:
-    """`path` may be `-`. To read that twice, take the path from `source.rereadable`."""
+    """`path` may be `-`, for standard input."""
     occurrences = Counter[bytes]()
     with open_text(path, options.encoding) as text:
         first = next(filter(str.strip, text), "").lstrip()

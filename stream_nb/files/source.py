@@ -8,7 +8,6 @@ import tempfile
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 from typing import TextIO
 
 from stream_nb.errors import InvalidInput
@@ -16,31 +15,22 @@ from stream_nb.errors import InvalidInput
 _GZIP_MAGIC = b"\x1f\x8b"
 
 
-class _Spooled(str):
-    """The path of a pipe's temporary copy, which messages call by the pipe's name."""
-
-    shown: str
-
-
 def shown_name(path: str) -> str:
-    if isinstance(path, _Spooled):
-        return path.shown
     return "standard input" if path == "-" else path
 
 
 @contextmanager
-def rereadable(path: str) -> Iterator[str]:
-    """A path with the same content that can be opened again: a pipe or `-` is copied to a temporary file."""
-    if path != "-" and not Path(path).is_fifo():
-        yield path
-        return
+def _seekable(path: str) -> Iterator[io.BufferedReader | io.BufferedRandom]:
+    """A pipe, or `-`, is copied to a temporary file."""
     with ExitStack() as stack:
-        copy = stack.enter_context(tempfile.NamedTemporaryFile(prefix="stream-nb-"))
-        shutil.copyfileobj(sys.stdin.buffer if path == "-" else stack.enter_context(open(path, "rb")), copy)
-        copy.flush()
-        spooled = _Spooled(copy.name)
-        spooled.shown = shown_name(path)
-        yield spooled
+        named = None if path == "-" else stack.enter_context(open(path, "rb"))
+        if named and named.seekable():
+            yield named
+            return
+        copy = stack.enter_context(tempfile.TemporaryFile())
+        shutil.copyfileobj(named or sys.stdin.buffer, copy)
+        copy.seek(0)
+        yield copy
 
 
 @contextmanager
@@ -48,8 +38,8 @@ def open_text(path: str, encoding: str) -> Iterator[TextIO]:
     """Seekable, with line ends untouched. Errors of reading become InvalidInput."""
     name = shown_name(path)
     try:
-        with rereadable(path) as stored, open(stored, "rb") as raw:
-            data = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(_GZIP_MAGIC) else raw
+        with _seekable(path) as raw:
+            data = gzip.GzipFile(fileobj=raw, mode="rb") if raw.peek(2).startswith(_GZIP_MAGIC) else raw
             try:
                 text = io.TextIOWrapper(data, encoding, newline="")
             except LookupError:

@@ -1,7 +1,7 @@
 """Sending messages that the workers will accept."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import IO, Any
 
 import msgspec
 
@@ -42,6 +42,22 @@ class Publisher:
         if decoded.text is None and decoded.features is None:
             raise InvalidInput(NO_CONTENT)
         return Outgoing(self._unlabeled_topic, _key(decoded), value)
+
+
+class Spool:
+    """Checked records, kept in a file until all can be sent."""
+
+    def __init__(self, storage: IO[bytes]) -> None:
+        self._storage = storage
+        self._sizes: list[int] = []
+
+    def add(self, page: list[Outgoing]) -> None:
+        self._sizes.append(self._storage.write(msgspec.msgpack.encode(page)))
+
+    def pages(self) -> Iterator[list[Outgoing]]:
+        self._storage.seek(0)
+        for size in self._sizes:
+            yield msgspec.msgpack.decode(self._storage.read(size), type=list[Outgoing])
 
 
 def _encode(message: Mapping[str, Any]) -> bytes:
