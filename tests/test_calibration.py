@@ -155,6 +155,18 @@ def test_a_flood_of_one_text_leaves_other_text_alone(clean, ending):
     assert learner.learn(flood[:7000], -1).learn(flood[7000:], -1).model.digest() == clean.model.digest()
 
 
+@pytest.mark.parametrize("text", ["n/a", "The applicant left this field as it was: option {}"])
+def test_a_stock_text_does_not_spoil_the_features_beside_it(text):
+    chance = random.Random(3)
+    rows = []
+    for _ in range(3000):
+        spam = chance.random() < 0.2
+        features = {"days": round(chance.gauss(10 - 2 * spam, 1), 1), "land": chance.choice("abc" + "a" * spam)}
+        rows.append((Document(text=text.format(chance.randrange(8)), features=features), "spam" if spam else "ham"))
+    bare = [(document.features, label) for document, label in rows]
+    assert log_loss(fitted(rows[:2000]), rows[2000:]) < 1.05 * log_loss(fitted(bare[:2000]), bare[2000:])
+
+
 def test_equal_rows_without_text_all_count():
     learner = Learner().learn([({"land": "DE"}, "ham")] * 90 + [({"land": "DE"}, "spam")] * 10)
     assert learner.ask({"land": "DE"})["ham"] == pytest.approx(0.9, abs=0.01)

@@ -1,5 +1,6 @@
 """Refitting the calibrated method's weights, on labeled documents scored without their own counts."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -22,6 +23,7 @@ _MOST_CHARACTERS = 6_000_000
 _FEWEST = 100  # documents, however long they are
 _FEW_CLASSES = 12  # beyond this, the sample is too thin for corrections and windows
 _PLACES = 300  # of each class, in the sample and among the fragments tried
+_RECURRING = 4  # documents of a class; from here on, not every copy is counted
 _TELLING = 12  # common features that texts must share, having no others, to be taken for copies
 
 
@@ -50,20 +52,22 @@ def refit(model: Model, documents: Sequence[Content], classes: Sequence[str]) ->
     indexes = {key: index for index, key in enumerate(keys) if basis.counted[index] > 1}
     labeled = zip(documents, map(class_key, classes), strict=True)
     given = [(document, indexes[key]) for document, key in labeled if key in indexes]
-    sample = _thin(given)
+    stock = _stock_texts(given)
+    sample = _thin(given, stock)
     if not sample or len(keys) < 2:
         return Delta(calibration=fitted)
 
     chosen, labels = [document for document, _ in sample], np.array([label for _, label in sample])
-    held = hold_out(model, basis, chosen, labels)
+    held = hold_out(model, basis, chosen, labels, stock)
     # A class that got extra places in the sample weighs no more for it.
     stands_for = np.array(sizes) / np.maximum(np.bincount([label for _, label in given], minlength=len(keys)), 1)
-    importance, scale = _importance(held) * (stands_for[labels] / stands_for[labels].mean()), 1.0
+    importance = np.where([document.text in stock for document in chosen], 1.0, _importance(held))
+    importance, scale = importance * (stands_for[labels] / stands_for[labels].mean()), 1.0
     weights[used], biases, scores = fit_weights(held.inputs, labels, importance, weights[used])
     biases, scores = biases[:-1] - biases[-1], scores[:, :-1]
 
     def score(some: Sequence[Content], their_labels: Ints) -> Floats:
-        return np.asarray(hold_out(model, basis, some, their_labels).inputs[:, :-1] @ weights[used] + biases)
+        return np.asarray(hold_out(model, basis, some, their_labels, stock).inputs[:, :-1] @ weights[used] + biases)
 
     if len(keys) <= _FEW_CLASSES:
         ids, corrections, scale = fit_corrections(held.common, held.scales, scores, labels, importance)
@@ -97,15 +101,25 @@ def _fit_windows(
     return size_windows(keys[harmless], harmless, lengths[lengths > 0], scores[labels == harmless])
 
 
-def _thin(sample: list[tuple[Content, int]]) -> list[tuple[Content, int]]:
+def _stock_texts(sample: list[tuple[Content, int]]) -> set[str]:
+    """Texts such as "n/a", which recur in several classes beside named features. Their documents are not copies."""
+    copies = Counter((d.text, label) for d, label in sample if d.text and d.features)
+    classes = Counter(text for (text, _), count in copies.items() if count >= _RECURRING)
+    return {text for text, count in classes.items() if count > 1}
+
+
+def _thin(sample: list[tuple[Content, int]], stock: set[str]) -> list[tuple[Content, int]]:
     """In an order of its own, with only the counted copies of a text, and no more text than a refit can afford."""
-    hashes = np.array(
-        [_hash(d.text or repr(sorted((d.features or {}).items())), label) for d, label in sample], np.uint64
+    own_text = np.array([bool(d.text) and not (d.features and d.text in stock) for d, _ in sample], bool)
+    contents = (
+        (d.text or "") + ("" if own else repr(sorted((d.features or {}).items())))
+        for (d, _), own in zip(sample, own_text.tolist(), strict=True)
     )
+    hashes = np.array(list(map(_hash, contents, (label for _, label in sample))), np.uint64)
     order = np.argsort(hashes)
     copy = np.arange(len(order)) - np.searchsorted(hashes[order], hashes[order])
     lengths = np.array([len(document.text or "") for document, _ in sample], np.int64)[order]
-    kept = (counted_copies(copy + 1) > counted_copies(copy)) | (lengths == 0)
+    kept = (counted_copies(copy + 1) > counted_copies(copy)) | ~own_text[order]
     affordable = np.searchsorted(np.cumsum(lengths[kept]), _MOST_CHARACTERS)
     return [sample[at] for at in order[kept][: max(int(affordable), _FEWEST)]]
 

@@ -1,6 +1,6 @@
 """What the calibrated method would see of labeled documents, had it not learned them."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from itertools import pairwise
 from typing import NamedTuple, Self
 
@@ -49,7 +49,8 @@ class Basis(NamedTuple):
         return cls(counts.keys, table_shares(counts), counts.counted, used)
 
 
-def hold_out(model: Model, basis: Basis, documents: Sequence[Content], labels: Ints) -> HeldOut:
+def hold_out(model: Model, basis: Basis, documents: Sequence[Content], labels: Ints, stock: Container[str]) -> HeldOut:
+    """The `stock` texts have so many copies that the counts would be the same without one."""
     keys = basis.keys
     inputs = np.zeros((len(documents), len(keys) + 1, basis.used.sum()), np.float32)
     costs = [
@@ -59,13 +60,13 @@ def hold_out(model: Model, basis: Basis, documents: Sequence[Content], labels: I
     memo, common, scales = terms.new_memo(basis.shares), CommonFeatures(), np.empty(len(documents))
     for start, end in pairwise(bounds):
         part = slice(start, end)
-        texts, scales[part] = _fill(model, basis, memo, Batch(documents[part]), labels[part], inputs[part])
+        texts, scales[part] = _fill(model, basis, memo, Batch(documents[part]), labels[part], stock, inputs[part])
         common.add(texts)
     return HeldOut(inputs, common, scales)
 
 
 def _fill(
-    model: Model, basis: Basis, memo: Floats, batch: Batch, labels: Ints, inputs: Singles
+    model: Model, basis: Basis, memo: Floats, batch: Batch, labels: Ints, stock: Container[str], inputs: Singles
 ) -> tuple[Tokens, NDArray[np.floating]]:
     """Returns the texts' common features, and their scales."""
     keys, shares, counted, used = basis
@@ -84,8 +85,11 @@ def _fill(
     sums = np.zeros((len(batch), len(keys), SCORED_TABLES, terms.TERMS), np.float32)
     masses = np.zeros((len(batch), SCORED_TABLES), np.float32)
     tables, starts, ks = table_of(ids), cell_starts(found.owners, len(ids)), terms.smoothings(len(keys))
+    left_out = labels[owners]
+    if stock:
+        left_out[np.array([d.text in stock for d in batch.documents])[owners] & (tables < CATEGORY)] = -1
     totals = terms.held_out_sums(
-        tables, starts, found.classes, found.counts, shares, ks, memo, owners, labels, sums, masses
+        tables, starts, found.classes, found.counts, shares, ks, memo, owners, left_out, sums, masses
     )
     # The text is normalised as one whole, and the named features as another.
     for whole in (masses[:, :CATEGORY], masses[:, CATEGORY:]):

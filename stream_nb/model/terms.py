@@ -110,18 +110,18 @@ def held_out_sums(
     ks: Floats,
     memo: Floats,
     documents: Ints,
-    labels: Ints,
+    left_out: Ints,
     sums: Singles,
     masses: Singles,
 ) -> Ints:
-    """Adds each feature's terms, without its document's own count, to sums[document, class, table], and its mass.
+    """Adds each feature's terms to sums[document, class, table], and its mass to `masses`.
 
-    Returns each feature's total count.
+    One count of the feature's class in `left_out` is left out; none for -1. Returns each feature's total count.
     """
     terms, totals = np.empty((shares.shape[1], TERMS)), np.zeros(len(tables), np.int64)
     for feature in range(len(tables)):
         table, document, first, end = tables[feature], documents[feature], starts[feature], starts[feature + 1]
-        mass = _terms(classes, counts, first, end, labels[document], shares[table], ks, memo[table], terms)
+        mass = _terms(classes, counts, first, end, left_out[feature], shares[table], ks, memo[table], terms)
         for cell in range(at(first), at(end)):
             totals[feature] += counts[cell]
         if mass:
