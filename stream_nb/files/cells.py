@@ -4,6 +4,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
 
 from stream_nb.files.options import BadRow
 
@@ -13,6 +14,7 @@ Value = float | bool | str | None
 _MISSING = frozenset({"", "na", "n/a", "#n/a", "null", "none", "?", "-", "\\n"})
 _BOOLEANS = {"true": True, "false": False}
 _SPACES = " '\u2019\u00a0\u202f"
+_SURVEYED_AT_ONCE = 1000  # rows; cells repeat, and each distinct one is looked at once
 
 
 def _number_pattern(decimal: str, thousands: str) -> re.Pattern[str]:
@@ -42,18 +44,14 @@ class FeatureReader:
         """Settles each column's kind by its majority, and the file's decimal mark by cells that allow only one."""
         votes = {column: Counter[str]() for column in self._names if column not in self._kinds}
         marks = {column: Counter[str]() for column in votes}
-        for _, cells in records if votes else ():
+        rows = (cells for _, cells in records)
+        while votes and (page := list(islice(rows, _SURVEYED_AT_ONCE))):
             for column, kinds in votes.items():
-                cell = cells[column].strip().lower()
-                if cell in _BOOLEANS:
-                    kinds["boolean"] += 1
-                elif _NUMBER_LIKE.fullmatch(cell):
-                    kinds["number"] += 1
-                    allowed = [mark for mark, pattern in _NUMBERS.items() if pattern.fullmatch(cell)]
-                    if len(allowed) == 1:
-                        marks[column][allowed[0]] += 1
-                elif cell not in _MISSING:
-                    kinds["category"] += 1
+                for cell, times in Counter([cells[column] for cells in page]).items():
+                    kind, only_mark = _looks_like(cell.strip().lower())
+                    kinds[kind] += times
+                    if only_mark:
+                        marks[column][only_mark] += times
         for column, kinds in votes.items():
             self._kinds[column] = max(("number", "boolean", "category"), key=kinds.__getitem__)
         seen = sum((marks[column] for column in votes if self._kinds[column] == "number"), Counter[str]())
@@ -67,17 +65,38 @@ class FeatureReader:
         kind = self._kinds[column]
         if kind == "category":
             return cell or None
+        mark = self._decimal or "point"
+        if kind == "number" and (_is_digits(cell) or _NUMBERS[mark].fullmatch(cell)):
+            if self._decimal is None and "," in cell:
+                where = self._where(column, cell)
+                raise BadRow(line, f"the comma of {where} is ambiguous; pass --decimal comma or --decimal point")
+            number = float(cell if cell.isdigit() else cell.translate(_TO_PYTHON[mark]))
+            if math.isfinite(number):
+                return number
         if cell.lower() in _MISSING:
             return None
         if kind == "boolean" and cell.lower() in _BOOLEANS:
             return _BOOLEANS[cell.lower()]
-        where = f"{cell[:40]!r} in column {self._names[column]!r}"
-        mark = self._decimal or "point"
-        if kind == "number" and _NUMBERS[mark].fullmatch(cell):
-            if self._decimal is None and "," in cell:
-                raise BadRow(line, f"the comma of {where} is ambiguous; pass --decimal comma or --decimal point")
-            number = float(cell.translate(_TO_PYTHON[mark]))
-            if math.isfinite(number):
-                return number
         expected = "true or false" if kind == "boolean" else f"a plain finite number with a decimal {mark}"
-        raise BadRow(line, f"{where} is not {expected}; correct or empty it, or list the column in --category-columns")
+        remedy = "correct or empty it, or list the column in --category-columns"
+        raise BadRow(line, f"{self._where(column, cell)} is not {expected}; {remedy}")
+
+    def _where(self, column: int, cell: str) -> str:
+        return f"{cell[:40]!r} in column {self._names[column]!r}"
+
+
+def _is_digits(cell: str) -> bool:
+    """Most numbers are, and this is quicker than a pattern."""
+    return cell.isdigit() and cell.isascii()
+
+
+def _looks_like(cell: str) -> tuple[str, str | None]:
+    """Its kind and, for a number that allows only one decimal mark, that mark."""
+    if _is_digits(cell):
+        return "number", None
+    if cell in _BOOLEANS:
+        return "boolean", None
+    if _NUMBER_LIKE.fullmatch(cell):
+        allowed = [mark for mark, pattern in _NUMBERS.items() if pattern.fullmatch(cell)]
+        return "number", allowed[0] if len(allowed) == 1 else None
+    return "missing" if cell in _MISSING else "category", None
