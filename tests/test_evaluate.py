@@ -131,5 +131,6 @@ def test_a_bad_row_leaves_the_last_outputs_alone(run, tmp_path):
     for count in (60, 50):
         run(messages[:count], "--predictions", "out")
     with pytest.raises(InvalidInput, match="line 61"):
-        run([*messages, {"text": 5, "label": "ham"}], "--predictions", "out")
+        run([*messages, {"text": 5, "label": "ham"}], "--predictions", "out", "--report", "new.html")
     assert len((tmp_path / "out").read_text().splitlines()) == 50
+    assert not (tmp_path / "new.html").exists()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -81,12 +82,18 @@ def evaluate(
 @contextmanager
 def _output(path: Path) -> Iterator[BinaryIO]:
     """Opened first, so that a wrong path fails at once; written last, so that a bad row leaves it as it was."""
+    new = not os.path.lexists(path)
     try:
         output = path.open("ab")
     except OSError as error:
         raise InvalidInput(f"cannot write {path}: {error.strerror}. Choose another path") from None
     with output, tempfile.TemporaryFile() as draft:
-        yield draft
+        try:
+            yield draft
+        except BaseException:
+            if new:
+                path.unlink(missing_ok=True)
+            raise
         if path.is_file():
             output.truncate(0)
         draft.seek(0)
