@@ -16,10 +16,14 @@ from kafka import KafkaAdminClient
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from stream_nb.errors import Unavailable
+from stream_nb.errors import InvalidInput, Unavailable
 from stream_nb.local import programs
 from stream_nb.local.process import HOST, port_is_free
+from stream_nb.local.rounds import checked_messages
 from stream_nb.local.servers import KafkaServer, RedisServer, free_port
+from stream_nb.model.spec import ModelSpec
+from stream_nb.service.deployment import Deployment
+from stream_nb.settings import Settings
 
 
 def connect(url, **options):
@@ -158,3 +162,12 @@ def test_a_java_that_is_too_old_is_passed_over(banner, used, tmp_path, monkeypat
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setattr(programs, "from_conda_forge", lambda *_: tmp_path / "fetched")
     assert (programs.java.__wrapped__() == installed) == used
+
+
+@pytest.mark.parametrize("labels", [{"label": "spam"}, {"labels": {"spam": "yes"}}])
+def test_a_demo_refuses_labels_that_no_model_learns(labels):
+    deployment = Deployment(Settings(models={"hate": ModelSpec(), "scam": ModelSpec()}))
+    rows = [(line, {"text": "a", **labels}) for line in (1, 2)]
+    with pytest.raises(InvalidInput, match="no model learns"):
+        checked_messages(deployment, rows, "the file")
+    assert len(checked_messages(deployment, [*rows, (3, {"text": "a", "labels": {"hate": "no"}})], "the file")) == 3

@@ -1,0 +1,1 @@
+"""Kafka, Redis and workers as child processes, for `demo`, `dev`, the tests and the benchmarks."""

@@ -46,9 +46,11 @@ def checked_messages(deployment: Deployment, rows: Iterable[tuple[int, Message]]
         messages.append(message)
     if len(messages) <= 1:
         raise InvalidInput(f"{origin} has too few rows to learn from and then score; give a longer file")
-    learned = {settings.learns(name) for name in settings.models}
-    if not any("label" in message or learned & set(message["labels"]) for message in messages):
-        entries = ", ".join(messages[0]["labels"])
+    given = {entry for message in messages for entry in message.get("labels", ())}
+    if any("label" in message for message in messages):
+        given.add(deployment.short_label)
+    if given.isdisjoint(map(settings.learns, settings.models)):
+        entries = ", ".join(sorted(given)[:20])
         raise InvalidInput(f"no model learns the labels of {origin} ({entries}); add a [models.NAME] table for each")
     return messages
 
