@@ -1,5 +1,7 @@
 """A slice of the fault run, and the races that it is too coarse to meet."""
 
+from concurrent.futures import ThreadPoolExecutor, wait
+
 import pytest
 
 from benchmarks.faults import faults
@@ -9,7 +11,9 @@ from benchmarks.faults.run import run
 from benchmarks.faults.workers import copy_without_offset_check
 from stream_nb import Classifier
 from stream_nb.local.servers import RedisServer
+from stream_nb.model.batch import Batch
 from stream_nb.model.delta import Delta
+from stream_nb.model.predictions import predict_json
 from stream_nb.model.recipe import Recipe
 from stream_nb.model.spec import ModelSpec
 from stream_nb.store.build import Fence, Plan, Progress, Superseded
@@ -134,6 +138,25 @@ def test_the_journal_is_trimmed_by_the_checkpoint_that_redis_has_now(catalog, mo
         patch.setattr(build, "state", lambda: before_failover)
         follower.compact(force=True)
     assert Follower(build, SPEC).model.documents == {"ham": 1}
+
+
+def test_a_checkpoint_holds_up_changes_but_not_scoring(catalog, monkeypatch):
+    build = live_build(catalog)
+    commit(build, 1)
+    follower = Follower(build, SPEC)
+    snapshot = follower.model.snapshot
+
+    def interrupted():
+        commit(build, 2)
+        change = threads.submit(follower.reach, build.state())
+        assert not wait([change], timeout=0.1).done
+        threads.submit(predict_json, "", follower.model, Batch([]), [], evidence="never", listed_classes=1).result(60)
+        yield from snapshot()
+
+    monkeypatch.setattr(follower.model, "snapshot", interrupted)
+    with ThreadPoolExecutor(2) as threads:
+        follower.compact(force=True)
+    assert Follower(build, SPEC).model.documents == {"ham": 2}
 
 
 def test_a_build_filled_across_a_restart_is_not_installed(server, catalog):
