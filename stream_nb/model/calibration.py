@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 from msgspec.structs import replace
-from xxhash import xxh3_64_intdigest
 
 from stream_nb.model.calibrated import starting_weights
 from stream_nb.model.delta import Calibration, Delta, Floats, Ints, Windows
 from stream_nb.model.documents import Content, Document, class_key
+from stream_nb.model.fields import text_hash
 from stream_nb.model.fitting import fit_corrections, fit_weights
 from stream_nb.model.held_out import Basis, HeldOut, hold_out
 from stream_nb.model.method import softmax
@@ -32,7 +32,7 @@ def choose_sample(ids: Sequence[str], classes: Sequence[str]) -> list[int]:
     spellings = {name: class_key(name) for name in set(classes)}
     numbers = {key: number for number, key in enumerate(set(spellings.values()))}
     size = min(SAMPLE, _MOST_SCORES // max(len(numbers), 1) + 1)
-    order = np.argsort(np.fromiter(map(_hash, ids), np.uint64, len(ids)))
+    order = np.argsort(np.fromiter(map(text_hash, ids), np.uint64, len(ids)))
     labels = np.array([numbers[spellings[name]] for name in classes], np.int64)[order]
     taken = np.arange(len(order)) < size
     if len(numbers) <= _FEW_CLASSES:
@@ -115,7 +115,7 @@ def _thin(sample: list[tuple[Content, int]], stock: set[str]) -> list[tuple[Cont
         (d.text or "") + ("" if own else repr(sorted((d.features or {}).items())))
         for (d, _), own in zip(sample, own_text.tolist(), strict=True)
     )
-    hashes = np.array(list(map(_hash, contents, (label for _, label in sample))), np.uint64)
+    hashes = np.array(list(map(text_hash, contents, (label for _, label in sample))), np.uint64)
     order = np.argsort(hashes)
     copy = np.arange(len(order)) - np.searchsorted(hashes[order], hashes[order])
     lengths = np.array([len(document.text or "") for document, _ in sample], np.int64)[order]
@@ -129,7 +129,3 @@ def _importance(held: HeldOut) -> Floats:
     _, groups, sizes = np.unique(held.common.hashes, return_inverse=True, return_counts=True)
     telling = held.common.sizes >= _TELLING
     return np.where(telling, (counted_copies(sizes) / sizes)[groups], 1.0)
-
-
-def _hash(text: str, seed: int = 0) -> int:
-    return xxh3_64_intdigest(text.encode(errors="surrogatepass"), seed)

@@ -32,7 +32,7 @@ def feature_kind(spec: ModelSpec, name: str, value: Any) -> Kind | None:
 
 
 def column_id(name: str, kind: Kind) -> int:
-    return KINDS.index(kind) << _NAME_BITS | _hash(name) >> 64 - _NAME_BITS
+    return KINDS.index(kind) << _NAME_BITS | text_hash(name) >> 64 - _NAME_BITS
 
 
 def kind_of_column(column: int) -> Kind:
@@ -101,8 +101,8 @@ def read_fields(spec: ModelSpec, documents: Sequence[Content], only: Container[i
 
 
 def _id(column: int, value: str | float) -> int:
-    return CATEGORY << TABLE_SHIFT | (column & (1 << _NAME_BITS) - 1) << 32 | _hash(code(value), column) >> 32
+    return CATEGORY << TABLE_SHIFT | (column & (1 << _NAME_BITS) - 1) << 32 | text_hash(code(value), column) >> 32
 
 
-def _hash(text: str, seed: int = 0) -> int:
+def text_hash(text: str, seed: int = 0) -> int:
     return xxh3_64_intdigest(text.encode(errors="surrogatepass"), seed)
