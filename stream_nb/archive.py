@@ -11,7 +11,8 @@ import msgspec
 from msgspec import Struct
 
 from stream_nb.errors import InvalidInput
-from stream_nb.model.claims import Claim, Entries, respelled
+from stream_nb.model.claim_columns import Claims
+from stream_nb.model.claims import Claim, Entries
 from stream_nb.model.exclusions import NO_HORIZON, Horizon
 from stream_nb.model.recipe import Recipe
 from stream_nb.model.spec import COUNTING_VERSION, ModelSpec
@@ -99,8 +100,7 @@ class Archive:
         if self.header.counts_only and self.header.recipe.version != COUNTING_VERSION:
             raise InvalidInput(f"{path} holds only counts, from another tokenizer; use the release that wrote it")
 
-    def pages(self) -> Iterator[tuple[list[str], list[Claim]]]:
-        """Claims, each beside its id."""
+    def pages(self) -> Iterator[Claims]:
         ids: list[str] = []
         claims: list[Claim] = []
         size = 0
@@ -110,10 +110,10 @@ class Archive:
                 claims += line.claims
                 size += length
             if len(claims) >= PAGE_CLAIMS or size >= PAGE_BYTES:
-                yield ids, respelled(claims, self.header.classes)
+                yield Claims.of(ids, claims).respelled(self.header.classes)
                 ids, claims, size = [], [], 0
         if claims:
-            yield ids, respelled(claims, self.header.classes)
+            yield Claims.of(ids, claims).respelled(self.header.classes)
 
     def counts(self) -> Iterator[bytes]:
         return (line.delta for line, _ in self._body() if isinstance(line, Counts))

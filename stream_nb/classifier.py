@@ -8,18 +8,20 @@ from pathlib import Path
 from typing import Any, Literal, Self, overload
 
 import msgspec
+import numpy as np
 from msgspec.structs import asdict, replace
 
 from stream_nb.archive import Archive, Header, write_archive
 from stream_nb.clock import now
 from stream_nb.errors import InvalidInput
-from stream_nb.labeling import claims_of
+from stream_nb.labeling import Labeling
 from stream_nb.messages import NO_CONTENT, Labeled, Unlabeled, as_name, convert
 from stream_nb.model import upkeep
 from stream_nb.model.admission import Admission
 from stream_nb.model.batch import Batch
+from stream_nb.model.claim_columns import OFFSET, PARTITION, Claims
 from stream_nb.model.claims import Claim, with_document
-from stream_nb.model.delta import Delta
+from stream_nb.model.delta import Delta, Ints
 from stream_nb.model.exclusions import Erasure, Removals, Rollback, pseudonym
 from stream_nb.model.memory_ledger import PAGE, MemoryLedger
 from stream_nb.model.model import Scores
@@ -91,13 +93,13 @@ class Classifier:
             if len(classes) != len(messages):
                 raise InvalidInput(f"there are {len(messages)} documents but {len(classes)} labels")
             messages = [{**fields, "label": _plain(label)} for fields, label in zip(messages, classes, strict=True)]
-        all_ids, ids, claims = self._claims(messages)
+        ids, claims = self._claims(messages)
         admission = Admission(self._ledger.model, self._recipe.classes, self._max_classes)
         for index, reason in admission.refusals(claims).items():
-            raise InvalidInput(f"document {ids[index]!r}: {reason}")
-        self._ledger.add(ids, claims)
+            raise InvalidInput(f"document {claims.ids[index]!r}: {reason}")
+        self._ledger.add(claims)
         self._evictor.run(self._ledger)
-        return all_ids
+        return ids
 
     def forget(
         self, ids: str | int | Iterable[str | int] = (), *, author: str | None = None, source: str | None = None
@@ -168,39 +170,48 @@ class Classifier:
             for piece in list(archive.counts()):
                 ledger.model.apply(Delta.decode(piece))
         else:
-            for ids, claims in archive.pages():
-                ledger.add(ids, claims)
+            for claims in archive.pages():
+                ledger.add(claims)
             upkeep.refit(ledger)
         ledger.model.version = header.version
         return classifier
 
-    def _claims(self, messages: Sequence[Mapping[str, Any]]) -> tuple[list[str], list[str], list[Claim]]:
-        """Every message's id; then the ids and claims of those that have a label for this model."""
-        all_ids, ids, claims = [], [], []
-        in_this_call: dict[str, Claim] = {}
-        learns = self._recipe.learns
-        self._clock = max(self._clock, now())
-        for index, fields in enumerate(messages):
-            self._offset += 1
+    def _claims(self, listed: Sequence[Mapping[str, Any]]) -> tuple[list[str], Claims]:
+        """Every message's id, and the claims of those that have a label for this model."""
+        messages, errors = [], dict[int, str]()
+        for row, fields in enumerate(listed):
             try:
-                message = convert(fields, Labeled)
-                id = as_name(message.id) or f"{self._log}:{self._offset}"
-                claim = claims_of(message, learns, self._log, 0, self._offset, self._clock).get(learns)
-                if claim is not None and claim.waits:
-                    found = in_this_call.get(id) or with_document(self._ledger.entries.get(id, []))
-                    if found is None:
-                        raise InvalidInput("no document has been learned under this id; give its text or features")
-                    claim = claim.completed_by(found)
-                msgspec.msgpack.encode(claim)  # what cannot be saved must not be learned
-            except (InvalidInput, UnicodeError) as error:
-                raise InvalidInput(f"document {index + 1}: {error}") from None
-            all_ids.append(id)
-            if claim is not None:
-                ids.append(id)
-                claims.append(claim)
-                if claim.has_document:
-                    in_this_call[id] = claim
-        return all_ids, ids, claims
+                messages.append(convert(fields, Labeled))
+            except InvalidInput as error:
+                raise InvalidInput(f"document {row + 1}: {error}") from None
+        first, self._offset, self._clock = self._offset + 1, self._offset + len(messages), max(self._clock, now())
+        numbers = np.full((len(messages), 4), self._clock)
+        numbers[:, PARTITION], numbers[:, OFFSET] = 0, np.arange(len(messages)) + first
+        log, learns = self._log, self._recipe.learns
+        labeling = Labeling(
+            messages, learns, [log] * len(messages), numbers, lambda row: f"{log}:{first + row}", errors
+        )
+        for row in sorted(errors):
+            raise InvalidInput(f"document {row + 1}: {errors[row]}")
+        rows, claims = labeling.claims(learns)
+        _require_savable(rows, claims)
+        return labeling.ids, self._completed(rows, claims) if any(claims.all_labels) else claims
+
+    def _completed(self, rows: Ints, claims: Claims) -> Claims:
+        """A claim with no document gets the one that was last learned under its id."""
+        completed, in_this_call = [], dict[str, Claim]()
+        for row, id, claim in zip(rows.tolist(), claims.ids, claims, strict=True):
+            if claim.waits:
+                found = in_this_call.get(id) or with_document(self._ledger.entries.get(id, []))
+                if found is None:
+                    raise InvalidInput(
+                        f"document {row + 1}: no document has been learned under this id; give its text or features"
+                    )
+                claim = claim.completed_by(found)
+            if claim.has_document:
+                in_this_call[id] = claim
+            completed.append(claim)
+        return Claims.of(claims.ids, completed)
 
     def _predict(
         self, documents: Document | Iterable[Document], evidence: Literal["flagged", "always"]
@@ -234,6 +245,14 @@ class Classifier:
     def _require_ledger(self) -> None:
         if self._counts_only:
             raise InvalidInput("this model was saved with counts only, so it can only score; load a full file")
+
+
+def _require_savable(rows: Ints, claims: Claims) -> None:
+    for row, fields in zip(rows.tolist(), zip(*claims.lists, strict=True), strict=True):
+        try:
+            msgspec.msgpack.encode(fields)
+        except UnicodeError as error:
+            raise InvalidInput(f"document {row + 1}: {error}") from None
 
 
 def _listed(documents: Document | Iterable[Document]) -> Iterable[Document]:

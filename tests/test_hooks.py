@@ -61,7 +61,9 @@ def test_records_are_read_and_answered_as_another_client_does_it(batches, skippe
     found, ends = read_runs([run])
     expected = expected[skipped:]
     assert ends == [len(expected)]
-    assert found.table[:, OFFSET].tolist() == [record.offset for record in run.records()]
+    assert found.table[:, OFFSET].tolist() == list(range(run.start, run.start + len(expected)))
+    named = [dict(row[3]).get("trace") for row in expected]
+    assert found.headers_named("trace") == {row: value for row, value in enumerate(named) if value is not None}
     assert list(zip(found.table[:, TIMESTAMP].tolist(), found.keys(), strict=True)) == [row[:2] for row in expected]
     assert [row[2] for row in expected if row[2] is not None] == Records(
         found.data, found.table[found.table[:, VALUE] >= 0]

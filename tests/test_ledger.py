@@ -6,7 +6,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from stream_nb.model.claims import Claim, decode_entry, encode_entry, merge
+from stream_nb.model.claim_columns import Claims, hash_ids
+from stream_nb.model.claims import Claim
 from stream_nb.model.exclusions import Erasure, Exclusions, Removals, Rollback, pseudonym
 from stream_nb.model.recipe import Recipe
 from stream_nb.model.revision import Revision
@@ -16,7 +17,8 @@ from stream_nb.store.catalog import Catalog
 from stream_nb.store.connection import Database
 from stream_nb.store.journal import Follower
 from stream_nb.store.ledger import RedisLedger
-from stream_nb.store.recent import Documents, RecentIndex, hash_ids, places_in
+from stream_nb.store.pages import Pages
+from stream_nb.store.recent import Documents, RecentIndex, places_in
 from stream_nb.store.transaction import Transaction
 from tests.deployment import digest_of
 
@@ -99,7 +101,8 @@ def test_counts_equal_a_fresh_models(database, method, steps, chance):
                 build.raise_fence(control=number)
                 ledger.sweep("removed")
             if batch and (number == len(events) or chance.random() < 0.4):
-                ledger.revise(*zip(*batch, strict=True))
+                claims = Claims.of(*zip(*batch, strict=True))
+                ledger.revise(claims.ids, claims)
                 ledger.follower.compact(force=chance.random() < 0.3)
                 batch = []
         expected = digest_of(counting, method=method)
@@ -114,9 +117,9 @@ def test_a_commit_lands_only_if_what_it_read_still_holds(database, meanwhile):
     spec, text = ModelSpec(), "a text long enough to have its copies counted"
 
     def prepared(id, text, partition):
-        transaction = Transaction(build, build.state(), build.read([id])[1])
-        claim = Claim(1, LOG, partition, 0, 1, None, "ham", text)
-        transaction.revise(Revision(transaction.held, [id], [claim], RANKS, Exclusions()), spec)
+        transaction, pages = Transaction(build, build.state()), Pages(build)
+        reading, claims = pages.read([id]), Claims.of([id], [Claim(1, LOG, partition, 0, 1, None, "ham", text)])
+        transaction.revise(pages, reading, Revision(reading.entries, claims, RANKS, Exclusions()), spec)
         transaction.progress = {f"{LOG}:{partition}": Progress(1, 1)}
         return transaction
 
@@ -129,17 +132,6 @@ def test_a_commit_lands_only_if_what_it_read_still_holds(database, meanwhile):
             assert prepared(*rival.get(meanwhile, ("b", "b", 1))).commit()
         assert slow.commit() == (meanwhile == "unrelated")
         assert not slow.commit()  # as after a lost reply
-
-
-@given(st.lists(st.tuples(times, sources, labels, st.none() | st.text(max_size=3), features), min_size=1))
-def test_entries_are_stored_whole(fields):
-    entry = merge(Claim(time, LOG, 0, offset, time, *rest) for offset, (time, *rest) in enumerate(fields))
-    assert decode_entry(encode_entry(entry)) == entry
-
-
-def test_repeats_store_their_text_once():
-    entry = merge(Claim(n, LOG, 0, n, n, "bot", "spam", "x" * 100_000) for n in range(100))
-    assert len(encode_entry(entry)) < 110_000
 
 
 def test_the_index_keeps_the_most_recent_documents(database):

@@ -2,12 +2,13 @@
 
 import json
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from stream_nb.errors import InvalidInput
-from stream_nb.labeling import claims_of
+from stream_nb.labeling import Labeling
 from stream_nb.messages import MAX_NESTING, Decoder, Labeled, Unlabeled
 from stream_nb.settings import load_settings
 
@@ -16,7 +17,10 @@ NOW = 1_800_000_000_000
 
 def claims(message, paths=None, key=None):
     decoded = Decoder(Labeled, 10_000, paths).decode(key, json.dumps(message).encode())
-    return claims_of(decoded, "default", "log", 0, 0, NOW)
+    labeling = Labeling([decoded], "default", ["log"], np.array([[0, 0, 0, NOW]]), str, {})
+    if labeling.errors:
+        raise InvalidInput(labeling.errors[0])
+    return {entry: labeling.claims(entry)[1][0] for entry in labeling.entries(0)}
 
 
 @pytest.mark.parametrize(("label", "name"), [(" Spam ", "Spam"), (3, "3"), (True, "true"), (None, None)])

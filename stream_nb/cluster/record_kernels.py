@@ -92,16 +92,33 @@ def read_records(data: Bytes, batches: Ints, table: Ints, rows_after: Ints) -> b
 
 
 @njit(cache=True, nogil=True)
-def _is_passed(data: Bytes, start: int, end: int, names: Bytes, name_ends: Ints) -> bool:
-    name = 0
-    for name_end in name_ends:
-        same = name_end - name == end - start
-        for index in range(end - start if same else 0):
-            same &= data[start + index] == names[name + index]
-        if same:
-            return True
-        name = name_end
-    return False
+def _spells(data: Bytes, start: int, end: int, name: Bytes) -> bool:
+    same = len(name) == end - start
+    for index in range(len(name) if same else 0):
+        same &= data[start + index] == name[index]
+    return same
+
+
+@njit(cache=True, nogil=True)
+def _read_header(data: Bytes, at: int, end: int) -> tuple[int, int, int, int]:
+    """Where its name starts and ends, then its value. The name starts at -1 if these bytes are no header."""
+    name, name_end = _read_field(data, at)
+    value, value_end = _read_field(data, name_end)
+    return name if at < name <= name_end < value_end <= end else -1, name_end, value, value_end
+
+
+@njit(cache=True, nogil=True)
+def find_headers(data: Bytes, table: Ints, wanted: Bytes, spans: Ints) -> None:
+    """Notes where the value is, for each record that has a header of this name."""
+    for row in range(len(table)):
+        if table[row, END] - table[row, HEADERS] > len(wanted):
+            total, at = _read_varint(data, table[row, HEADERS])
+            for _ in range(total):
+                name, name_end, value, at = _read_header(data, at, table[row, END])
+                if name < 0:
+                    break
+                if _spells(data, name, name_end, wanted):
+                    spans[row, 0], spans[row, 1] = value, at
 
 
 @njit(cache=True, nogil=True)
@@ -110,12 +127,15 @@ def _pass_headers(data: Bytes, start: int, end: int, names: Bytes, name_ends: In
     total, at = _read_varint(data, start)
     count = size = 0
     for _ in range(total):
-        name, name_end = _read_field(data, at)
-        header_end = _read_field(data, name_end)[1]
-        if not at < name <= name_end < header_end <= end:
+        name, name_end, _, header_end = _read_header(data, at, end)
+        if name < 0:
             break
-        if _is_passed(data, name, name_end, names, name_ends):
-            count, size = count + 1, _copy(kept, size, data, at, header_end)
+        passed = 0
+        for passed_end in name_ends:
+            if _spells(data, name, name_end, names[passed:passed_end]):
+                count, size = count + 1, _copy(kept, size, data, at, header_end)
+                break
+            passed = passed_end
         at = header_end
     return count, size
 

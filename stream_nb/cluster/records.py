@@ -1,12 +1,13 @@
 """A fetch's records as columns, and the batches that answer them."""
 
 import struct
-from collections.abc import Iterable, Sequence
-from itertools import accumulate, chain
+from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from aiokafka import codec
+from aiokafka.record.default_records import DefaultRecordBatchBuilder
 from crc32c import crc32c
 
 from stream_nb.clock import now
@@ -19,6 +20,7 @@ from stream_nb.cluster.record_kernels import (
     VALUE,
     VALUE_END,
     Ints,
+    find_headers,
     read_records,
     write_replies,
 )
@@ -39,10 +41,12 @@ Partition = tuple[str, int]  # a topic, and a number
 class StoredBatch(Protocol):
     """A batch of records as the broker keeps it, its checksum verified."""
 
-    raw: memoryview
-
     @property
-    def parsed(self) -> Iterable[Any]: ...
+    def raw(self) -> memoryview: ...
+
+
+class _Rebuilt(NamedTuple):
+    raw: memoryview
 
 
 class Run(NamedTuple):
@@ -54,11 +58,15 @@ class Run(NamedTuple):
     end: int
     batches: Sequence[StoredBatch]
 
-    def records(self) -> list[Any]:
-        records = list(chain.from_iterable(batch.parsed for batch in self.batches))
-        if records and records[0].offset < self.start:
-            return [record for record in records if record.offset >= self.start]
-        return records
+    @classmethod
+    def of(cls, records: Sequence[Any]) -> "Run":
+        """From kafka-python's records of one partition."""
+        first, builder = records[0], DefaultRecordBatchBuilder(_MAGIC, 0, False, -1, -1, -1, 2**31 - 1)
+        for record in records:
+            builder.append(record.offset - first.offset, record.timestamp, record.key, record.value, record.headers)
+        raw = memoryview(builder.build())
+        raw[:8] = first.offset.to_bytes(8)
+        return cls(first.topic, first.partition, first.offset, records[-1].offset + 1, [_Rebuilt(raw)])
 
 
 class Records(NamedTuple):
@@ -74,6 +82,12 @@ class Records(NamedTuple):
         data, starts, ends = self.data, self.table[:, VALUE].tolist(), self.table[:, VALUE_END].tolist()
         return [data[start:end] for start, end in zip(starts, ends, strict=True)]
 
+    def headers_named(self, name: str) -> dict[int, bytes]:
+        """By row, the value of the last such header, unless it is null."""
+        spans = np.full((len(self.table), 2), -1)
+        find_headers(np.frombuffer(self.data, np.uint8), self.table, np.frombuffer(name.encode(), np.uint8), spans)
+        return {row: self.data[slice(*spans[row])] for row in np.flatnonzero(spans[:, 0] >= 0).tolist()}
+
     def carried_bytes(self) -> Ints:
         """The size of each record's key and headers."""
         table = self.table
@@ -86,6 +100,9 @@ class Records(NamedTuple):
 
     def part(self, start: int, end: int) -> "Records":
         return Records(self.data, self.table[start:end])
+
+
+NO_RECORDS = Records(b"", np.empty((0, END + 1), np.int64))
 
 
 def read_runs(runs: Sequence[Run]) -> tuple[Records, list[int]]:
@@ -125,7 +142,8 @@ class Replies(NamedTuple):
 def warm_up_records() -> None:
     """Compiles the kernels, or loads them from numba's cache."""
     empty = np.frombuffer(b"", np.uint8)
-    read_records(empty, np.empty((0, 6), np.int64), np.empty((0, END + 1), np.int64), np.empty(0, np.int64))
+    read_records(empty, np.empty((0, 6), np.int64), NO_RECORDS.table, np.empty(0, np.int64))
+    NO_RECORDS.headers_named("")
     BatchWriter((), 0).write(Replies(Records(b"", np.zeros((1, END + 1), np.int64)), b"\n", np.arange(2)), 0)
 
 

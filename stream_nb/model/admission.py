@@ -1,8 +1,9 @@
 """Reasons for a model to refuse a well-formed claim."""
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
+from typing import Any
 
-from stream_nb.model.claims import Claim
+from stream_nb.model.claim_columns import Claims
 from stream_nb.model.documents import class_key
 from stream_nb.model.model import Model, feature_kind
 
@@ -20,26 +21,25 @@ class Admission:
         self._kinds: dict[str, str | None] = {}
 
     def refusals(
-        self, claims: Sequence[Claim], replayed: Callable[[int], bool] = lambda _: False, skip: Container[int] = ()
+        self, claims: Claims, replayed: Callable[[int], bool] = lambda _: False, skip: Container[int] = ()
     ) -> dict[int, str]:
-        """The reason, by index. A replayed claim's feature types were judged when it first arrived."""
-        reasons = {}
-        known = self._spellings
-        for index in [index for index, claim in enumerate(claims) if claim.features or claim.label not in known]:
-            if index not in skip and (reason := self._judge(claims[index], check_kinds=not replayed(index))):
-                reasons[index] = reason
+        """The reason, by row. A replayed claim's feature types were judged when it first arrived."""
+        reasons, known = {}, self._spellings
+        if any(claims.features) or not known.issuperset(claims.labels):
+            for row, (label, features) in enumerate(zip(claims.labels, claims.features, strict=True)):
+                unjudged = label is not None and (features or label not in known) and row not in skip
+                if unjudged and (reason := self._judge(label or "", {} if replayed(row) else features or {})):
+                    reasons[row] = reason
         return reasons
 
-    def _judge(self, claim: Claim, check_kinds: bool) -> str | None:
-        if claim.label is None:
-            return None
-        key = class_key(claim.label)
+    def _judge(self, label: str, features: Mapping[str, Any]) -> str | None:
+        key = class_key(label)
         if self._allowed and key not in self._allowed:
             return self.UNLISTED
         if key not in self._classes and len(self._classes) >= self._limit:
             return f"a new class would pass the limit of {self._limit}; check the label, or raise `limits.classes`"
         new_kinds = {}
-        for name, value in (claim.features or {}).items() if check_kinds else ():
+        for name, value in features.items():
             kind, known = feature_kind(self._model.spec, name, value), self._known_kind(name)
             if known is None:
                 new_kinds[name] = kind
@@ -47,7 +47,7 @@ class Admission:
                 return f"the feature {name[:100]!r} is a {kind} here but was learned as a {known}; send that type"
         self._kinds.update(new_kinds)
         self._classes.add(key)
-        self._spellings.add(claim.label)
+        self._spellings.add(label)
         return None
 
     def _known_kind(self, name: str) -> str | None:

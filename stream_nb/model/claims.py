@@ -1,4 +1,4 @@
-"""Claims on an id, which of them counts, and how a ledger entry is stored."""
+"""Claims on an id, and which of them counts."""
 
 from collections.abc import Iterable, Mapping
 from operator import attrgetter
@@ -7,8 +7,6 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
-
-from stream_nb.model.documents import class_key
 
 
 class Claim(Struct, array_like=True, gc=False, omit_defaults=True):
@@ -25,7 +23,6 @@ class Claim(Struct, array_like=True, gc=False, omit_defaults=True):
     features: dict[str, Any] | None = None
     author: str | None = None
     labels: dict[str, str | None] | None = None  # the whole message's, kept while the claim waits
-    text_of: int | None = None  # only when stored: the index of an earlier claim with the same text
 
     @property
     def position(self) -> "Position":
@@ -49,7 +46,6 @@ Entries = dict[str, list[Claim]]  # by id, each oldest first
 
 recency = attrgetter("time", "log", "partition", "offset")
 _encode = msgspec.msgpack.Encoder().encode
-_decode = msgspec.msgpack.Decoder(list[Claim]).decode
 
 
 def merge(claims: Iterable[Claim]) -> list[Claim]:
@@ -79,30 +75,3 @@ def counted(entry: list[Claim], ranks: Mapping[str, int]) -> Claim | None:
 def with_document(entry: list[Claim]) -> Claim | None:
     """The latest claim that came with the document."""
     return next((claim for claim in reversed(entry) if claim.has_document), None)
-
-
-def respelled(claims: list[Claim], classes: Iterable[str]) -> list[Claim]:
-    """So that a copied ledger shows its classes as before, whichever claim is counted first."""
-    spellings = {class_key(name): name for name in classes}
-    for claim in claims:
-        claim.label = claim.label and spellings.get(class_key(claim.label), claim.label)
-    return claims
-
-
-def encode_entry(entry: list[Claim]) -> bytes:
-    if len(entry) == 1:
-        return _encode(entry)
-    first_with: dict[str, int] = {}
-    stored = []
-    for index, claim in enumerate(entry):
-        first = first_with.setdefault(claim.text, index) if claim.text else index
-        stored.append(claim if first == index else replace(claim, text=None, text_of=first))
-    return _encode(stored)
-
-
-def decode_entry(data: bytes) -> list[Claim]:
-    entry = _decode(data)
-    for claim in entry:
-        if claim.text_of is not None:
-            claim.text, claim.text_of = entry[claim.text_of].text, None
-    return entry

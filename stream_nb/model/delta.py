@@ -128,7 +128,7 @@ _DECODER = msgspec.msgpack.Decoder(_Stored)
 def narrow(values: Ints) -> NDArray[Any]:
     """The values, in the smallest type that holds them all."""
     bits = max(int(values.max(initial=0)), -int(values.min(initial=0))).bit_length()
-    return values.astype(next(f"<i{size}" for size in (1, 2, 4, 8) if bits < 8 * size))
+    return values.astype(next((f"<i{size}" for size in (1, 2, 4) if bits < 8 * size), "<i8"))
 
 
 def _sized(values: Ints) -> _Sized:

@@ -1,7 +1,7 @@
 """What is classified."""
 
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Protocol
 
 from msgspec import Struct
@@ -27,3 +27,10 @@ class Document(Struct, gc=False, omit_defaults=True):
 def class_key(name: str) -> str:
     """What two spellings of one class have in common."""
     return unicodedata.normalize("NFKC", name).strip().casefold()
+
+
+def respelled(names: list[Any], spellings: Iterable[str | None]) -> list[Any]:
+    """Each class name as the first of `spellings` has it, if any does."""
+    first = {class_key(name): name for name in reversed(dict.fromkeys(spellings)) if name}
+    shown = {name: name and first.get(class_key(name), name) for name in set(names)}
+    return list(map(shown.__getitem__, names))

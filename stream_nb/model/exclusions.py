@@ -1,10 +1,14 @@
 """Which claims a ledger must not hold: those rolled back, erased or evicted."""
 
 from collections.abc import Collection, Iterable
+from itertools import zip_longest
 
+import numpy as np
 from msgspec import Struct
+from numpy.typing import NDArray
 from xxhash import xxh3_128_hexdigest
 
+from stream_nb.model.claim_columns import OFFSET, PARTITION, TIME, TIMESTAMP, Claims
 from stream_nb.model.claims import Claim, Position
 
 Horizon = tuple[int, int, int]  # claims whose (time, offset, partition) is below it are evicted
@@ -52,10 +56,15 @@ class Removals:
         self._narrowed: dict[str | None, dict[str, list[Rollback]]] = {}  # by source, then id
         self._by_id: dict[str, list[Erasure]] = {}
         self._by_author: dict[str, list[Erasure]] = {}
+        self._latest = -1
+        self._ends: dict[str, list[int]] = {}  # the furthest of any removal
         for removal in removals:
             self.add(removal)
 
     def add(self, removal: Rollback | Erasure) -> None:
+        self._latest = max(self._latest, removal.at)
+        for log, ends in removal.ends.items():
+            self._ends[log] = list(map(max, zip_longest(self._ends.get(log, ()), ends, fillvalue=0)))
         if isinstance(removal, Rollback):
             for name in removal.ids:
                 self._narrowed.setdefault(removal.source, {}).setdefault(name, []).append(removal)
@@ -68,6 +77,15 @@ class Removals:
 
     def __bool__(self) -> bool:
         return bool(self._by_source or self._narrowed or self._by_id or self._by_author)
+
+    def may_cover(self, claims: Claims) -> NDArray[np.bool_]:
+        """False for claims that came after every removal."""
+        log, numbers = claims.logs[0], claims.numbers
+        if claims.logs.count(log) < len(claims) or numbers.min() < 0:
+            return np.ones(len(claims), bool)
+        ends = np.array([*self._ends.get(log, ()), 0])
+        before_end = numbers[:, OFFSET] < ends[numbers[:, PARTITION].clip(max=len(ends) - 1)]
+        return np.logical_or(before_end, numbers[:, TIMESTAMP] <= self._latest)
 
     def cover(self, id: str, claim: Claim) -> bool:
         rollbacks = self._by_source.get(claim.source, [])
@@ -92,6 +110,11 @@ class Exclusions(Struct, frozen=True):
 
     def too_old(self, claim: Claim) -> bool:
         return claim.time <= self.horizon[0] and (claim.time, claim.offset, claim.partition) < self.horizon
+
+    def may_cover(self, claims: Claims) -> NDArray[np.bool_]:
+        """False for claims with a document that `cover` is sure to let in."""
+        old = np.less_equal(claims.numbers[:, TIME], self.horizon[0])
+        return np.logical_or(old, self.removals.may_cover(claims)) if self.removals and len(claims) else old
 
     def cover(self, id: str, claim: Claim) -> bool:
         if self.too_old(claim):

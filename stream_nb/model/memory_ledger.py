@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from stream_nb.model.batch import Batch
-from stream_nb.model.claims import Claim, Entries
+from stream_nb.model.claim_columns import NO_CLAIMS, Claims
+from stream_nb.model.claims import Entries
 from stream_nb.model.delta import Delta
 from stream_nb.model.exclusions import NO_HORIZON, Exclusions, Horizon, Removals
 from stream_nb.model.model import Model
@@ -32,11 +33,11 @@ class MemoryLedger:
         for start in range(0, len(ids), PAGE):
             yield {id: self.entries[id] for id in ids[start : start + PAGE] if id in self.entries}
 
-    def add(self, ids: Sequence[str], claims: Sequence[Claim]) -> None:
+    def add(self, claims: Claims) -> None:
         exclusions = Exclusions(max(self.horizon, window_start(self.model.spec.window)))
-        for start in range(0, len(ids), PAGE):
-            page = slice(start, start + PAGE)
-            self._commit(Revision(next(self.read(ids[page])), ids[page], claims[page], self.ranks, exclusions))
+        for start in range(0, len(claims), PAGE):
+            page = claims.part(start, start + PAGE)
+            self._commit(Revision(next(self.read(page.ids)), page, self.ranks, exclusions))
 
     def remove(self, removals: Removals, among: Sequence[str] | None = None) -> int:
         """Returns the number of ids that lost a claim."""
@@ -46,28 +47,26 @@ class MemoryLedger:
         self.horizon = max(self.horizon, horizon)
         self._prune(self.scan(), Exclusions(self.horizon))
 
-    def calibrate(self, delta: Delta) -> None:
-        self._apply(delta)
-
     def _prune(self, pages: Iterator[Entries], exclusions: Exclusions) -> int:
-        return sum(self._commit(Revision(page, (), (), self.ranks, exclusions)) for page in pages)
+        return sum(self._commit(Revision(page, NO_CLAIMS, self.ranks, exclusions)) for page in pages)
 
     def _commit(self, revision: Revision) -> int:
         if documents := revision.documents:
             tally = Tally(self.model.spec, Batch(documents), revision.classes, revision.signs)
             delta, copies = tally.delta([self._copies.get(key, 0) for key in tally.fingerprints])
-            self._apply(delta)
+            self.append(delta)
             for key, count in zip(tally.fingerprints, copies, strict=True):
                 self._copies[key] = count
                 if not count:
                     del self._copies[key]
+        self.entries |= revision.added.by_id()
         for id, entry in revision.entries.items():
             self.entries[id] = entry
             if not entry:
                 del self.entries[id]
-        return len(revision.entries)
+        return len(revision)
 
-    def _apply(self, delta: Delta) -> None:
+    def append(self, delta: Delta) -> None:
         with self.model.lock:
             self.model.apply(delta)
             self.model.version += 1

@@ -1,73 +1,89 @@
 """The one way a model changes: change some claims, and count the difference."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import cached_property
+from itertools import repeat
 
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_nb.model.claim_columns import Claims, is_none
 from stream_nb.model.claims import Claim, Entries, counted, merge
-from stream_nb.model.documents import class_key
+from stream_nb.model.delta import Ints
+from stream_nb.model.documents import Content, Document, class_key, respelled
 from stream_nb.model.exclusions import Exclusions
 
 
 class Revision:
-    """What adding `claims` (one for each of `ids`) to the `held` entries, and applying `exclusions`, changes."""
+    """What adding `claims` to the `held` entries, and applying `exclusions`, changes."""
 
-    def __init__(
-        self,
-        held: Entries,
-        ids: Sequence[str],
-        claims: Sequence[Claim],
-        ranks: Mapping[str, int],
-        exclusions: Exclusions,
-    ) -> None:
-        self.entries: Entries = {}  # those that changed; an empty one is deleted
-        self.unlearned: list[Claim] = []
-        self.learned: list[Claim] = []
-        self.relearned_rows: list[int] = []  # of `learned`: documents that the model had seen before
-        self.waiting: list[str] = []  # changed entries that have a waiting claim
+    def __init__(self, held: Entries, claims: Claims, ranks: Mapping[str, int], exclusions: Exclusions) -> None:
+        undecided = _undecided(held, claims, exclusions)
+        self.added = claims.where(~undecided)  # most claims: each is the whole entry of a new id, and counts
+        self.entries: Entries = {}  # the others that changed; an empty one is deleted
+        self.waiting: list[str] = []  # those of them that have a waiting claim
+        self._arrived = claims.labels
+        self._met: list[Claim] = []  # learned, on documents that did not count before
+        self._relearned: list[Claim] = []
+        self._unlearned: list[Claim] = []
 
-        incoming: Entries = {}
-        for id, claim in zip(ids, claims, strict=True):
-            incoming.setdefault(id, []).append(claim)
-        for id in held:
-            incoming.setdefault(id, [])
-
+        incoming = claims.where(undecided).by_id()
         excludes = exclusions.cover if exclusions else None
-        for id, entry in incoming.items():
-            before = held.get(id)
-            if before or len(entry) > 1:
-                entry = merge([*(before or ()), *entry])
+        for id in incoming | held:
+            before = held.get(id, [])
+            entry = merge(before + incoming[id]) if id in incoming else before
             if excludes:
                 entry = [claim for claim in entry if not excludes(id, claim)]
-            if not before and len(entry) == 1 and (only := entry[0]).text is not None and only.label is not None:
-                self.entries[id] = entry  # most ids: one claim, with nothing to decide
-                self.learned.append(only)
-                continue
-            if entry == before or not (entry or before):
-                continue
-            self.entries[id] = entry
-            new = counted(entry, ranks)
-            if (new is None or len(entry) > 1) and any(claim.waits for claim in entry):
-                self.waiting.append(id)
-            if before and (old := counted(before, ranks)):
-                if new and _same_counts(old, new):
-                    continue
-                self.unlearned.append(old)
-                if new:
-                    self.relearned_rows.append(len(self.learned))
-            if new:
-                self.learned.append(new)
+            if entry != before:
+                self._change(id, entry, counted(before, ranks), counted(entry, ranks))
+
+    def _change(self, id: str, entry: list[Claim], old: Claim | None, new: Claim | None) -> None:
+        self.entries[id] = entry
+        if any(claim.waits for claim in entry):
+            self.waiting.append(id)
+        if old and new and _same_counts(old, new):
+            return
+        if old:
+            self._unlearned.append(old)
+        if new:
+            (self._relearned if old else self._met).append(new)
+
+    def __len__(self) -> int:
+        """The number of ids that changed."""
+        return len(self.added) + len(self.entries)
+
+    @property
+    def unseen(self) -> int:
+        """How many of the documents, from the first on, the model meets for the first time."""
+        return len(self.added) + len(self._met)
 
     @cached_property
-    def documents(self) -> list[Claim]:
-        return self.learned + self.unlearned
+    def documents(self) -> list[Content]:
+        added = map(Document, repeat(""), self.added.texts, self.added.features)
+        return [*added, *self._met, *self._relearned, *self._unlearned]
 
     @cached_property
     def classes(self) -> list[str]:
-        return [claim.label or "" for claim in self.documents]
+        names: list[str] = self.added.labels  # type: ignore[assignment]
+        if not self.entries:
+            return names
+        others = [claim.label for claim in (*self._met, *self._relearned, *self._unlearned)]
+        return respelled([*names, *others], self._arrived)  # by order of arrival, which the documents have lost
 
     @property
-    def signs(self) -> list[int]:
-        return [1] * len(self.learned) + [-1] * len(self.unlearned)
+    def signs(self) -> Ints:
+        return np.repeat([1, -1], [self.unseen + len(self._relearned), len(self._unlearned)])
+
+
+def _undecided(held: Entries, claims: Claims, exclusions: Exclusions) -> NDArray[np.bool_]:
+    """The claims that have rivals, that may be excluded, or that give nothing to learn."""
+    undecided = claims.among(held) | exclusions.may_cover(claims) | is_none(claims.labels)
+    if (textless := is_none(claims.texts)).any():
+        undecided |= textless & is_none(claims.features)
+    ordered = np.sort(claims.hashes)
+    if len(repeated := ordered[1:][ordered[1:] == ordered[:-1]]):
+        undecided |= np.isin(claims.hashes, repeated)
+    return undecided
 
 
 def _same_counts(old: Claim, new: Claim) -> bool:

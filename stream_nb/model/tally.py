@@ -3,16 +3,19 @@
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 from xxhash import xxh3_64_intdigest
 
-from stream_nb.model.batch import Batch
+from stream_nb.model.batch import Batch, Tokens
+from stream_nb.model.claim_columns import is_none
 from stream_nb.model.columns import sum_moments
-from stream_nb.model.delta import Cells, Delta, Ints
+from stream_nb.model.delta import Delta, Ints
 from stream_nb.model.documents import class_key
-from stream_nb.model.features import field_tokens, learned_tokens, owners_of, set_hashes
+from stream_nb.model.features import field_tokens, learned_tokens, set_hashes
 from stream_nb.model.fields import read_fields
+from stream_nb.model.slots import CellSums
 from stream_nb.model.spec import ModelSpec
-from stream_nb.model.tables import SURPLUS, in_table, merged, table_of
+from stream_nb.model.tables import SURPLUS, in_table, table_of
 from stream_nb.model.text.hashing import WORD
 
 _FULL_COPIES = 3
@@ -33,13 +36,13 @@ def counted_copies(copies: Ints) -> Ints:
 class Tally:
     """What learning (+1) and unlearning (-1) these documents changes."""
 
-    def __init__(self, spec: ModelSpec, batch: Batch, classes: Sequence[str], signs: Sequence[int]) -> None:
+    def __init__(self, spec: ModelSpec, batch: Batch, classes: Sequence[str], signs: ArrayLike) -> None:
         self._spec = spec
         self._signs = np.array(signs, np.int64)
-        self._names, self._classes = _number_classes(classes, self._signs)
+        self._names, self._classes = _number_classes(classes)
         self._tokens = learned_tokens(spec, batch)
         self._fields = read_fields(spec, batch.documents)
-        self._has_text = np.array([document.text is not None for document in batch.documents], bool)
+        self._has_text = ~is_none([document.text for document in batch.documents])
         # The distinct (text, class) pairs whose numbers of copies so far `delta` needs.
         self.fingerprints: list[bytes] = []
         if spec.method == "calibrated":
@@ -51,24 +54,19 @@ class Tally:
 
     def delta(self, copies: Sequence[int]) -> tuple[Delta, list[int]]:
         """Given the number of copies so far of each fingerprint: the delta, and the new numbers."""
-        ids, lengths = self._tokens.ids, np.diff(self._tokens.starts)
         weights, after = self._damp(np.array(copies, np.int64)) if self.fingerprints else (self._signs, [])
-        classes = np.repeat(self._classes, lengths)
-        parts = [Cells(ids, classes, np.repeat(weights, lengths))]
-        surplus = self._signs - weights
+        sums, surplus, moments = CellSums(), self._signs - weights, []
+        sums.add(self._tokens, self._classes, weights)
         if surplus.any():
-            counts = np.repeat(surplus, lengths)
-            words = (table_of(ids) == WORD) & (counts != 0)
-            parts.append(Cells(in_table(SURPLUS, ids[words]), classes[words], counts[words]))
-        moments = []
+            ids, starts = self._tokens
+            words = np.flatnonzero((table_of(ids) == WORD) & np.repeat(surplus != 0, np.diff(starts)))
+            sums.add(Tokens(in_table(SURPLUS, ids[words]), words.searchsorted(starts)), self._classes, surplus)
         if self._fields:
-            tokens, _ = field_tokens(self._spec, self._fields, len(lengths))
-            owners = owners_of(tokens)
-            parts.append(Cells(tokens.ids, self._classes[owners], self._signs[owners]))
+            sums.add(field_tokens(self._spec, self._fields, len(weights))[0], self._classes, self._signs)
             moments = sum_moments(self._fields, self._classes, self._signs)
         documents, texts, uncounted = map(self._by_class, (self._signs, self._signs * self._has_text, surplus))
         turnover = int(np.where(self._signs < 0, UNDOING, 1).sum())
-        return Delta(self._names, documents, texts, uncounted, turnover, merged(parts), moments), after
+        return Delta(self._names, documents, texts, uncounted, turnover, sums.cells(), moments), after
 
     def _damp(self, before: Ints) -> tuple[Ints, list[int]]:
         """The first of each group of copies carries the whole group's change."""
@@ -83,14 +81,13 @@ class Tally:
         return sums
 
 
-def _number_classes(classes: Sequence[str], signs: Ints) -> tuple[list[str], Ints]:
-    """Each class's first spelling, one that is being learned if any is, and each document's place among those."""
-    learned = [name for name, sign in zip(classes, signs.tolist(), strict=True) if sign > 0]
+def _number_classes(classes: Sequence[str]) -> tuple[list[str], Ints]:
+    """Each class's first spelling, and each document's place among those."""
     names: list[str] = []
     by_key: dict[str, int] = {}
     by_spelling: dict[str, int] = {}
-    for name in dict.fromkeys([*learned, *classes]):
+    for name in dict.fromkeys(classes):
         by_spelling[name] = by_key.setdefault(class_key(name), len(names))
         if by_spelling[name] == len(names):
             names.append(name)
-    return names, np.array([by_spelling[name] for name in classes], np.int64)
+    return names, np.fromiter(map(by_spelling.__getitem__, classes), np.int64, len(classes))

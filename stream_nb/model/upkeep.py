@@ -42,7 +42,8 @@ class Ledger(Protocol):
     def evict(self, horizon: Horizon, by_budget: bool) -> None:
         """Removes the claims below `horizon`, and ignores such claims from now on."""
 
-    def calibrate(self, delta: Delta) -> None: ...
+    def append(self, delta: Delta) -> None:
+        """Applies a change that no claim accounts for."""
 
 
 def window_start(window: str | None) -> Horizon:
@@ -66,7 +67,7 @@ def refit(ledger: Ledger) -> None:
     claims = dict(counted_claims(ledger.read(chosen), ledger.ranks))
     sample = [claims[id] for id in chosen if id in claims]
     fitted = calibration.refit(ledger.model, sample, [claim.label or "" for claim in sample]).calibration
-    ledger.calibrate(Delta(calibration=fitted and replace(fitted, turnover=turnover)))
+    ledger.append(Delta(calibration=fitted and replace(fitted, turnover=turnover)))
 
 
 def _sample(ledger: Ledger) -> list[str]:

@@ -1,14 +1,14 @@
 """The ways in which a build begins: from Kafka, or from another build's ledger."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
 
 from stream_nb.clock import now
 from stream_nb.cluster.client import topic_of
 from stream_nb.cluster.control import Origin, ShortLabel
 from stream_nb.errors import HistoryLost, StreamNBError
-from stream_nb.model.claims import Claim, respelled
+from stream_nb.model.claim_columns import Claims
 from stream_nb.model.exclusions import NO_HORIZON, Horizon
 from stream_nb.model.recipe import Recipe
 from stream_nb.service.deployment import Deployment
@@ -16,7 +16,7 @@ from stream_nb.store.build import Build, Fence, Plan, Progress, State
 from stream_nb.store.catalog import Head
 from stream_nb.store.journal import Follower
 from stream_nb.store.ledger import RedisLedger
-from stream_nb.store.transaction import decode_page
+from stream_nb.store.pages import scan
 
 log = logging.getLogger(__name__)
 
@@ -154,13 +154,9 @@ def _copy(
 ) -> bool:
     """`state` was read before the scan; claims past it are met again, which changes nothing."""
     classes = old.documents()
-
-    def pages() -> Iterator[tuple[list[str], list[Claim]]]:
-        for page in map(decode_page, old.scan(state)):
-            ids = [id for id, entry in page.items() for _ in entry]
-            yield ids, respelled([claim for entry in page.values() for claim in entry], classes)
-
     with staged(deployment, model, recipe, origin, progress, state.fence.horizon) as build:
-        ledger_of(deployment, model, build).fill(pages())
+        ledger_of(deployment, model, build).fill(
+            Claims.in_entries(page).respelled(classes) for page in scan(old, state)
+        )
         build.note(build.state(), evicted=state.meta.evicted, expired=state.meta.expired)
         return deployment.catalogs[model].install(build, head)

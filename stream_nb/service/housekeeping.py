@@ -139,7 +139,12 @@ class Housekeeper:
     def _bring_back_evicted(self, head: Head, build: Build) -> None:
         state = build.state()
         removed = state.meta.removed - state.meta.removed_at_eviction
-        if not state.meta.evicted or not removed or removed < FLOOD_SHARE * state.ids or state.swept != state.fence:
+        if (
+            not state.meta.evicted
+            or not removed
+            or removed < FLOOD_SHARE * state.meta.ids
+            or state.swept != state.fence
+        ):
             return
         try:
             builds.relearn(self._deployment, self._name, head, build.plan.recipe)
@@ -157,7 +162,7 @@ class Housekeeper:
         model = ledger.follower.reach(state)
         with model.lock:
             features, version, due = model.features, model.version, model.refit_due(quiet=self._may_polish)
-        within_budgets = state.ids - state.waiting <= model.spec.max_labels and features <= model.spec.max_features
+        within_budgets = state.labels <= model.spec.max_labels and features <= model.spec.max_features
         settled = (within_budgets and not due) or ledger.build.plan.counts_only
         ledger.build.note(state, features=features, settled=version if settled else state.meta.settled)
 

@@ -11,8 +11,9 @@ from numpy.typing import ArrayLike
 from stream_nb.cluster.client import Log, topic_of
 from stream_nb.cluster.records import Run
 from stream_nb.messages import Unlabeled, as_name, position_id
+from stream_nb.model.claim_columns import hash_ids
 from stream_nb.service.deployment import Deployment
-from stream_nb.store.recent import Documents, Hashes, hash_ids, places_in
+from stream_nb.store.recent import Documents, Hashes, places_in
 
 PENDING_RUNS = 2000  # older ones are dropped, and read again from Kafka
 REREAD_PAGE = 10_000

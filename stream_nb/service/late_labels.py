@@ -18,12 +18,11 @@ from stream_nb.model.claims import Claim, Position
 from stream_nb.model.spec import milliseconds
 from stream_nb.service import metrics
 from stream_nb.service.deployment import Deployment
-from stream_nb.service.labeled_records import RowReader, completed_copy
+from stream_nb.service.labeled_records import LabelReader, completed_copy
 from stream_nb.service.scored import scored_documents, version_at
 from stream_nb.store.build import Build
 from stream_nb.store.ledger import RedisLedger
 from stream_nb.store.replica import Replica
-from stream_nb.store.transaction import decode_page
 
 PAGE = 2000
 REPUBLISH_AFTER = 30.0  # seconds, for a copy that no learner has read
@@ -45,7 +44,7 @@ class LateLabels:
         self._deployment, self._replicas = deployment, replicas
         self._wait = milliseconds(deployment.settings.late_wait)
         self._published: dict[Position, float] = {}
-        self._reader, self._noticed = RowReader(deployment), dict[str, float]()
+        self._reader, self._noticed = LabelReader(deployment), dict[str, float]()
         self._goal: Goal | None = None
         self._next_search = 0.0
 
@@ -95,8 +94,8 @@ class LateLabels:
         deployment = self._deployment
         claims: dict[str, dict[Position, Claim]] = {}
         documents: dict[str, list[Claim]] = {}
-        for build in builds.values():
-            for page in map(decode_page, build.read_all(ids)):
+        for name, build in builds.items():
+            for page in self._replicas[name].follower(build).pages.read_all(ids):
                 for id, entry in page.items():
                     documents.setdefault(id, []).extend(claim for claim in entry if claim.has_document)
                     for claim in entry:

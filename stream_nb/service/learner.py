@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -11,29 +11,38 @@ from stream_nb.cluster.client import Log
 from stream_nb.cluster.dead_letters import send_dead_letters
 from stream_nb.cluster.records import Partition, Run
 from stream_nb.errors import HistoryLost, Unavailable
+from stream_nb.labeling import Labeling
 from stream_nb.logs import warn_now_and_then
 from stream_nb.model.batch import Batch
-from stream_nb.model.exclusions import NO_HORIZON, Exclusions
+from stream_nb.model.claim_columns import NO_CLAIMS, TIME
+from stream_nb.model.exclusions import Exclusions
 from stream_nb.model.metrics import Quality
 from stream_nb.model.model import Model
 from stream_nb.model.revision import Revision
 from stream_nb.model.upkeep import window_start
 from stream_nb.service import builds, metrics
 from stream_nb.service.deployment import Deployment
-from stream_nb.service.labeled_records import Row, RowReader
+from stream_nb.service.labeled_records import LabelReader
 from stream_nb.service.marks import Mark, Marks
-from stream_nb.service.refusals import refusals
-from stream_nb.service.slices import Behind, Slice
+from stream_nb.service.refusals import Arrivals, refusals
+from stream_nb.service.slices import Behind, Place, Slice
 from stream_nb.store.build import Build, Progress, State
+from stream_nb.store.pages import NOTHING_READ
 from stream_nb.store.replica import Replica
 from stream_nb.store.transaction import Transaction
 
-SMALLEST_SLICE, LARGEST_SLICE = 20, 4000
+SMALLEST_SLICE, LARGEST_SLICE = 20, 40_000  # records
+SLICE_BYTES = 2_000_000
+CALIBRATED_SLICE = 4000, 600_000  # records and bytes: its documents have several times the features
+TESTED_BYTES = 150_000  # of a larger slice, which only a backlog gives, an even sample is tested
 OVERDRAFT = 1.25  # past this multiple of a budget, learning waits for eviction
 
 
 class _Oversized(Exception):
     """The slice's ids hold more in the ledger than one call should carry."""
+
+    def __init__(self, fitting: int) -> None:
+        self.fitting = fitting  # records
 
 
 class Learner:
@@ -42,10 +51,12 @@ class Learner:
     def __init__(self, deployment: Deployment, replicas: Mapping[str, Replica], logs: Mapping[str, Log]) -> None:
         self._deployment, self._replicas, self._logs = deployment, replicas, logs
         self._models = deployment.settings.models
-        self._reader, self._marks = RowReader(deployment), Marks()
+        self._reader, self._marks = LabelReader(deployment), Marks()
         self._working = threading.Lock()
+        self._read: tuple[Slice, Labeling] | None = None
         self._batch: Batch | None = None
-        self._reported: set[tuple[str, int]] = set()
+        self._fitting = LARGEST_SLICE  # records whose entries one call is likely to carry
+        self._reported: set[Place] = set()
         self._reached: dict[str, tuple[int, dict[str, Progress]]] = {}
 
     def positions(self, partitions: Collection[Partition]) -> dict[Partition, int]:
@@ -70,42 +81,46 @@ class Learner:
     def learn(self, runs: Sequence[Run], wanted: Callable[[], bool]) -> dict[Partition, Mark]:
         """Raises `Behind` if reading must start again from `positions`. Returns the marks to commit."""
         with self._working:
-            keyed = {self._logs[run.topic].key(run.partition): run for run in runs}
-            rows = [row for key, run in keyed.items() if run.batches for row in self._reader.rows(key, run.records())]
-            left: Slice | None = Slice.merging(rows, {key: (run.start, run.end) for key, run in keyed.items()})
-            most_rows = LARGEST_SLICE
-            while left is not None:
-                if not wanted():
-                    raise Behind
-                part, rest = left.split(min(most_rows, self._slice_rows()))
-                try:
-                    for name in self._models:
-                        with self._giving_up_rebuild(name):
-                            while not self._commit(name, part):
-                                pass
-                except _Oversized:
-                    most_rows = len(part.rows) // 2
-                else:
-                    left, most_rows = rest, 2 * most_rows
-            self._batch = None
+            for topic in dict.fromkeys(run.topic for run in runs):
+                self._learn(Slice.merging(self._logs[topic], [run for run in runs if run.topic == topic]), wanted)
+            self._read = self._batch = None
             self._reported.clear()
-            metrics.records.labels("labeled").inc(len(rows))
+            keyed = {self._logs[run.topic].key(run.partition): run for run in runs}
             for key, run in keyed.items():
                 level = {name: (origin, at[key]) for name, (origin, at) in self._reached.items()}
                 records = {name: (origin, at.records) for name, (origin, at) in level.items() if at.offset == run.end}
                 self._marks.advance(key, Mark(run.end, records))
             return {(run.topic, run.partition): self._marks[key] for key, run in keyed.items()}
 
-    def _slice_rows(self) -> int:
-        """Small while a model is young, since a slice is tested before any of it is learned."""
+    def _learn(self, whole: Slice, wanted: Callable[[], bool]) -> None:
+        left: Slice | None = whole
+        while left is not None:
+            if not wanted():
+                raise Behind
+            part, rest = left.split(*self._slice_limits())
+            try:
+                for name in self._models:
+                    with self._giving_up_rebuild(name):
+                        while not self._commit(name, part):
+                            pass
+            except _Oversized as error:
+                self._fitting = max(1, error.fitting * 2 // 3)
+            else:
+                left, self._fitting = rest, max(self._fitting, part.size * 9 // 8 + 1)
+        metrics.records.labels("labeled").inc(whole.size)
+
+    def _slice_limits(self) -> tuple[int, int]:
+        """Records and bytes. Few while a model is young, since a slice is tested before any of it is learned."""
         read = [sum(at.records for at in reached.values()) for _, reached in self._reached.values()]
-        budget = min(spec.max_labels for spec in self._models.values())
-        return max(SMALLEST_SLICE, min(LARGEST_SLICE, min(read, default=0) // 5, budget // 5))
+        specs = self._models.values()
+        most = CALIBRATED_SLICE if any(spec.method == "calibrated" for spec in specs) else (LARGEST_SLICE, SLICE_BYTES)
+        records = max(SMALLEST_SLICE, min(min(read, default=0), *(spec.max_labels for spec in specs)) // 5)
+        return min(records, most[0], self._fitting), most[1]
 
     def _is_current(self, key: str) -> bool:
         return any(key.startswith(f"{found.name}:") for found in self._logs.values())
 
-    def _stored(self, name: str, state: State, keys: Collection[str]) -> dict[str, Progress]:
+    def _stored(self, name: str, state: State, keys: Iterable[str]) -> dict[str, Progress]:
         starts = self._deployment.control.origins[name][1].offsets
         return {key: Progress(starts.get(key, 0)) for key in keys} | state.progress
 
@@ -125,102 +140,102 @@ class Learner:
     def _commit(self, name: str, part: Slice) -> bool:
         build = builds.learning_build(self._deployment, name)
         state, plan = build.state(), build.plan
-        stored = self._stored(name, state, part.spans)
-        rows, progress = part.unread(stored)
+        stored = self._stored(name, state, map(part.log.key, part.spans))
+        unread, progress = part.unread(stored)
         if progress:
-            self._marks.require_same_records(name, plan.origin, stored, progress, rows)
-            transaction = self._prepare(name, build, state, rows)
-            if transaction is None:
-                return False
+            self._marks.require_same_records(name, plan.origin, stored, progress, unread)
+            transaction = Transaction(build, state)
             transaction.progress = progress
+            if unread.size and not self._prepare(transaction, name, build, state, unread):
+                return False
             if not transaction.commit():
                 return False
-        self._reached[name] = plan.origin, stored | progress
+        earlier = self._reached.get(name, (plan.origin, {}))
+        self._reached[name] = plan.origin, (earlier[1] if earlier[0] == plan.origin else {}) | stored | progress
         return True
 
-    def _prepare(self, name: str, build: Build, state: State, rows: list[Row]) -> Transaction | None:
-        if not rows:
-            return Transaction(build, state)
-        model, recipe = self._replicas[name].follower(build).model, build.plan.recipe
+    def _prepare(self, transaction: Transaction, name: str, build: Build, state: State, unread: Slice) -> bool:
+        follower, recipe = self._replicas[name].follower(build), build.plan.recipe
+        model, part = follower.model, unread.where(unread.has_value)
         if _overdrawn(model, state) and not build.plan.counts_only:
             _wait_for_eviction(name, build, state)
-            return None
-        entry = recipe.learns
-        mine = [] if build.plan.counts_only else [row for row in rows if entry in row.claims]
-        others = [row for row in rows if entry not in row.claims] if len(mine) < len(rows) else []
-        ids = [row.id for row in mine]
-        covered, entries = build.read(ids) if ids else (0, {})
-        if covered < len(ids):
-            raise _Oversized
-        transaction = Transaction(build, state, entries)
-        refused = refusals(self._deployment, name, model, recipe, self._marks, transaction, mine)
-        abandoned = {mine[index].claims[entry].position for index in refused}
-        dead = [(row, row.error) for row in others if row.error] + [(mine[i], why) for i, why in refused.items()]
+            return False
+        if self._read is None or self._read[0] is not unread:  # else another model has read them
+            self._read, self._batch = (unread, self._reader.read(part)), None
+        labeling = self._read[1]
+        rows, claims = labeling.claims(recipe.learns)
+        if build.plan.counts_only:
+            rows, claims = rows[:0], NO_CLAIMS
+        reading = follower.pages.read(claims.ids, claims.hashes, to_write=True) if len(claims) else NOTHING_READ
+        if len(reading.hashes) < len(claims):
+            raise _Oversized(rows.item(len(reading.hashes)))
+        refused = refusals(self._deployment, name, model, recipe, self._marks, reading, Arrivals(claims, rows, part))
+        dead = labeling.errors | {rows.item(index): reason for index, reason in refused.items()}
+        abandoned = {claims[index].position for index in refused}
         if refused:
-            mine = [row for index, row in enumerate(mine) if index not in refused]
-            ids = [row.id for row in mine]
+            claims = claims.take(np.delete(np.arange(len(claims)), list(refused)))
 
         horizon = max(state.fence.horizon, window_start(model.spec.window))
         exclusions = Exclusions(horizon, self._deployment.control.removals(state.fence.control), abandoned)
-        claims = [row.claims[entry] for row in mine]
-        revision = Revision(transaction.held, ids, claims, recipe.ranks, exclusions)
-        if documents := revision.documents:
-            if self._batch is None or self._batch.documents != documents:  # else another model has tokenised them
-                self._batch = Batch(documents)
-            transaction.quality = _tested(model, revision, self._batch).as_counters()
-            transaction.revise(revision, model.spec, self._batch)
-        else:
-            transaction.revise(revision, model.spec)
+        revision = Revision(reading.entries, claims, recipe.ranks, exclusions)
+        batch = self._batch_of(revision)
+        transaction.quality = _tested(
+            model, revision, batch, int(part.value_bytes.sum()) // TESTED_BYTES + 1
+        ).as_counters()
+        transaction.revise(follower.pages, reading, revision, model.spec, batch)
 
-        self._report(dead)
-        if ignored := sum(map(exclusions.too_old, claims)) if horizon != NO_HORIZON else 0:
+        self._report(part, dead)
+        if ignored := sum(map(exclusions.too_old, claims.where(claims.numbers[:, TIME] <= horizon[0]))):
             warn_now_and_then(f"old {name}", f"model {name}: ignored {ignored} claims, as older than it keeps")
-        transaction.tallies = {
+        transaction.tallies |= {
             "ignored": ignored,
             "dead_letters": len(dead),
-            "tombstones": sum(row.size < 0 for row in others),
-            "unused": self._unused(rows if build.plan.counts_only else others),
+            "tombstones": unread.size - part.size,
+            "unused": self._unused(labeling, np.delete(np.arange(part.size), rows).tolist()),
         }
-        return transaction
+        return True
 
-    def _report(self, dead: Sequence[tuple[Row, str]]) -> None:
+    def _batch_of(self, revision: Revision) -> Batch:
+        """Models that learn the same documents tokenise them once."""
+        documents, shared = revision.documents, self._batch
+        if shared is None or revision.entries or shared.documents != documents:
+            shared = Batch(documents)
+        self._batch = None if revision.entries else shared
+        return shared
+
+    def _report(self, part: Slice, dead: Mapping[int, str]) -> None:
         """Before the commit that moves past them, so that none is lost."""
-        new = [
-            (row, reason)
-            for row, reason in dead
-            if not self._marks.replayed(row) and (row.key, row.offset) not in self._reported
-        ]
+        places = {row: part.place(row) for row in sorted(dead)}
+        new = [row for row, place in places.items() if not self._marks.replayed(place) and place not in self._reported]
         topic = self._deployment.settings.topic("dead-letters")
-        send_dead_letters(self._deployment.cluster, topic, [row.dead_letter(reason) for row, reason in new])
-        self._reported.update((row.key, row.offset) for row, _ in new)
+        send_dead_letters(self._deployment.cluster, topic, [part.dead_letter(row, dead[row]) for row in new])
+        self._reported.update(places.values())
         metrics.dead_letters.labels("labeled").inc(len(new))
 
-    def _unused(self, rows: Sequence[Row]) -> int:
+    def _unused(self, labeling: Labeling, rows: Sequence[int]) -> int:
         if not rows:
             return 0
         plans = [builds.learning_build(self._deployment, name).plan for name in self._models]
         learned = {plan.recipe.learns for plan in plans if not plan.counts_only}
-        unused = sum(row.size >= 0 and not row.error and learned.isdisjoint(row.claims) for row in rows)
+        unused = sum(row not in labeling.errors and learned.isdisjoint(labeling.entries(row)) for row in rows)
         if unused:
             warn_now_and_then("unused", f"no model learns {unused} labeled messages; they learn only {sorted(learned)}")
         return unused
 
 
-def _tested(model: Model, revision: Revision, batch: Batch) -> Quality:
+def _tested(model: Model, revision: Revision, batch: Batch, stride: int) -> Quality:
     """How the model does on the documents that it is about to meet for the first time."""
-    rows = np.delete(np.arange(len(revision.learned)), revision.relearned_rows)
-    if not len(rows):
+    rows = slice(0, revision.unseen, stride)
+    if not (truths := revision.classes[rows]):
         return Quality()
     with model.lock:
-        scores = model.score(batch)
-    classes = revision.classes
-    truths = classes if len(rows) == len(classes) else [classes[row] for row in rows]
-    return Quality.of(scores.classes, scores.probabilities[rows], truths)
+        scores = model.score(batch if stride == 1 else Batch(batch.documents[rows]))
+    return Quality.of(scores.classes, scores.probabilities[: len(truths)], truths)
 
 
 def _overdrawn(model: Model, state: State) -> bool:
     spec = model.spec
-    return state.ids - state.waiting > OVERDRAFT * spec.max_labels or model.features > OVERDRAFT * spec.max_features
+    return state.labels > OVERDRAFT * spec.max_labels or model.features > OVERDRAFT * spec.max_features
 
 
 def _wait_for_eviction(name: str, build: Build, state: State) -> None:

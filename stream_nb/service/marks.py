@@ -1,14 +1,14 @@
 """The learn group's offsets in Kafka. They steer no reading; they remember, past any loss of Redis, what was read."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import msgspec
 
-from stream_nb.cluster.client import Log, topic_of
+from stream_nb.cluster.client import Log, partition_of, topic_of
 from stream_nb.service.builds import history_lost
 from stream_nb.service.deployment import Deployment
-from stream_nb.service.labeled_records import Row
+from stream_nb.service.slices import Place, Slice
 from stream_nb.store.build import Progress
 
 LARGEST_METADATA = 4096  # the broker's default offset.metadata.max.bytes
@@ -46,23 +46,19 @@ class Marks:
     def __getitem__(self, key: str) -> Mark:
         return self._marks[key]
 
-    def replayed(self, row: Row) -> bool:
+    def replayed(self, place: Place) -> bool:
         """If so, it has had its dead letter, if it needed one."""
-        return row.key in self._marks and row.offset < self._marks[row.key].offset
+        key, offset = place
+        return key in self._marks and offset < self._marks[key].offset
 
     def require_same_records(
-        self,
-        model: str,
-        origin: int,
-        before: Mapping[str, Progress],
-        after: Mapping[str, Progress],
-        rows: Sequence[Row],
+        self, model: str, origin: int, before: Mapping[str, Progress], after: Mapping[str, Progress], read: Slice
     ) -> None:
         """Compaction leaves offsets as they were; it only shows as fewer records on the way to a mark."""
         for key, reached in after.items():
             mark = self._marks.get(key)
             if mark and before[key].offset < mark.offset <= reached.offset:
                 marked_origin, expected = mark.records.get(model, (-1, 0))
-                found = sum(row.key == key and row.offset < mark.offset and row.size >= 0 for row in rows)
+                found = (read.below({partition_of(key).partition: mark.offset}) & read.has_value).sum()
                 if marked_origin == origin and before[key].records + found < expected:
                     raise history_lost(model, f"{topic_of(key)} has been compacted")

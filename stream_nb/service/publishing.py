@@ -8,7 +8,7 @@ import msgspec
 from stream_nb.clock import now
 from stream_nb.cluster.client import Outgoing
 from stream_nb.errors import InvalidInput
-from stream_nb.labeling import claims_of
+from stream_nb.labeling import check_labeled
 from stream_nb.messages import NO_CONTENT, Labeled, Unlabeled, as_name
 from stream_nb.model.documents import class_key
 from stream_nb.service.deployment import Deployment
@@ -30,10 +30,10 @@ class Publisher:
     def labeled(self, message: Mapping[str, Any]) -> Outgoing:
         value = _encode(message)
         decoded = self._labeled.decode(None, value)
-        for entry, claim in claims_of(decoded, self._short_label, "", 0, 0, now()).items():
+        for entry, label in check_labeled(decoded, self._short_label, now())[0].items():
             lists = self._allowed.get(entry, [()])
-            if claim.label and all(lists) and not any(class_key(claim.label) in classes for classes in lists):
-                raise InvalidInput(f"the class {claim.label!r} is not one of the model's `classes`; correct it")
+            if label and all(lists) and not any(class_key(label) in classes for classes in lists):
+                raise InvalidInput(f"the class {label!r} is not one of the model's `classes`; correct it")
         return Outgoing(self._labeled_topic, _key(decoded), value)
 
     def unlabeled(self, message: Mapping[str, Any]) -> Outgoing:

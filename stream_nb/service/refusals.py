@@ -1,57 +1,77 @@
 """Claims that a model refuses for what it holds already. That depends on order, so each refusal is recorded."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
 
 from stream_nb.cluster.control import EVERY_MODEL, Refusal
 from stream_nb.model.admission import Admission
+from stream_nb.model.claim_columns import Claims
 from stream_nb.model.claims import Claim
+from stream_nb.model.delta import Ints
 from stream_nb.model.model import Model
 from stream_nb.model.recipe import Recipe
 from stream_nb.service.deployment import Deployment
-from stream_nb.service.labeled_records import Row
 from stream_nb.service.marks import Marks
-from stream_nb.store.transaction import Transaction
+from stream_nb.service.slices import Place, Slice
+from stream_nb.store.pages import Reading
 
 # On one id. Its whole entry is read and written with each claim, so it must not grow for ever.
 CLAIMS_OF_A_SOURCE, CLAIMS, ENTRY_BYTES = 1000, 10_000, 8_000_000
 
 
+class Arrivals(NamedTuple):
+    """One model's claims, and the records that they came in."""
+
+    claims: Claims
+    rows: Ints
+    part: Slice
+
+    def place(self, index: int) -> Place:
+        return self.part.place(self.rows.item(index))
+
+    def find(self, reasons: Mapping[Place, str]) -> dict[int, str]:
+        if not reasons:
+            return {}
+        keys = {partition: self.part.log.key(partition) for partition in self.part.spans}
+        partitions, offsets = self.part.partitions[self.rows].tolist(), self.part.offsets[self.rows].tolist()
+        places = zip(map(keys.__getitem__, partitions), offsets, strict=True)
+        return {index: reason for index, reason in enumerate(map(reasons.get, places)) if reason}
+
+
 def refusals(
-    deployment: Deployment,
-    name: str,
-    model: Model,
-    recipe: Recipe,
-    marks: Marks,
-    read: Transaction,
-    rows: Sequence[Row],
+    deployment: Deployment, name: str, model: Model, recipe: Recipe, marks: Marks, read: Reading, arrivals: Arrivals
 ) -> dict[int, str]:
     """Reasons by index. New ones are in the control topic before this returns."""
-    control, claims = deployment.control, [row.claims[recipe.learns] for row in rows]
-    earlier: dict[int, str] = {}
-    own, unmatched = control.refusals_for(name, recipe.learns), control.refusals_for(EVERY_MODEL)
-    for index, row in enumerate(rows) if own or unmatched else ():
-        place = row.key, row.offset
-        if reason := own.get(place) or (claims[index].waits and unmatched.get(place)):
-            earlier[index] = reason
+    control, claims = deployment.control, arrivals.claims
+    unmatched = arrivals.find(control.refusals_for(EVERY_MODEL)) if any(claims.all_labels) else {}
+    earlier = {index: reason for index, reason in unmatched.items() if claims[index].waits}
+    earlier |= arrivals.find(control.refusals_for(name, recipe.learns))
+
+    def replayed(index: int) -> bool:
+        return marks.replayed(arrivals.place(index))
 
     new: dict[int, str] = {}
-    for index, row in enumerate(rows) if read.held else ():
-        unjudged = row.id in read.held and index not in earlier and not marks.replayed(row)
-        if unjudged and (reason := _overfull(read.held[row.id], read.size_of(row.id), claims[index])):
+    for index in np.flatnonzero(claims.among(read.entries)).tolist():
+        entry, size = read.entries[claims.ids[index]], read.sizes[read.numbers.item(index)]
+        judged = (len(entry) >= CLAIMS_OF_A_SOURCE or size >= ENTRY_BYTES) and index not in earlier
+        if judged and not replayed(index) and (reason := _overfull(entry, size, claims[index])):
             new[index] = reason
     admission = Admission(model, recipe.classes, deployment.settings.limits.classes)
-    new |= admission.refusals(claims, lambda index: marks.replayed(rows[index]), skip=earlier.keys() | new.keys())
+    new |= admission.refusals(claims, replayed, skip=earlier.keys() | new.keys())
 
     by_reason: dict[str, dict[str, list[int]]] = {}
     for index, reason in new.items():
         if reason != admission.UNLISTED:  # that one follows from the settings alone
-            by_reason.setdefault(reason, {}).setdefault(rows[index].key, []).append(rows[index].offset)
+            key, offset = arrivals.place(index)
+            by_reason.setdefault(reason, {}).setdefault(key, []).append(offset)
     control.publish(Refusal(name, offsets, reason, recipe.learns) for reason, offsets in by_reason.items())
     return earlier | new
 
 
 def _overfull(entry: list[Claim], size: int, claim: Claim) -> str | None:
-    if (len(entry) < CLAIMS_OF_A_SOURCE and size < ENTRY_BYTES) or any(c.position == claim.position for c in entry):
+    if any(held.position == claim.position for held in entry):
         return None
     if len(entry) >= CLAIMS or sum(held.source == claim.source for held in entry) >= CLAIMS_OF_A_SOURCE:
         return "this id has too many claims already; give each document its own id, or erase this one"

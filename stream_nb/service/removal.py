@@ -13,13 +13,14 @@ from stream_nb.model.exclusions import Erasure, Removals, Rollback, pseudonym
 from stream_nb.model.spec import ModelSpec
 from stream_nb.service.deployment import Deployment
 from stream_nb.service.housekeeping import tidy_now
-from stream_nb.service.labeled_records import RowReader
+from stream_nb.service.labeled_records import LabelReader
 from stream_nb.store import journal
-from stream_nb.store.build import PAGE_ENTRIES, Build
+from stream_nb.store.build import Build
 from stream_nb.store.ledger import RedisLedger
-from stream_nb.store.transaction import decode_page
+from stream_nb.store.pages import scan
 
 IDS_PER_RECORD = 10_000
+READ_AT_ONCE = 500
 
 Test = Callable[[str, Claim], bool]
 
@@ -117,7 +118,7 @@ def _matching(deployment: Deployment, model: str, build: Build, test: Test) -> t
     entries: Entries = {}
     for id, claim in unread:
         entries.setdefault(id, []).append(claim)
-    for page in map(decode_page, build.scan()):
+    for page in scan(build):
         for id, entry in page.items():
             if id in entries or any(test(id, claim) for claim in entry):
                 entries[id] = entries.get(id, []) + entry
@@ -125,9 +126,10 @@ def _matching(deployment: Deployment, model: str, build: Build, test: Test) -> t
 
 
 def _unread(deployment: Deployment, build: Build) -> Iterator[tuple[str, Claim]]:
-    reached, reader, entry = build.state().offsets, RowReader(deployment), build.plan.recipe.learns
+    reached, reader, entry = build.state().offsets, LabelReader(deployment), build.plan.recipe.learns
     ends = deployment.cluster.offsets(deployment.logs("labeled"), "end")
     found = deployment.cluster.read((key, reached.get(key, 0), end) for key, end in ends.items())
     for key, pairs in groupby(found, key=lambda pair: pair[0]):
-        while records := [record for _, record in islice(pairs, PAGE_ENTRIES)]:
-            yield from ((row.id, row.claims[entry]) for row in reader.rows(key, records) if entry in row.claims)
+        while records := [record for _, record in islice(pairs, READ_AT_ONCE)]:
+            _, claims = reader.read_parsed(key, records).claims(entry)
+            yield from zip(claims.ids, claims, strict=True)

@@ -15,7 +15,7 @@ from stream_nb.errors import InvalidInput
 from stream_nb.messages import Labeled, Unlabeled, as_name, position_id
 from stream_nb.model.claims import Claim
 from stream_nb.service.deployment import Deployment
-from stream_nb.service.labeled_records import ORIGINAL_HEADER, Original, RowReader
+from stream_nb.service.labeled_records import ORIGINAL_HEADER, LabelReader, Original
 from stream_nb.service.publishing import Publisher
 
 PAGE = 500
@@ -66,7 +66,7 @@ class Resender:
 
     def __init__(self, deployment: Deployment) -> None:
         self._deployment, self._settings = deployment, deployment.settings
-        self._publisher, self._reader = Publisher(deployment), RowReader(deployment)
+        self._publisher, self._reader = Publisher(deployment), LabelReader(deployment)
         self._labeled = deployment.decoders("labeled", Labeled)
         self._unlabeled = deployment.decoders("unlabeled", Unlabeled)
 
@@ -136,14 +136,14 @@ class Resender:
         return Outgoing(mapped.topic, letter.key, value if letter.topic == mapped.topic else mapped.value)
 
     def _label(self, key: str, record: Any) -> Outgoing:
-        (row,) = self._reader.rows(key, [record])
-        if row.error or not row.claims:
-            raise InvalidInput(row.error or "its `labels` are empty, so there is nothing to learn")
-        claim = next(iter(row.claims.values()))
-        if self._deployment.control.removals().cover(row.id, claim):
+        labeling = self._reader.read_parsed(key, [record])
+        if not labeling.entries(0):
+            raise InvalidInput(labeling.errors.get(0, "its `labels` are empty, so there is nothing to learn"))
+        (id,), (_, (claim,)) = labeling.ids, labeling.claims(min(labeling.entries(0)))
+        if self._deployment.control.removals().cover(id, claim):
             raise InvalidInput("it has since been rolled back or erased; if it should count, send it anew")
         message = self._labeled[record.topic].decode(record.key, record.value)
-        named, message.id = as_name(message.id), row.id
+        named, message.id = as_name(message.id), id
         mapped = self._publisher.labeled(msgspec.to_builtins(message))
         # Left without an id, a label would take its new position for one, and count once more each time.
         value = record.value if named and record.topic == mapped.topic else mapped.value

@@ -1,15 +1,20 @@
 """A fetch of labeled records, cut into slices that one Redis call each can take."""
 
-from collections import Counter
-from collections.abc import Mapping
-from itertools import accumulate, takewhile
-from operator import attrgetter
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
-from stream_nb.service.labeled_records import Row
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_nb.cluster.client import Log
+from stream_nb.cluster.dead_letters import DeadLetter
+from stream_nb.cluster.record_kernels import OFFSET, TIMESTAMP, VALUE, VALUE_END
+from stream_nb.cluster.records import NO_RECORDS, Records, Run, read_runs
+from stream_nb.model.delta import Ints
 from stream_nb.store.build import Progress
 
-SLICE_BYTES = 600_000  # of records; counting them takes a hundred times that in memory
+Place = tuple[str, int]  # a partition's key, and an offset
 
 
 class Behind(Exception):
@@ -17,35 +22,86 @@ class Behind(Exception):
 
 
 class Slice(NamedTuple):
-    rows: list[Row]
-    spans: dict[str, tuple[int, int]]  # by partition key, from one position to the next
+    """Records of one topic."""
+
+    log: Log
+    records: Records
+    partitions: Ints  # of each record
+    spans: dict[int, tuple[int, int]]  # by partition, from one position to the next
 
     @classmethod
-    def merging(cls, rows: list[Row], spans: dict[str, tuple[int, int]]) -> "Slice":
+    def merging(cls, log: Log, runs: Sequence[Run]) -> "Slice":
         """In order of arrival across partitions, which is the order that test-then-train should see."""
-        return cls(sorted(rows, key=attrgetter("arrival")), spans)
+        spans, full = {run.partition: (run.start, run.end) for run in runs}, [run for run in runs if run.batches]
+        if not full:
+            return cls(log, NO_RECORDS, np.empty(0, np.int64), spans)
+        records, ends = read_runs(full)
+        times = (records.table[start:end, TIMESTAMP] for start, end in pairwise([0, *ends]))
+        order = np.concatenate(list(map(np.maximum.accumulate, times))).argsort(kind="stable")
+        partitions = np.repeat([run.partition for run in full], np.diff(ends, prepend=0))
+        return cls(log, Records(records.data, records.table.take(order, axis=0)), partitions[order], spans)
 
-    def split(self, most_rows: int) -> tuple["Slice", "Slice | None"]:
-        sizes = accumulate(map(attrgetter("size"), self.rows[:most_rows]))
-        count = max(1, len(list(takewhile(SLICE_BYTES.__ge__, sizes))))
-        if count >= len(self.rows):
+    @property
+    def size(self) -> int:
+        return len(self.partitions)
+
+    @property
+    def value_bytes(self) -> Ints:
+        table = self.records.table
+        return np.where(self.has_value, table[:, VALUE_END] - table[:, VALUE], 0)
+
+    @property
+    def offsets(self) -> Ints:
+        return self.records.table[:, OFFSET]
+
+    @property
+    def has_value(self) -> NDArray[np.bool_]:
+        """False for a tombstone."""
+        return self.records.table[:, VALUE] >= 0
+
+    def place(self, row: int) -> Place:
+        return self.log.key(self.partitions.item(row)), self.records.table.item(row, OFFSET)
+
+    def dead_letter(self, row: int, error: str) -> DeadLetter:
+        record = self.records.part(row, row + 1)
+        position = self.log.topic, self.partitions.item(row), self.offsets.item(row)
+        return DeadLetter(error, *position, record.keys()[0], record.values()[0])
+
+    def below(self, offsets: Mapping[int, int]) -> NDArray[np.bool_]:
+        """Which records come before these offsets, by partition."""
+        bounds = np.zeros(max(self.spans) + 1, np.int64)
+        for partition in self.spans.keys() & offsets.keys():
+            bounds[partition] = offsets[partition]
+        return np.less(self.offsets, bounds[self.partitions])
+
+    def where(self, chosen: NDArray[np.bool_]) -> "Slice":
+        return self if chosen.all() else self._of(chosen, self.spans)
+
+    def split(self, most_records: int, most_bytes: int) -> tuple["Slice", "Slice | None"]:
+        sizes = self._of(slice(most_records), self.spans).value_bytes.cumsum()
+        if len(sizes) == self.size and (self.size <= 1 or sizes[-1] <= most_bytes * 5 // 4):  # no crumb is left over
             return self, None
-        head = self.rows[:count]
-        last_offsets = {row.key: row.offset for row in head}
-        taken = {key: (self.spans[key][0], offset + 1) for key, offset in last_offsets.items()}
-        left = {key: (taken[key][1] if key in taken else start, end) for key, (start, end) in self.spans.items()}
-        return Slice(head, taken), Slice(self.rows[count:], left)
+        count = max(1, int(sizes.searchsorted(most_bytes)))
+        ends = np.zeros(max(self.spans) + 1, np.int64)
+        np.maximum.at(ends, self.partitions[:count], self.offsets[:count] + 1)
+        taken = {partition: (self.spans[partition][0], end) for partition, end in enumerate(ends.tolist()) if end}
+        left = {p: (taken[p][1] if p in taken else start, end) for p, (start, end) in self.spans.items()}
+        return self._of(slice(count), taken), self._of(slice(count, None), left)
 
-    def unread(self, stored: Mapping[str, Progress]) -> tuple[list[Row], dict[str, Progress]]:
-        """The rows that a model at these offsets has yet to learn, and its offsets once it has."""
-        if any(stored[key].offset < start for key, (start, _) in self.spans.items()):
+    def unread(self, stored: Mapping[str, Progress]) -> tuple["Slice", dict[str, Progress]]:
+        """The records that a model at these offsets has yet to learn, and its offsets once it has."""
+        before = {partition: stored[self.log.key(partition)] for partition in self.spans}
+        if any(before[partition].offset < start for partition, (start, _) in self.spans.items()):
             raise Behind
-        rows = self.rows
-        if any(stored[key].offset > start for key, (start, _) in self.spans.items()):
-            rows = [row for row in rows if row.offset >= stored[row.key].offset]
-        records = Counter([row.key for row in rows if row.size >= 0])
-        return rows, {
-            key: Progress(end, stored[key].records + records[key])
-            for key, (_, end) in self.spans.items()
-            if end > stored[key].offset
+        unread = self
+        if any(before[partition].offset > start for partition, (start, _) in self.spans.items()):
+            unread = self.where(~self.below({partition: at.offset for partition, at in before.items()}))
+        records = np.bincount(unread.partitions[unread.has_value], minlength=max(self.spans) + 1).tolist()
+        return unread, {
+            self.log.key(partition): Progress(end, before[partition].records + records[partition])
+            for partition, (_, end) in self.spans.items()
+            if end > before[partition].offset
         }
+
+    def _of(self, rows: slice | NDArray[np.bool_], spans: dict[int, tuple[int, int]]) -> "Slice":
+        return Slice(self.log, Records(self.records.data, self.records.table[rows]), self.partitions[rows], spans)

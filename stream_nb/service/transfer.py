@@ -14,7 +14,7 @@ from stream_nb.service.deployment import Deployment
 from stream_nb.service.housekeeping import tidy_now
 from stream_nb.store import journal
 from stream_nb.store.build import Progress
-from stream_nb.store.transaction import decode_page
+from stream_nb.store.pages import scan
 
 
 def export_model(deployment: Deployment, model: str, path: Path, counts_only: bool) -> Header:
@@ -30,7 +30,7 @@ def export_model(deployment: Deployment, model: str, path: Path, counts_only: bo
         write_archive(path, header, counts=(piece.encode() for piece in journal.load(build, spec).model.snapshot()))
     else:
         header.horizon, header.offsets = state.fence.horizon, state.offsets
-        write_archive(path, header, map(decode_page, build.scan(state)))
+        write_archive(path, header, scan(build, state))
     return header
 
 
@@ -38,7 +38,11 @@ def import_model(deployment: Deployment, model: str, path: Path, replace: bool, 
     """Returns whether reading resumes where the file left off. Nothing changes until the whole file has been read."""
     archive, catalog, control = Archive(path), deployment.catalogs[model], deployment.control
     header, head = archive.header, catalog.head()
-    if head.live and not replace and (catalog.build(head.live).state().ids or catalog.build(head.live).documents()):
+    if (
+        head.live
+        and not replace
+        and (catalog.build(head.live).state().meta.ids or catalog.build(head.live).documents())
+    ):
         raise StreamNBError(f"model {model} is not empty; import into another model, or add --replace to discard it")
     recipe = header.recipe if header.counts_only else deployment.recipe(model)
     if unlisted := [name for name in header.classes if recipe.classes and class_key(name) not in recipe.classes]:

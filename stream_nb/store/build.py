@@ -1,7 +1,7 @@
 """One build of a model: a ledger, the counts that follow from it, and how far it has read."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -13,10 +13,7 @@ from stream_nb.model.exclusions import NO_HORIZON, Horizon
 from stream_nb.model.recipe import Recipe
 from stream_nb.store.connection import Database
 
-PAGE_BYTES = 2_000_000
-PAGE_ENTRIES = 1000
-
-StoredEntries = dict[str, bytes]
+WAITING_AT_ONCE = 1000
 
 
 class Superseded(Unavailable):
@@ -29,7 +26,9 @@ class Superseded(Unavailable):
 class Keys(NamedTuple):
     meta: str  # hash: the fields of `State`
     offsets: str  # hash: "log:partition" to "offset records"
-    ledger: str  # hash: id to its claims
+    ledger: str  # hash: a page's number to its claims
+    pages: str  # sorted set: each page's number and the hashes of its ids, by that number
+    commits: str  # stream: the stamps of the latest commits that changed pages
     copies: str  # hash: how many counted documents share a text and a class
     waiting: str  # sorted set: ids with a claim that waits for its document, by when the search ran out
     classes: str  # hash: class key to documents
@@ -76,6 +75,9 @@ class Meta(Struct):
     fence: str
     swept: str  # the last fence that the whole ledger was checked against
     settled: int = 0  # the last version after which no upkeep was left to do
+    paged: int = 0  # the last commit that changed pages; no page has a higher number
+    moved: int = 0  # the last one that replaced any
+    ids: int = 0
     features: int = 0
     journal_bytes: int = 0
     counts_bytes: int = 0
@@ -94,9 +96,13 @@ class Meta(Struct):
 class State(Struct):
     meta: Meta
     progress: dict[str, Progress]
-    ids: int
     waiting: int
     unsearched: int
+
+    @property
+    def labels(self) -> int:
+        """The ids that count against `max_labels`."""
+        return self.meta.ids - self.waiting
 
     @property
     def fence(self) -> Fence:
@@ -143,7 +149,7 @@ class Build:
 
     def state(self) -> State:
         keys = self.keys
-        meta, offsets, *sizes = self.database.run("state", [keys.meta, keys.offsets, keys.ledger, keys.waiting])
+        meta, offsets, *sizes = self.database.run("state", [keys.meta, keys.offsets, keys.waiting])
         if not meta:
             raise Superseded
         fields = {name: value.decode() for name, value in _pairs(meta).items()}
@@ -168,44 +174,17 @@ class Build:
     def waiting(self, unsearched_only: bool) -> dict[str, int]:
         """Ids with a waiting claim, and when the search for their document ran out: 0 until it has."""
         found: dict[str, int] = {}
-        for start in itertools.count(0, PAGE_ENTRIES):
-            page = self.database.call("ZRANGE", self.keys.waiting, start, start + PAGE_ENTRIES - 1, "WITHSCORES")
+        for start in itertools.count(0, WAITING_AT_ONCE):
+            page = self.database.call("ZRANGE", self.keys.waiting, start, start + WAITING_AT_ONCE - 1, "WITHSCORES")
             scores = {id: int(float(score)) for id, score in _pairs(page).items()}
             found |= {id: since for id, since in scores.items() if not (unsearched_only and since)}
-            if len(scores) < PAGE_ENTRIES or (unsearched_only and any(scores.values())):
+            if len(scores) < WAITING_AT_ONCE or (unsearched_only and any(scores.values())):
                 break
         return found
 
     def mark_searched(self, ids: Sequence[str], time: int) -> None:
         if ids:
             self.database.call("ZADD", self.keys.waiting, "XX", *(part for id in ids for part in (time, id)))
-
-    def read(self, ids: Sequence[str]) -> tuple[int, StoredEntries]:
-        """How many of the ids fitted in one reply, and those of them that have an entry."""
-        covered, found = self.database.run("read", [self.keys.ledger], [2 * PAGE_BYTES, *ids])
-        return covered, _pairs(found)
-
-    def read_all(self, ids: Sequence[str]) -> Iterator[StoredEntries]:
-        start = 0
-        while start < len(ids):
-            covered, found = self.read(ids[start : start + PAGE_ENTRIES])
-            start += covered
-            yield found
-
-    def scan(self, since: State | None = None) -> Iterator[StoredEntries]:
-        """With `since`, the pages hold every claim that had been read by then."""
-        # A cursor means nothing to a restarted or promoted server, which orders its hashes differently.
-        server, cursor = self.database.run_id(), None
-        if since and not self.state().has_read(since.offsets):
-            raise Superseded
-        while cursor != b"0":
-            arguments = [cursor or 0, PAGE_BYTES, PAGE_ENTRIES]
-            cursor, found, stamp = self.database.run("scan", [self.keys.meta, self.keys.ledger], arguments)
-            if stamp is None:
-                raise Superseded
-            yield _pairs(found)
-        if self.database.run_id() != server:
-            raise Superseded
 
 
 def _pairs(flat: list[bytes]) -> dict[str, bytes]:

@@ -10,6 +10,7 @@ from stream_nb.model.delta import Delta
 from stream_nb.model.model import Model
 from stream_nb.model.spec import COUNTING_VERSION, ModelSpec
 from stream_nb.store.build import Build, State
+from stream_nb.store.pages import Pages
 
 READ_ENTRIES = 8
 SMALLEST_JOURNAL = 1_000_000  # bytes worth a checkpoint
@@ -30,6 +31,7 @@ class Follower:
             raise Unavailable("another release counted this model; start a worker of this release to recount it")
         self.build, self._database = build, build.database
         self.model = Model(build.plan.recipe.applied_to(spec))
+        self.pages = Pages(build)  # its index is loaded only when an id is first looked for
         self._advancing = threading.Lock()
         self.model.version = build.state().meta.checkpoint
         index = 0

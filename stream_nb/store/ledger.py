@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
-from stream_nb.model.claims import Claim, Entries, Position
+from stream_nb.model.claim_columns import NO_CLAIMS, Claims
+from stream_nb.model.claims import Entries, Position
 from stream_nb.model.delta import Delta
 from stream_nb.model.exclusions import Exclusions, Horizon, Removals
 from stream_nb.model.model import Model
 from stream_nb.model.revision import Revision
 from stream_nb.store.journal import Follower
-from stream_nb.store.transaction import Transaction, decode_page
+from stream_nb.store.pages import scan
+from stream_nb.store.transaction import Transaction
 
 RemovalsBelow = Callable[[int], Removals]  # at least those below this offset of the control topic
 
@@ -28,14 +30,13 @@ class RedisLedger:
         return self.build.plan.recipe.ranks
 
     def size(self) -> int:
-        state = self.build.state()
-        return state.ids - state.waiting
+        return self.build.state().labels
 
     def scan(self) -> Iterator[Entries]:
-        return map(decode_page, self.build.scan())
+        return scan(self.build)
 
     def read(self, ids: Sequence[str]) -> Iterator[Entries]:
-        return map(decode_page, self.build.read_all(ids))
+        return self.follower.pages.read_all(ids)
 
     def evict(self, horizon: Horizon, by_budget: bool) -> None:
         self.build.raise_fence(horizon=horizon)
@@ -44,12 +45,9 @@ class RedisLedger:
             state = self.build.state()
             self.build.note(state, removed_at_eviction=state.meta.removed)
 
-    def calibrate(self, delta: Delta) -> None:
-        self.append(delta)
-
-    def fill(self, pages: Iterable[tuple[list[str], list[Claim]]]) -> None:
-        for ids, claims in pages:
-            self.revise(ids, claims)
+    def fill(self, pages: Iterable[Claims]) -> None:
+        for claims in pages:
+            self.revise(claims.ids, claims)
             self.follower.compact()
 
     def append(self, delta: Delta) -> None:
@@ -72,24 +70,21 @@ class RedisLedger:
     def revise(
         self,
         ids: Sequence[str],
-        claims: Sequence[Claim] | None = None,
+        claims: Claims = NO_CLAIMS,
         abandoned: frozenset[Position] = frozenset(),
         tally: str | None = None,
     ) -> int:
         """Adds a claim for each id, if given, and drops what is excluded. Returns the number of ids that changed."""
-        start = changed = 0
+        pages, start, changed = self.follower.pages, 0, 0
         while start < len(ids):
             state = self.build.state()
-            covered, stored = self.build.read(ids[start:])
-            part = slice(start, start + covered)
-            transaction = Transaction(self.build, state, stored)
+            reading = pages.read(ids[start:])
+            end, transaction = start + len(reading.hashes), Transaction(self.build, state)
             exclusions = Exclusions(state.fence.horizon, self._removals(state.fence.control), abandoned)
-            added = (ids[part], claims[part]) if claims else ((), ())
-            revision = Revision(transaction.held, *added, self.ranks, exclusions)
-            transaction.revise(revision, self.follower.model.spec)
+            revision = Revision(reading.entries, claims.part(start, end), self.ranks, exclusions)
+            transaction.revise(pages, reading, revision, self.follower.model.spec)
             if tally:
-                transaction.tallies[tally] = len(revision.entries)
+                transaction.tallies[tally] = len(revision)
             if transaction.commit():
-                start += covered
-                changed += len(revision.entries)
+                start, changed = end, changed + len(revision)
         return changed

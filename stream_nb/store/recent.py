@@ -7,8 +7,8 @@ from zlib import crc32
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from xxhash import xxh3_64_intdigest
 
+from stream_nb.model.claim_columns import hash_ids
 from stream_nb.store.connection import Database
 
 BUCKETS = 128
@@ -28,10 +28,6 @@ class Documents(NamedTuple):
 class Reach(NamedTuple):
     documents: int
     since: int | None  # the timestamp of the oldest
-
-
-def hash_ids(ids: Sequence[str]) -> Hashes:
-    return np.fromiter(map(xxh3_64_intdigest, map(str.encode, ids)), np.uint64, len(ids))
 
 
 def _tag(key: str) -> int:

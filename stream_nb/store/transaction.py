@@ -1,44 +1,54 @@
-"""Reading some ledger entries, and committing a revision of them in one Lua call."""
+"""Committing a revision of some ledger entries in one Lua call."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from itertools import chain
 from typing import Any
 
+import numpy as np
+
 from stream_nb.model.batch import Batch
-from stream_nb.model.claims import Entries, decode_entry, encode_entry
+from stream_nb.model.claim_columns import NO_CLAIMS, Claims, hash_ids
 from stream_nb.model.delta import Delta
 from stream_nb.model.documents import class_key
 from stream_nb.model.revision import Revision
 from stream_nb.model.spec import ModelSpec
 from stream_nb.model.tally import Tally
-from stream_nb.store.build import Build, Progress, State, StoredEntries
+from stream_nb.store.build import Build, Progress, State
+from stream_nb.store.page_format import PAGE_SIZE, Page, encode_pages
+from stream_nb.store.pages import NOTHING_READ, Pages, Reading
 
-
-def decode_page(stored: StoredEntries) -> Entries:
-    return {id: decode_entry(entry) for id, entry in stored.items()}
+_flat = chain.from_iterable
 
 
 class Transaction:
     """Optimistic: `commit` does nothing if anything that it was computed from has changed since `state`."""
 
-    def __init__(self, build: Build, state: State, stored: StoredEntries | None = None) -> None:
-        self._build, self._state, self._stored = build, state, stored or {}
-        self.held = decode_page(self._stored)
+    def __init__(self, build: Build, state: State) -> None:
+        self._build, self._state = build, state
         self.progress: dict[str, Progress] = {}
         self.tallies: dict[str, int] = {}  # increments to fields of `Meta`
         self.quality: dict[str, int] = {}
         self.delta: Delta | None = None
-        self._entries: Entries = {}
-        self._waiting: Sequence[str] = ()
+        self._pages: Pages | None = None
+        self._reading = NOTHING_READ
+        self._replaced: set[int] = set()
+        self._written: list[Page] = []
+        self._waiting: list[str] = []
+        self._settled: set[str] = set()
         self._copies_read: dict[bytes, int] = {}
         self._copies: dict[bytes, int] = {}
 
-    def size_of(self, id: str) -> int:
-        return len(self._stored[id])
-
-    def revise(self, revision: Revision, spec: ModelSpec, batch: Batch | None = None) -> None:
+    def revise(
+        self, pages: Pages, reading: Reading, revision: Revision, spec: ModelSpec, batch: Batch | None = None
+    ) -> None:
         """`batch` holds the revision's documents, where the caller has them tokenised already."""
-        self._entries, self._waiting = revision.entries, revision.waiting
+        self._pages, self._reading = pages, reading
+        if not len(revision):
+            return
+        held, entries = reading.entries, revision.entries
+        self._waiting, self._settled = revision.waiting, (entries.keys() & held).difference(revision.waiting)
+        self.tallies["ids"] = len(revision.added) + sum(bool(entries[id]) - (id in held) for id in entries)
+        self._repack(revision, pages.unfilled)
         if documents := revision.documents:
             tally = Tally(spec, batch or Batch(documents), revision.classes, revision.signs)
             keys = tally.fingerprints
@@ -48,41 +58,54 @@ class Transaction:
             self._copies_read = {key: count for key, count in zip(keys, before, strict=True) if count}
             self._copies = dict(zip(keys, after, strict=True))
 
+    def _repack(self, revision: Revision, unfilled: int) -> None:
+        """A changed entry takes the rest of its page along to a new one."""
+        reading, entries, kept = self._reading, revision.entries, NO_CLAIMS
+        if reading.pages:
+            changed = np.isin(reading.hashes, np.concatenate([revision.added.hashes, hash_ids(list(entries))]))
+            touched = {unfilled, *reading.numbers[changed].tolist()}
+            replaced = {number: page for number, page in reading.pages.items() if page and number in touched}
+            self._replaced, kept = set(replaced), Claims.joining(list(replaced.values()))
+        parts = [kept.where(~kept.among(entries)), Claims.in_entries(entries), revision.added]
+        self._written = list(encode_pages(Claims.joining(parts)))
+
     def commit(self) -> bool:
-        state, stored, entries, delta = self._state, self._stored, self._entries, self.delta
-        changed = [id for id in stored if id in entries]
+        state, reading, delta, indexed = self._state, self._reading, self.delta, 0
+        if self._pages:
+            # Lua looks for these ids in any page that is newer still, which costs it far more than it does here.
+            numbers, indexed = self._pages.locate(reading.hashes)
+            if not np.array_equal(numbers, reading.numbers):
+                return False
         classes = zip(map(class_key, delta.classes), delta.classes, delta.documents, strict=True) if delta else ()
         sections: list[Iterable[Any]] = [
             _flat((key, state.progress[key].encode()) for key in self.progress if key in state.progress),
             _flat((key, progress.encode()) for key, progress in self.progress.items()),
-            _flat(stored.items()),
-            _written(entries),
             _flat(self._copies_read.items()),
             _flat(self._copies.items()),
-            [id for id in changed if not entries[id]],
+            _flat((number, int(page is not None)) for number, page in reading.pages.items()),
+            self._replaced,
+            _flat(self._written),
             [key for key, count in self._copies.items() if not count],
             _flat((0, id) for id in self._waiting),
-            set(changed).difference(self._waiting),
+            self._settled,
             _flat(change for change in classes if change[2]),
             _nonzero(self.tallies),
             _nonzero(self.quality),
         ]
         # What was read may be newer than the stamp, and a failover may then go back to exactly that stamp.
-        stamp = "" if stored or self._copies_read else state.meta.stamp
-        arguments: list[Any] = [stamp, state.meta.fence, delta.encode() if delta else b""]
+        stamp = "" if self._copies_read else state.meta.stamp
+        hashes = reading.hashes.astype("<u8").tobytes()
+        arguments: list[Any] = [stamp, state.meta.fence, delta.encode() if delta else b"", indexed, hashes]
         for section in sections:
             length_at = len(arguments)
             arguments.append(0)
             arguments += section
             arguments[length_at] = len(arguments) - length_at - 1
-        return self._build.database.run("commit", self._build.keys[:-1], arguments) is not None
-
-
-_flat = chain.from_iterable
-
-
-def _written(entries: Entries) -> Iterable[Any]:
-    return _flat(zip(entries, map(encode_entry, entries.values()), strict=True))
+        landed = self._build.database.run("commit", self._build.keys[:-1], arguments)
+        if landed is not None and self._pages and self._written:
+            is_small = len(self._written) == 1 and len(self._written[0].data) < PAGE_SIZE // 2
+            self._pages.unfilled = int(landed) if is_small else 0
+        return landed is not None
 
 
 def _nonzero(counters: Mapping[str, int]) -> Iterable[Any]:

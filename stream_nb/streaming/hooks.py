@@ -4,7 +4,6 @@ import asyncio
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cached_property
 from typing import Any, Self
 
 import faust
@@ -15,7 +14,6 @@ from aiokafka.record.memory_records import MemoryRecords
 from crc32c import crc32c
 from faust.app.base import BootStrategy
 from faust.transport.drivers import aiokafka as driver
-from kafka.record.default_records import DefaultRecordBatch
 
 # Faust's services would otherwise log under the name of the module that subclasses them.
 FAUST_LOG = logging.getLogger("faust.services")
@@ -112,14 +110,6 @@ class _AsOneRecord:
     def validate_crc(self) -> bool:
         """Ten times as fast as aiokafka's, which does not use the processor's instruction."""
         return crc32c(self.raw[21:]) == self._batch.crc if self.raw[16] == 2 else bool(self._batch.validate_crc())
-
-    @cached_property
-    def parsed(self) -> list[Any]:
-        """Kept, since aiokafka's batch can be read only once, and a learner reads again after an outage."""
-        try:
-            return list(self._batch)
-        except UnicodeDecodeError:  # see cluster/header_names.py
-            return list(DefaultRecordBatch(self.raw))
 
     def __next__(self) -> Any:
         return next(self._batch)  # a transaction's marker

@@ -21,6 +21,7 @@ from stream_nb.cluster.records import Partition, Records, Replies, Run, read_run
 from stream_nb.errors import Unavailable
 from stream_nb.messages import NO_CONTENT, Unlabeled, as_name, position_id
 from stream_nb.model.batch import Batch
+from stream_nb.model.claim_columns import hash_ids
 from stream_nb.model.model import Model
 from stream_nb.model.prediction import Encoded
 from stream_nb.model.predictions import predict_json
@@ -28,7 +29,6 @@ from stream_nb.service import metrics
 from stream_nb.service.background import Background, Stopped
 from stream_nb.service.deployment import Deployment
 from stream_nb.service.indexer import Indexer
-from stream_nb.store.recent import hash_ids
 from stream_nb.store.replica import Replica
 from stream_nb.streaming.outbox import MAX_CARRIED_BYTES, Outbox
 from stream_nb.streaming.transport import Commit, Wanted

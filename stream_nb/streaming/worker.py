@@ -99,6 +99,7 @@ class Worker:
     async def _serve(self) -> None:
         await asyncio.to_thread(self._background.patiently, self._connect)
         await asyncio.to_thread(warm_up, self._settings.models.values(), refits=self._role != "predict")
+        await asyncio.to_thread(warm_up_records)
         self._replicas = self._background.follow_models(self._deployment)
         self._background.repeat("watch", self._watch_kafka, 1)
         if self._settings.metrics_port is not None:
@@ -161,7 +162,6 @@ class Worker:
         return app
 
     async def _predict_app(self) -> faust.App:
-        await asyncio.to_thread(warm_up_records)
         indexer = Indexer(self._deployment, self._logs)
         predictor = Predictor(self._deployment, self._replicas, indexer, self._background)
         await asyncio.to_thread(self._background.patiently, predictor.mark_start)

@@ -24,7 +24,6 @@ from stream_nb.service.deployment import Deployment
 from stream_nb.service.scored import scored_documents, version_at
 from stream_nb.store.build import Superseded
 from stream_nb.store.replica import Replica
-from stream_nb.store.transaction import decode_page
 from stream_nb.web.marking import Excerpt, Piece, excerpt_of, mark
 from stream_nb.web.tail import Seen, Tail
 
@@ -150,7 +149,7 @@ class Feed:
     def _add_decisions(self, name: str, items: list[Explained]) -> None:
         with suppress(Superseded, Unavailable):  # a text can be tried while Redis is away
             if build := self._deployment.catalogs[name].learning():
-                pages = map(decode_page, build.read_all([item.prediction.id for item in items]))
+                pages = self._replicas[name].follower(build).pages.read_all([item.prediction.id for item in items])
                 entries = {id: entry for page in pages for id, entry in page.items()}
                 for item in items:
                     claim = counted(entries.get(item.prediction.id, []), build.plan.recipe.ranks)

@@ -1,13 +1,11 @@
--- One page of a ledger, bounded in both bytes and entries.
--- KEYS: meta, ledger.  ARGV: cursor, bytes, entries.
--- Returns the next cursor, the (id, entry) pairs, and the build's stamp.
+-- The next pages of a ledger, in the order of their numbers.
+-- KEYS: meta, pages, ledger.  ARGV: the last number read, a budget in bytes.
+-- Returns the last number read now, the pages, and the last commit that moved entries to new pages.
 local cursor, budget, found = ARGV[1], tonumber(ARGV[2]), {}
-repeat
-  local page = redis.call('HSCAN', KEYS[2], cursor, 'COUNT', 10)
-  cursor = page[1]
-  for _, item in ipairs(page[2]) do
-    found[#found + 1] = item
-    budget = budget - #item
-  end
-until cursor == '0' or budget <= 0 or #found >= 2 * tonumber(ARGV[3])
-return { cursor, found, redis.call('HGET', KEYS[1], 'stamp') }
+for _, listed in ipairs(redis.call('ZRANGEBYSCORE', KEYS[2], '(' .. cursor, '+inf', 'LIMIT', 0, 100)) do
+  cursor = listed:sub(1, 16)
+  found[#found + 1] = redis.call('HGET', KEYS[3], cursor)
+  budget = budget - #found[#found]
+  if budget <= 0 then break end
+end
+return { cursor, found, redis.call('HGET', KEYS[1], 'moved') }

@@ -1,0 +1,105 @@
+"""How claims are packed into the pages of a ledger. A page holds whole entries, as MessagePack columns."""
+
+from collections.abc import Iterator
+from itertools import pairwise, repeat
+from operator import length_hint
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+from msgspec import Struct
+
+from stream_nb.model.claim_columns import Claims
+from stream_nb.model.delta import Ints, narrow
+
+# In characters. Larger pages make a new label cheaper, and a correction, which writes its page again, dearer.
+PAGE_SIZE = 8000
+_CLAIM_SIZE = 48  # beside its document
+
+
+class _Stored(Struct, array_like=True, gc=False):
+    """A list of one value stands for that value in every row."""
+
+    least: list[int]  # of each column of numbers
+    numbers: bytes  # less those, as little-endian integers of one width
+    ids: list[str]
+    logs: list[str]
+    sources: list[str | None]
+    labels: list[str | None]
+    texts: list[Any]  # a number says how many rows back the same entry has the same text
+    features: list[dict[str, Any] | None]
+    authors: list[str | None]
+    all_labels: list[dict[str, str | None] | None]
+
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(_Stored).decode
+
+
+class Page(NamedTuple):
+    hashes: bytes  # of its ids
+    data: bytes
+
+
+def encode_pages(claims: Claims) -> Iterator[Page]:
+    """The claims of each id must be next to each other."""
+    if not len(claims):
+        return iter(())
+    firsts = _firsts(claims)
+    if (np.diff(np.sort(claims.hashes[firsts])) == 0).any():  # a hash leads to one page, so its ids must share it
+        claims = claims.take(claims.hashes.argsort(kind="stable"))
+        firsts = _firsts(claims)
+    texts = claims.texts if len(firsts) == len(claims) else _without_repeats(claims)
+    sizes = _sizes(texts, claims.features, claims.all_labels)
+    cuts = np.flatnonzero(np.diff((sizes.cumsum() - sizes)[firsts] // PAGE_SIZE, prepend=-1))
+    rows = [*firsts[cuts].tolist(), len(claims)]
+    least = [int(column.min()) for column in claims.numbers.T]
+    numbers = narrow(claims.numbers - least)
+    columns = claims.logs, claims.sources, claims.labels, texts, claims.features, claims.authors, claims.all_labels
+    parts = list(map(slice, rows, rows[1:]))
+    stored = map(
+        _Stored,
+        repeat(least),
+        _pieces(numbers, rows),
+        map(claims.ids.__getitem__, parts),
+        *(repeat(column[:1]) if _is_uniform(column) else map(column.__getitem__, parts) for column in columns),
+    )
+    hashes = _pieces(claims.hashes[firsts].astype("<u8"), [*cuts.tolist(), len(firsts)])
+    return map(Page, hashes, map(_encode, stored))
+
+
+def decode_page(data: bytes) -> Claims:
+    least, packed, ids, *columns = msgspec.structs.astuple(_decode(data))
+    numbers = np.frombuffer(packed, f"<i{len(packed) // (len(ids) * len(least))}").reshape(len(ids), -1)
+    claims = Claims(numbers + np.array(least), ids, *(c if len(c) > 1 else c * len(ids) for c in columns))
+    texts: list[Any] = claims.texts
+    if int in set(map(type, texts)):
+        claims.texts = [texts[row - text] if type(text) is int else text for row, text in enumerate(texts)]
+    return claims
+
+
+def _firsts(claims: Claims) -> Ints:
+    return np.flatnonzero(np.diff(claims.hashes, prepend=np.uint64(0)))
+
+
+def _without_repeats(claims: Claims) -> list[Any]:
+    first_rows: dict[tuple[str, str | None], int] = {}
+    pairs = enumerate(zip(claims.ids, claims.texts, strict=True))
+    return [pair[1] and (row - first_rows.setdefault(pair, row) or pair[1]) for row, pair in pairs]
+
+
+def _sizes(texts: list[Any], *mappings: list[Any]) -> Ints:
+    sizes = np.fromiter(map(length_hint, texts), np.int64, len(texts)) + _CLAIM_SIZE
+    for column in filter(any, mappings):
+        sizes += list(map(len, map(_encode, column)))
+    return sizes
+
+
+def _is_uniform(column: list[Any]) -> bool:
+    # Equal mappings may still differ, as True does from 1.
+    return column[0] == column[-1] and not isinstance(column[0], dict) and column.count(column[0]) == len(column)
+
+
+def _pieces(array: np.ndarray, rows: list[int]) -> list[bytes]:
+    data, width = array.tobytes(), array.strides[0]
+    return [data[start * width : end * width] for start, end in pairwise(rows)]
