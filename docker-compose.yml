@@ -51,7 +51,7 @@ services:
   redis:
     image: redis:7.4.6-alpine
     restart: unless-stopped
-    command: [redis-server, --appendonly, "yes", --maxmemory-policy, noeviction]
+    command: [redis-server, --appendonly, "yes", --rdbcompression, "no", --maxmemory-policy, noeviction]
     ports: ["127.0.0.1:6379:6379"]
     volumes: ["redis:/data"]
     healthcheck:

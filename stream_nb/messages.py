@@ -1,9 +1,9 @@
 """The messages that users send, and everything that makes one invalid."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Annotated, Any, Generic, TypeVar
 
 import msgspec
@@ -59,22 +59,25 @@ class Decoder(Generic[Message]):
     def __init__(self, shape: type[Message], max_bytes: int, paths: Paths | None = None) -> None:
         self._shape, self._max_bytes, self._paths = shape, max_bytes, paths
         self.reads_keys = bool(paths)
-        self._parse: Callable[[bytes], Any] = msgspec.json.Decoder(dict[str, Any] if paths else shape).decode
+        self._json: Any = msgspec.json.Decoder(dict[str, Any] if paths else shape)
+
+    def decode_lines(self, lines: memoryview, starts: Sequence[int], longest: int) -> list[Message] | None:
+        """None unless every message is valid. `starts` are those of the lines, and one more.
+
+        Each line must begin with `{` and end with `}`. A line break between those two is valid only outside every
+        value, so no line can reach into the next.
+        """
+        values = (lines[start:end] for start, end in pairwise(starts))
+        messages = self._if_all_valid(lambda: self._json.decode_lines(lines), values, longest)
+        return messages if messages and len(messages) == len(starts) - 1 else None
 
     def decode_all(
         self, keys: Sequence[bytes | None] | None, values: Sequence[bytes]
     ) -> tuple[list[Message], dict[int, str]]:
         """The messages, and the reasons by index for those that are invalid, of which only the id is kept."""
-        messages: list[Message] = []
         longest = max(map(len, values), default=0)
-        if not self._paths and longest <= self._max_bytes:
-            try:
-                messages = list(map(self._parse, values))
-            except (ValueError, RecursionError):
-                pass  # some record is bad: find it below
-            else:
-                if longest <= 2 * MAX_NESTING or not any(map(_too_deep, values, [m.text for m in messages])):
-                    return messages, {}
+        if messages := self._if_all_valid(lambda: list(map(self._json.decode, values)), values, longest):
+            return messages, {}
         messages, errors = [], {}
         for index, (key, value) in enumerate(zip(keys or [None] * len(values), values, strict=True)):
             try:
@@ -84,6 +87,18 @@ class Decoder(Generic[Message]):
                 errors[index] = str(error)
         return messages, errors
 
+    def _if_all_valid(
+        self, parse: Callable[[], list[Message]], values: Iterable[bytes | memoryview], longest: int
+    ) -> list[Message] | None:
+        if self._paths or longest > self._max_bytes:
+            return None
+        try:
+            messages = parse()
+        except (ValueError, RecursionError):
+            return None
+        too_deep = longest > 2 * MAX_NESTING and any(map(_too_deep, values, [m.text for m in messages]))
+        return None if too_deep else messages
+
     def decode(self, key: bytes | None, value: bytes) -> Message:
         if len(value) > self._max_bytes:
             raise InvalidInput(
@@ -91,7 +106,7 @@ class Decoder(Generic[Message]):
                 "shorten it, or raise `limits.document_bytes`"
             )
         try:
-            parsed = self._parse(value)
+            parsed = self._json.decode(value)
             fields = self._paths and _remap(parsed, key, self._paths, self._shape.__struct_fields__)
         except RecursionError:
             raise InvalidInput(_TOO_DEEP) from None
@@ -113,9 +128,11 @@ class Decoder(Generic[Message]):
             return None
 
 
-def _too_deep(value: bytes, text: str | None) -> bool:
+def _too_deep(value: bytes | memoryview, text: str | None) -> bool:
     """For valid JSON. Nesting takes room outside the text, which spares most messages the count."""
-    if len(value) - len(text or "") <= 2 * MAX_NESTING or value.count(b"[") + value.count(b"{") <= MAX_NESTING:
+    if len(value) - len(text or "") <= 2 * MAX_NESTING:
+        return False
+    if (value := bytes(value)).count(b"[") + value.count(b"{") <= MAX_NESTING:
         return False
     brackets = _STRINGS_AND_SCALARS.sub(b"", value)
     return max(accumulate(1 if bracket in b"[{" else -1 for bracket in brackets)) > MAX_NESTING

@@ -1,5 +1,6 @@
 """A loopback proxy in front of one Redis, which can lose what the server sends."""
 
+import re
 import socket
 import threading
 from contextlib import suppress
@@ -8,7 +9,8 @@ from dataclasses import dataclass
 from stream_nb.local.process import HOST, free_port
 
 COMMIT = b":spellings"  # among scripts, only the one that changes counts names this key
-REFUSALS = (b"-", b"$-1")  # an error, or a conflict: nothing was written
+BEFORE_OUTCOME = re.compile(rb"(\+\w+\r\n)*(\*3\r\n:\d+\r\n:\d+\r\n)?")  # in a MULTI, the replies to its other commands
+LANDED = b":1"
 
 
 @dataclass
@@ -57,7 +59,8 @@ class Proxy:
     def _pass_replies(self, link: _Link) -> None:
         with suppress(OSError):
             while data := link.server.recv(1 << 16):
-                written, link.committing = link.committing and not data.startswith(REFUSALS), False
+                outcome = BEFORE_OUTCOME.sub(b"", data, count=1) if link.committing else b""
+                written, link.committing = outcome.startswith(LANDED), link.committing and not outcome
                 if written and self.replies_to_lose > 0:
                     self.replies_to_lose -= 1
                     break

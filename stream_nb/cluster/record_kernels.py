@@ -1,11 +1,7 @@
 """Kafka's record format (magic 2), read and written without a Python object for each record."""
 
-import numpy as np
-from numba import njit
-from numpy.typing import NDArray
-
-Bytes = NDArray[np.uint8]
-Ints = NDArray[np.int64]
+from stream_nb.model.delta import Bytes, Ints
+from stream_nb.model.text.compiled import kernel, step
 
 # Columns of a table of records. A null key or value starts at -1.
 OFFSET, TIMESTAMP, KEY, KEY_END, VALUE, VALUE_END, HEADERS, END = range(8)
@@ -13,9 +9,10 @@ OFFSET, TIMESTAMP, KEY, KEY_END, VALUE, VALUE_END, HEADERS, END = range(8)
 START, COUNT, BASE_OFFSET, BASE_TIMESTAMP, APPEND_TIME, WANTED_FROM = range(6)
 
 RECORD_OVERHEAD = 32  # at most, beside its key, value and headers
+_OPEN, _CLOSE, _BREAK = b"{}\n"
 
 
-@njit(cache=True, nogil=True)
+@step
 def _read_varint(data: Bytes, at: int) -> tuple[int, int]:
     zigzag = shift = 0
     while 0 <= at < len(data):
@@ -28,14 +25,14 @@ def _read_varint(data: Bytes, at: int) -> tuple[int, int]:
     return (zigzag >> 1) ^ -(zigzag & 1), at
 
 
-@njit(cache=True, nogil=True)
+@step
 def _read_field(data: Bytes, at: int) -> tuple[int, int]:
     """The start of a length-prefixed field, -1 if it is null, and its end."""
     length, at = _read_varint(data, at)
     return (-1, at) if length < 0 else (at, at + length)
 
 
-@njit(cache=True, nogil=True)
+@step
 def _write_varint(out: Bytes, at: int, number: int) -> int:
     zigzag = (number << 1) ^ (number >> 63)
     while zigzag >= 0x80:
@@ -46,7 +43,7 @@ def _write_varint(out: Bytes, at: int, number: int) -> int:
     return at + 1
 
 
-@njit(cache=True, nogil=True)
+@step
 def _varint_size(number: int) -> int:
     size = 1
     while number >= 64:
@@ -55,7 +52,7 @@ def _varint_size(number: int) -> int:
     return size
 
 
-@njit(cache=True, nogil=True)
+@step
 def _copy(out: Bytes, at: int, data: Bytes, start: int, end: int) -> int:
     source, target = data[start:end], out[at : at + end - start]
     for index in range(len(source)):
@@ -63,11 +60,12 @@ def _copy(out: Bytes, at: int, data: Bytes, start: int, end: int) -> int:
     return at + len(source)
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def read_records(data: Bytes, batches: Ints, table: Ints, rows_after: Ints) -> bool:
     """Fills `table`, and for each batch the number of rows so far. False if the bytes are not records."""
     row = 0
-    for number, batch in enumerate(batches):
+    for number in range(len(batches)):
+        batch = batches[number]
         at = batch[START]
         for _ in range(batch[COUNT]):
             start, end = _read_field(data, at)
@@ -91,7 +89,21 @@ def read_records(data: Bytes, batches: Ints, table: Ints, rows_after: Ints) -> b
     return True
 
 
-@njit(cache=True, nogil=True)
+@kernel
+def write_lines(data: Bytes, table: Ints, lines: Bytes, starts: Ints) -> bool:
+    """Writes each value, then a line break. False unless each is in braces, and followed by at most one line break."""
+    at = 0
+    for row in range(len(table)):
+        value, end = table[row, VALUE], table[row, VALUE_END]
+        if not (0 <= value < end - 1 and data[value] == _OPEN and data[end - 1 - (data[end - 1] == _BREAK)] == _CLOSE):
+            return False
+        at = _copy(lines, at, data, value, end)
+        lines[at] = _BREAK
+        starts[row + 1] = at = at + 1
+    return True
+
+
+@step
 def _spells(data: Bytes, start: int, end: int, name: Bytes) -> bool:
     same = len(name) == end - start
     for index in range(len(name) if same else 0):
@@ -99,7 +111,7 @@ def _spells(data: Bytes, start: int, end: int, name: Bytes) -> bool:
     return same
 
 
-@njit(cache=True, nogil=True)
+@step
 def _read_header(data: Bytes, at: int, end: int) -> tuple[int, int, int, int]:
     """Where its name starts and ends, then its value. The name starts at -1 if these bytes are no header."""
     name, name_end = _read_field(data, at)
@@ -107,7 +119,7 @@ def _read_header(data: Bytes, at: int, end: int) -> tuple[int, int, int, int]:
     return name if at < name <= name_end < value_end <= end else -1, name_end, value, value_end
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def find_headers(data: Bytes, table: Ints, wanted: Bytes, spans: Ints) -> None:
     """Notes where the value is, for each record that has a header of this name."""
     for row in range(len(table)):
@@ -121,7 +133,7 @@ def find_headers(data: Bytes, table: Ints, wanted: Bytes, spans: Ints) -> None:
                     spans[row, 0], spans[row, 1] = value, at
 
 
-@njit(cache=True, nogil=True)
+@step
 def _pass_headers(data: Bytes, start: int, end: int, names: Bytes, name_ends: Ints, kept: Bytes) -> tuple[int, int]:
     """Copies the headers with these names into `kept`. Returns their number and their size."""
     total, at = _read_varint(data, start)
@@ -140,7 +152,7 @@ def _pass_headers(data: Bytes, start: int, end: int, names: Bytes, name_ends: In
     return count, size
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def write_replies(
     data: Bytes,
     table: Ints,

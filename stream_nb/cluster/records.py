@@ -19,12 +19,14 @@ from stream_nb.cluster.record_kernels import (
     RECORD_OVERHEAD,
     VALUE,
     VALUE_END,
-    Ints,
     find_headers,
     read_records,
+    write_lines,
     write_replies,
 )
 from stream_nb.errors import StreamNBError
+from stream_nb.messages import Decoder, Message, Unlabeled
+from stream_nb.model.delta import Ints
 
 # A batch's header: what comes before its checksum's reach, then the rest.
 _FRAME = struct.Struct(">qiibI")  # base offset, length, leader epoch, magic, checksum
@@ -81,6 +83,21 @@ class Records(NamedTuple):
         """Of records that are not tombstones."""
         data, starts, ends = self.data, self.table[:, VALUE].tolist(), self.table[:, VALUE_END].tolist()
         return [data[start:end] for start, end in zip(starts, ends, strict=True)]
+
+    def key(self, row: int) -> bytes | None:
+        return self.part(row, row + 1).keys()[0]
+
+    def value(self, row: int) -> bytes:
+        return self.data[self.table.item(row, VALUE) : self.table.item(row, VALUE_END)]
+
+    def decode(self, decoder: Decoder[Message]) -> tuple[list[Message], dict[int, str]]:
+        """As `Decoder.decode_all`, but mostly without a copy of each value."""
+        sizes = self.table[:, VALUE_END] - self.table[:, VALUE]
+        lines, starts = np.empty(sizes.sum() + len(sizes), np.uint8), np.zeros(len(sizes) + 1, np.int64)
+        as_lines = not decoder.reads_keys and write_lines(np.frombuffer(self.data, np.uint8), self.table, lines, starts)
+        if as_lines and (messages := decoder.decode_lines(lines.data, starts.data, sizes.max(initial=0))):
+            return messages, {}
+        return decoder.decode_all(self.keys() if decoder.reads_keys else None, self.values())
 
     def headers_named(self, name: str) -> dict[int, bytes]:
         """By row, the value of the last such header, unless it is null."""
@@ -144,6 +161,7 @@ def warm_up_records() -> None:
     empty = np.frombuffer(b"", np.uint8)
     read_records(empty, np.empty((0, 6), np.int64), NO_RECORDS.table, np.empty(0, np.int64))
     NO_RECORDS.headers_named("")
+    NO_RECORDS.decode(Decoder(Unlabeled, 0))
     BatchWriter((), 0).write(Replies(Records(b"", np.zeros((1, END + 1), np.int64)), b"\n", np.arange(2)), 0)
 
 

@@ -103,6 +103,7 @@ class RedisServer(ChildServer):
         return f"redis://{HOST}:{self.port}/0"
 
     def _prepare(self) -> list[str]:
-        lines = (f"bind {HOST}", f"port {self.port}", "appendonly yes", 'save ""', "maxmemory-policy noeviction")
+        storage = "appendonly yes", 'save ""', "rdbcompression no", "maxmemory-policy noeviction"
+        lines = (f"bind {HOST}", f"port {self.port}", *storage)
         (self.directory / "redis.conf").write_text("\n".join(lines) + "\n")
         return [str(self.executable or programs.redis_server()), "./redis.conf", *self.arguments]

@@ -114,7 +114,7 @@ class Exclusions(Struct, frozen=True):
     def may_cover(self, claims: Claims) -> NDArray[np.bool_]:
         """False for claims with a document that `cover` is sure to let in."""
         old = np.less_equal(claims.numbers[:, TIME], self.horizon[0])
-        return np.logical_or(old, self.removals.may_cover(claims)) if self.removals and len(claims) else old
+        return np.asarray(old | self.removals.may_cover(claims) if self.removals and len(claims) else old)
 
     def cover(self, id: str, claim: Claim) -> bool:
         if self.too_old(claim):

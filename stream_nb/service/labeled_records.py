@@ -51,15 +51,14 @@ class LabelReader:
 
     def read(self, part: Slice) -> Labeling:
         """Of records that are not tombstones."""
-        records, topic, values = part.records, part.log.topic, part.records.values()
-        decoder = self._decoders[topic]
-        messages, errors = decoder.decode_all(records.keys() if decoder.reads_keys else None, values)
+        records, topic = part.records, part.log.topic
+        messages, errors = records.decode(self._decoders[topic])
         logs, times = [part.log.name] * part.size, records.table[:, TIMESTAMP]
         numbers = np.column_stack([times, part.partitions, part.offsets, times])
         for row, header in records.headers_named(ORIGINAL_HEADER).items() if topic == self._own_topic else ():
             try:
                 logs[row], *numbers[row, PARTITION:] = _original(header)
-                messages[row] = self._copies.decode(None, values[row])
+                messages[row] = self._copies.decode(None, records.value(row))
                 errors.pop(row, None)
             except InvalidInput as error:
                 errors[row] = str(error)

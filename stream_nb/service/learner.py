@@ -34,7 +34,7 @@ from stream_nb.store.transaction import Transaction
 SMALLEST_SLICE, LARGEST_SLICE = 20, 40_000  # records
 SLICE_BYTES = 2_000_000
 CALIBRATED_SLICE = 4000, 600_000  # records and bytes: its documents have several times the features
-TESTED_BYTES = 150_000  # of a larger slice, which only a backlog gives, an even sample is tested
+TESTED_BYTES, SAMPLED = 250_000, 16  # in a larger slice, which only a backlog gives, one label in so many is tested
 OVERDRAFT = 1.25  # past this multiple of a budget, learning waits for eviction
 
 
@@ -179,9 +179,7 @@ class Learner:
         exclusions = Exclusions(horizon, self._deployment.control.removals(state.fence.control), abandoned)
         revision = Revision(reading.entries, claims, recipe.ranks, exclusions)
         batch = self._batch_of(revision)
-        transaction.quality = _tested(
-            model, revision, batch, int(part.value_bytes.sum()) // TESTED_BYTES + 1
-        ).as_counters()
+        transaction.quality = _tested(model, revision, batch, SAMPLED if part.value_bytes.sum() > TESTED_BYTES else 1)
         transaction.revise(follower.pages, reading, revision, model.spec, batch)
 
         self._report(part, dead)
@@ -223,14 +221,15 @@ class Learner:
         return unused
 
 
-def _tested(model: Model, revision: Revision, batch: Batch, stride: int) -> Quality:
-    """How the model does on the documents that it is about to meet for the first time."""
-    rows = slice(0, revision.unseen, stride)
+def _tested(model: Model, revision: Revision, batch: Batch, stride: int) -> dict[str, int]:
+    """How the model does on documents that it is about to meet for the first time. Each stands for `stride`."""
+    rows = slice(stride - 1, revision.unseen, stride)
     if not (truths := revision.classes[rows]):
-        return Quality()
+        return {}
     with model.lock:
         scores = model.score(batch if stride == 1 else Batch(batch.documents[rows]))
-    return Quality.of(scores.classes, scores.probabilities[: len(truths)], truths)
+    counters = Quality.of(scores.classes, scores.probabilities[: len(truths)], truths).as_counters()
+    return {name: stride * count for name, count in counters.items()}
 
 
 def _overdrawn(model: Model, state: State) -> bool:

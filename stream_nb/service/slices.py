@@ -63,9 +63,8 @@ class Slice(NamedTuple):
         return self.log.key(self.partitions.item(row)), self.records.table.item(row, OFFSET)
 
     def dead_letter(self, row: int, error: str) -> DeadLetter:
-        record = self.records.part(row, row + 1)
         position = self.log.topic, self.partitions.item(row), self.offsets.item(row)
-        return DeadLetter(error, *position, record.keys()[0], record.values()[0])
+        return DeadLetter(error, *position, self.records.key(row), self.records.value(row))
 
     def below(self, offsets: Mapping[int, int]) -> NDArray[np.bool_]:
         """Which records come before these offsets, by partition."""

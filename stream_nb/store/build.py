@@ -26,8 +26,9 @@ class Superseded(Unavailable):
 class Keys(NamedTuple):
     meta: str  # hash: the fields of `State`
     offsets: str  # hash: "log:partition" to "offset records"
-    ledger: str  # hash: a page's number to its claims
-    pages: str  # sorted set: each page's number and the hashes of its ids, by that number
+    ledger: str  # hash: a page's name to its claims
+    hashes: str  # hash: a page's name to the hashes of its ids
+    pages: str  # sorted set: the pages' names, by the stamps that they were committed under
     commits: str  # stream: the stamps of the latest commits that changed pages
     copies: str  # hash: how many counted documents share a text and a class
     waiting: str  # sorted set: ids with a claim that waits for its document, by when the search ran out
@@ -75,7 +76,7 @@ class Meta(Struct):
     fence: str
     swept: str  # the last fence that the whole ledger was checked against
     settled: int = 0  # the last version after which no upkeep was left to do
-    paged: int = 0  # the last commit that changed pages; no page has a higher number
+    paged: int = 0  # the last commit that changed pages; no page has a later stamp
     moved: int = 0  # the last one that replaced any
     ids: int = 0
     features: int = 0

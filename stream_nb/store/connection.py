@@ -1,7 +1,7 @@
 """One way to reach Redis, whose failures all mean: wait and try again."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from hashlib import sha1
 from importlib.resources import files
@@ -43,8 +43,11 @@ class Database:
         self.address = parts.netloc.rpartition("@")[2] or parts.path
 
     def call(self, *command: Any) -> Any:
+        return self._reach(self._client.execute_command, *command)
+
+    def _reach(self, request: Callable[..., Any], *arguments: Any) -> Any:
         try:
-            return self._client.execute_command(*command)
+            return request(*arguments)
         except redis.exceptions.NoScriptError:
             raise
         except (redis.RedisError, OSError) as error:
@@ -58,6 +61,15 @@ class Database:
             return self.call("EVALSHA", digest, len(keys), *keys, *arguments)
         except redis.exceptions.NoScriptError:
             return self.call("EVAL", source, len(keys), *keys, *arguments)
+
+    def run_after(
+        self, commands: Sequence[Sequence[Any]], script: str, keys: Sequence[str], arguments: Sequence[Any]
+    ) -> Any:
+        """In one MULTI. The script goes whole, since the commands would stand even if Redis did not know it."""
+        pipeline = self._client.pipeline()
+        for command in (*commands, ("EVAL", _script(script)[1], len(keys), *keys, *arguments)):
+            pipeline.execute_command(*command)
+        return self._reach(pipeline.execute)[-1]
 
     def hash(self, key: str) -> dict[str, str]:
         return {field.decode(): value.decode() for field, value in self.call("HGETALL", key).items()}
@@ -87,7 +99,8 @@ class Database:
 
 
 def _diagnose(error: Exception, address: str) -> str:
-    cause = str(error).partition(", with args")[0].rstrip(".")  # arguments may be documents or passwords
+    # Arguments may be documents or passwords.
+    cause = str(error).rpartition("of pipeline caused error: ")[2].partition(", with args")[0].rstrip(".")
     if isinstance(error, redis.AuthenticationError):
         return f"Redis at {address} refused the credentials; correct `redis_url`"
     if isinstance(error, redis.OutOfMemoryError):

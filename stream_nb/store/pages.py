@@ -16,7 +16,6 @@ from stream_nb.store.page_format import decode_page
 READ_BYTES, READ_IDS = 4_000_000, 4000
 SCAN_BYTES = 400_000
 LISTED_PAGES = 1000  # in one call
-NUMBER_DIGITS = 16
 # The index keeps deleted ids, until it is loaded again at this multiple of the ids that there are.
 STALEST, STALE_IDS = 1.4, 10_000
 
@@ -25,7 +24,7 @@ class Reading(NamedTuple):
     """Some ids' entries, and what a commit needs to know that they have not changed."""
 
     hashes: Ids  # of the ids that fitted in one reply, from the first on
-    numbers: Ints  # the page that the index named for each; 0 for none
+    names: Ints  # the page that the index named for each; 0 for none
     pages: dict[int, Claims | None]  # None for one that is gone
     sizes: dict[int, int]  # their bytes
     entries: Entries
@@ -35,7 +34,7 @@ NOTHING_READ = Reading(np.empty(0, np.uint64), np.empty(0, np.int64), {}, {}, {}
 
 
 class Pages:
-    """A page never changes. A commit replaces the ones that it touches with new ones, of higher numbers."""
+    """A page never changes. A commit replaces the ones that it touches with new ones."""
 
     def __init__(self, build: Build) -> None:
         self.build = build
@@ -49,45 +48,39 @@ class Pages:
         with self._lock:
             while True:
                 arguments = [self._stamp, self._listed, LISTED_PAGES]
-                reply = self.build.database.run("pages", [keys.meta, keys.pages, keys.commits], arguments)
+                reply = self.build.database.run("pages", [keys.meta, keys.pages, keys.hashes, keys.commits], arguments)
                 if reply is None or (self._listed == self._stamp and len(self._index) > STALEST * reply[1] + STALE_IDS):
                     self._index, self._listed, self._stamp = Lookup(), 0, 0
                     continue
-                stamp, _, listed = reply
-                self._stamp = self._list(listed, int(stamp))
+                self._stamp, _, self._listed, names, listed = reply
+                if names:
+                    owners = np.repeat(list(map(int, names)), np.fromiter(map(len, listed), np.int64) // 8)
+                    self._index.put(np.frombuffer(b"".join(listed), "<u8").astype(np.uint64), owners)
                 if self._listed == self._stamp:
                     return self._index.get(hashes), self._stamp
-
-    def _list(self, listed: list[bytes], stamp: int) -> int:
-        numbers = [int(page[:NUMBER_DIGITS]) for page in listed]
-        if listed:
-            hashes = np.frombuffer(b"".join([page[NUMBER_DIGITS:] for page in listed]), "<u8").astype(np.uint64)
-            self._index.put(hashes, np.repeat(numbers, [(len(page) - NUMBER_DIGITS) // 8 for page in listed]))
-        self._listed = numbers[-1] if len(listed) == LISTED_PAGES else stamp
-        return stamp
 
     def read(self, ids: Sequence[str], hashes: Ids | None = None, to_write: bool = False) -> Reading:
         """Of as many of the ids as fit in one reply. A reading `to_write` also holds the unfilled page."""
         hashes = hash_ids(ids) if hashes is None else hashes
         while True:
-            numbers, _ = self.locate(hashes)
-            known = np.flatnonzero(numbers)
-            wanted = list(dict.fromkeys([self.unfilled] * (to_write and self.unfilled > 0) + numbers[known].tolist()))
+            names, _ = self.locate(hashes)
+            known = np.flatnonzero(names)
+            wanted = list(dict.fromkeys([self.unfilled] * (to_write and self.unfilled > 0) + names[known].tolist()))
             found, looked_up = self._fetch(wanted)
-            covered = int((numbers == wanted[looked_up]).argmax()) if looked_up < len(wanted) else len(ids)
-            hashes, numbers, known = hashes[:covered], numbers[:covered], known[known < covered]
-            if len(found) == looked_up or np.array_equal(self.locate(hashes)[0], numbers):  # else some have moved
+            covered = int((names == wanted[looked_up]).argmax()) if looked_up < len(wanted) else len(ids)
+            hashes, names, known = hashes[:covered], names[:covered], known[known < covered]
+            if len(found) == looked_up or np.array_equal(self.locate(hashes)[0], names):  # else some have moved
                 break
             ids = ids[:covered]
-        pages = {number: decode_page(found[number]) if number in found else None for number in wanted[:looked_up]}
+        pages = {name: decode_page(found[name]) if name in found else None for name in wanted[:looked_up]}
         stored = Claims.joining([page for page in pages.values() if page])
         entries = stored.where(stored.among({ids[row] for row in known.tolist()})).by_id()
-        return Reading(hashes, numbers, pages, {number: len(data) for number, data in found.items()}, entries)
+        return Reading(hashes, names, pages, {name: len(data) for name, data in found.items()}, entries)
 
-    def _fetch(self, numbers: list[int]) -> tuple[dict[int, bytes], int]:
-        if not numbers:
+    def _fetch(self, names: list[int]) -> tuple[dict[int, bytes], int]:
+        if not names:
             return {}, 0
-        looked_up, found = self.build.database.run("read", [self.build.keys.ledger], [READ_BYTES, *numbers[:READ_IDS]])
+        looked_up, found = self.build.database.run("read", [self.build.keys.ledger], [READ_BYTES, *names[:READ_IDS]])
         return dict(zip(map(int, found[::2]), found[1::2], strict=True)), looked_up
 
     def read_all(self, ids: Sequence[str]) -> Iterator[Entries]:
@@ -109,7 +102,7 @@ def scan(build: Build, since: State | None = None) -> Iterator[Entries]:
         reached, found, moved = build.database.run("scan", [keys.meta, keys.pages, keys.ledger], [cursor, SCAN_BYTES])
         if moved is None:
             raise Superseded
-        cursor, end = int(reached), max(end, int(moved)) if found else 0
+        cursor, end = reached, max(end, int(moved)) if found else 0
         yield Claims.joining(list(map(decode_page, found))).by_id()
     if build.database.run_id() != server:
         raise Superseded

@@ -1,5 +1,6 @@
 """Committing a revision of some ledger entries in one Lua call."""
 
+import secrets
 from collections.abc import Iterable, Mapping
 from itertools import chain
 from typing import Any
@@ -63,8 +64,8 @@ class Transaction:
         reading, entries, kept = self._reading, revision.entries, NO_CLAIMS
         if reading.pages:
             changed = np.isin(reading.hashes, np.concatenate([revision.added.hashes, hash_ids(list(entries))]))
-            touched = {unfilled, *reading.numbers[changed].tolist()}
-            replaced = {number: page for number, page in reading.pages.items() if page and number in touched}
+            touched = {unfilled, *reading.names[changed].tolist()}
+            replaced = {name: page for name, page in reading.pages.items() if page and name in touched}
             self._replaced, kept = set(replaced), Claims.joining(list(replaced.values()))
         parts = [kept.where(~kept.among(entries)), Claims.in_entries(entries), revision.added]
         self._written = list(encode_pages(Claims.joining(parts)))
@@ -73,19 +74,21 @@ class Transaction:
         state, reading, delta, indexed = self._state, self._reading, self.delta, 0
         if self._pages:
             # Lua looks for these ids in any page that is newer still, which costs it far more than it does here.
-            numbers, indexed = self._pages.locate(reading.hashes)
-            if not np.array_equal(numbers, reading.numbers):
+            located, indexed = self._pages.locate(reading.hashes)
+            if not np.array_equal(located, reading.names):
                 return False
+        first = secrets.randbits(62) + 1
+        names, keys = range(first, first + len(self._written)), self._build.keys
         classes = zip(map(class_key, delta.classes), delta.classes, delta.documents, strict=True) if delta else ()
         sections: list[Iterable[Any]] = [
             _flat((key, state.progress[key].encode()) for key in self.progress if key in state.progress),
             _flat((key, progress.encode()) for key, progress in self.progress.items()),
             _flat(self._copies_read.items()),
             _flat(self._copies.items()),
-            _flat((number, int(page is not None)) for number, page in reading.pages.items()),
-            self._replaced,
-            _flat(self._written),
             [key for key, count in self._copies.items() if not count],
+            _flat((name, int(page is not None)) for name, page in reading.pages.items()),
+            names,
+            self._replaced,
             _flat((0, id) for id in self._waiting),
             self._settled,
             _flat(change for change in classes if change[2]),
@@ -101,11 +104,16 @@ class Transaction:
             arguments.append(0)
             arguments += section
             arguments[length_at] = len(arguments) - length_at - 1
-        landed = self._build.database.run("commit", self._build.keys[:-1], arguments)
-        if landed is not None and self._pages and self._written:
-            is_small = len(self._written) == 1 and len(self._written[0].data) < PAGE_SIZE // 2
-            self._pages.unfilled = int(landed) if is_small else 0
-        return landed is not None
+        if not (self._pages and self._written):
+            return bool(self._build.database.run("commit", keys[:-1], arguments))
+        ids, pages = zip(*self._written, strict=True)
+        writes = [
+            ("HSET", key, *_flat(zip(names, values, strict=True)))
+            for key, values in ((keys.ledger, pages), (keys.hashes, ids))
+        ]
+        if landed := bool(self._build.database.run_after(writes, "commit", keys[:-1], arguments)):
+            self._pages.unfilled = first if len(pages) == 1 and len(pages[0]) < PAGE_SIZE // 2 else 0
+        return landed
 
 
 def _nonzero(counters: Mapping[str, int]) -> Iterable[Any]:

@@ -16,12 +16,13 @@ from kafka.structs import OffsetAndMetadata
 
 from stream_nb.cluster.client import partition_of
 from stream_nb.cluster.dead_letters import DeadLetter, send_dead_letters
-from stream_nb.cluster.record_kernels import OFFSET, TIMESTAMP, VALUE, VALUE_END, Ints
+from stream_nb.cluster.record_kernels import OFFSET, TIMESTAMP, VALUE, VALUE_END
 from stream_nb.cluster.records import Partition, Records, Replies, Run, read_runs
 from stream_nb.errors import Unavailable
 from stream_nb.messages import NO_CONTENT, Unlabeled, as_name, position_id
 from stream_nb.model.batch import Batch
 from stream_nb.model.claim_columns import hash_ids
+from stream_nb.model.delta import Ints
 from stream_nb.model.model import Model
 from stream_nb.model.prediction import Encoded
 from stream_nb.model.predictions import predict_json
@@ -154,8 +155,7 @@ class Predictor:
     ) -> tuple[list[Unlabeled], list[str], list[int]]:
         """The documents, their ids, and the rows of those that are invalid, whose letters are added to `dead`."""
         records, decoder = fetched.records.part(start, end), self._decoders[fetched.runs[0].topic]
-        values = records.values()
-        documents, errors = decoder.decode_all(records.keys() if decoder.reads_keys else None, values)
+        documents, errors = records.decode(decoder)
         ids: list[Any] = [document.id for document in documents]
         for row in [row for row, d in enumerate(documents) if d.text is None or type(d.id) is not str or not d.id]:
             document = documents[row]
@@ -166,9 +166,9 @@ class Predictor:
         for row in overloaded:
             errors[row] = f"the key and headers are over {MAX_CARRIED_BYTES} bytes; shorten them"
         if errors:
-            keys = records.keys()
             dead += [
-                DeadLetter(why, *fetched.position(start + row), keys[row], values[row]) for row, why in errors.items()
+                DeadLetter(why, *fetched.position(start + row), records.key(row), records.value(row))
+                for row, why in errors.items()
             ]
             records.unload(overloaded)
         return documents, ids, list(errors)
