@@ -4,6 +4,7 @@ from pathlib import Path
 import hypothesis
 import pytest
 
+from stream_nb.store.connection import Database
 from tests.deployment import Site
 from tests.servers import container_servers, docker_answers, native_servers
 
@@ -57,3 +58,10 @@ def site(servers, tmp_path):
         yield lambda *toml, **more: stack.enter_context(
             Site(servers.brokers, servers.redis_url, tmp_path, *toml, **more)
         )
+
+
+@pytest.fixture(scope="module")
+def database(servers):
+    database = Database(servers.redis_url)
+    yield database
+    database.close()

@@ -23,6 +23,7 @@ from stream_nb.store.journal import Follower
 from stream_nb.store.pages import scan
 from stream_nb.store.replica import Replica
 from stream_nb.store.transaction import Transaction
+from tests.store import way_back
 
 SPEC = ModelSpec(method="multinomial")
 SLICE = [
@@ -90,22 +91,10 @@ def commit(build, offset):
     assert transaction.commit()
 
 
-def way_back(database):
-    """A function that takes Redis back to this moment."""
-    dumps = {key: database.call("DUMP", key) for key in database.call("KEYS", "*")}
-
-    def go_back():
-        database.call("FLUSHALL")
-        for key, dump in dumps.items():
-            database.call("RESTORE", key, 0, dump)
-
-    return go_back
-
-
 def test_a_replica_keeps_its_version_until_redis_has_passed_it(catalog):
     build, replica = live_build(catalog), Replica(catalog, SPEC)
     commit(build, 1)
-    follower, go_back = replica.refresh(), way_back(catalog.database)
+    follower, go_back = replica.refresh(), way_back(catalog.database, build.keys)
     commit(build, 2)
     follower.wait(1)  # as between two refreshes
     served = replica.model.version
@@ -130,7 +119,7 @@ def test_a_replica_follows_the_scoring_build_during_a_rebuild(catalog):
 def test_the_journal_is_trimmed_by_the_checkpoint_that_redis_has_now(catalog, monkeypatch):
     build = live_build(catalog)
     commit(build, 1)
-    follower, go_back = Follower(build, SPEC), way_back(catalog.database)
+    follower, go_back = Follower(build, SPEC), way_back(catalog.database, build.keys)
     follower.compact(force=True)
     assert catalog.database.call("XLEN", build.keys.journal) == 0
     before_failover = build.state()
@@ -170,7 +159,8 @@ def test_a_build_filled_across_a_restart_is_not_installed(server, catalog):
 
 
 def test_a_ledger_that_went_back_is_not_copied_under_later_offsets(catalog):
-    build, go_back = live_build(catalog), way_back(catalog.database)
+    build = live_build(catalog)
+    go_back = way_back(catalog.database, build.keys)
     commit(build, 1)
     state = build.state()
     go_back()

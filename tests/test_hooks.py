@@ -6,12 +6,13 @@ import faust
 import numpy as np
 import pytest
 from faust.transport.drivers import aiokafka as driver
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from kafka.record.default_records import DefaultRecordBatch, DefaultRecordBatchBuilder
 
 from stream_nb.cluster.record_kernels import OFFSET, TIMESTAMP, VALUE
 from stream_nb.cluster.records import BatchWriter, Records, Replies, Run, read_runs
+from stream_nb.messages import Decoder, Unlabeled
 from stream_nb.streaming import hooks
 
 
@@ -27,6 +28,11 @@ from stream_nb.streaming import hooks
 def test_overridden_methods_are_still_called(owner, name):
     sources = [inspect.getsource(base) for base in owner.__mro__ if base.__module__.startswith(("faust", "aiokafka"))]
     assert any(f"self.{name}(" in source for source in sources)
+
+
+@pytest.mark.parametrize("name", ["_fetch_min_bytes", "_fetch_max_wait_ms"])
+def test_each_fetch_request_reads_how_long_to_wait(name):
+    assert f"self.{name}" in inspect.getsource(hooks.fetcher.Fetcher._get_actions_per_node)
 
 
 def fetched(data, position):
@@ -79,3 +85,19 @@ def test_records_are_read_and_answered_as_another_client_does_it(batches, skippe
         answers += [(record.key, record.value + b"\n", record.headers) for record in batch]
     passed = [[header for header in row[3] if header[0] in ("trace", "é")] for row in expected]
     assert answers == list(zip(found.keys(), lines, passed, strict=True))
+
+
+fragments = st.sampled_from([b"{", b"}", b'{"id":"a"}', b'"x":', b"[", b"]", b'"', b"\n", b" ", b",", b'{"id":1.5}'])
+halves = st.sampled_from(
+    [b'{"x":{}', b"{}}", b'{"x":[{}', b"{}]}", b'{"x":"}', b'{"}', b"{} {}", b'{"id":"a"}', b"{}\n"]
+)
+
+
+@given(st.lists(halves | st.lists(fragments, max_size=4).map(b"".join), min_size=1, max_size=4))
+@example([b'{"x":{}', b"{}}", b"{} {}"])
+@example([b'{"x":%b%b}' % (b"[" * 300, b"]" * 300)])
+def test_records_decoded_together_are_read_as_each_would_be_alone(values):
+    stored = stored_batch([(1, None, value, []) for value in values], 0, 0)
+    found, _ = read_runs([Run("topic", 0, 0, 0, fetched(stored, 0))])
+    decoder = Decoder(Unlabeled, 1000)
+    assert found.decode(decoder) == decoder.decode_all(None, values)

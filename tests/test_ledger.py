@@ -1,6 +1,7 @@
 """Guarantee 5 against real Redis: whatever happens, in whatever order, the counts are a fresh model's."""
 
 import uuid
+from unittest.mock import patch
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -8,22 +9,17 @@ from hypothesis import strategies as st
 
 from stream_nb.model.claim_columns import Claims, hash_ids
 from stream_nb.model.claims import Claim
-from stream_nb.model.exclusions import Erasure, Exclusions, Removals, Rollback, pseudonym
-from stream_nb.model.recipe import Recipe
-from stream_nb.model.revision import Revision
+from stream_nb.model.exclusions import Erasure, Removals, Rollback, pseudonym
 from stream_nb.model.spec import ModelSpec
-from stream_nb.store.build import Fence, Plan, Progress
-from stream_nb.store.catalog import Catalog
-from stream_nb.store.connection import Database
+from stream_nb.store import page_format
 from stream_nb.store.journal import Follower
 from stream_nb.store.ledger import RedisLedger
-from stream_nb.store.pages import Pages
+from stream_nb.store.pages import scan
 from stream_nb.store.recent import Documents, RecentIndex, places_in
-from stream_nb.store.transaction import Transaction
 from tests.deployment import digest_of
+from tests.store import LOG, RANKS, staging
 
-RANKS = {"moderator": 5, "file": -1}
-LOG, PARTITIONS = "labeled 0", 3
+PARTITIONS = 3
 
 ids = st.sampled_from("abcde")
 sources = st.sampled_from([None, "moderator", "file", "user"])
@@ -43,18 +39,6 @@ steps = st.lists(
     min_size=5,
     max_size=40,
 )
-
-
-@pytest.fixture(scope="module")
-def database(servers):
-    database = Database(servers.redis_url)
-    yield database
-    database.close()
-
-
-def staging(database, spec):
-    plan = Plan(0, Recipe.of(spec, "default", RANKS), "control 0", 0, {})
-    return Catalog(database, uuid.uuid4().hex, "default").staging(plan, Fence(0), {})
 
 
 def history(steps):
@@ -83,55 +67,38 @@ def history(steps):
 
 @pytest.mark.parametrize("method", ["calibrated", "multinomial", "bernoulli"])
 @settings(max_examples=60, suppress_health_check=[HealthCheck.too_slow])
-@given(steps=steps, chance=st.randoms(use_true_random=False))
-def test_counts_equal_a_fresh_models(database, method, steps, chance):
+@given(steps=steps, chance=st.randoms(use_true_random=False), page_size=st.sampled_from([1, 150, 8000]))
+def test_counts_equal_a_fresh_models(database, method, steps, chance, page_size):
     events, counting = history(steps)
     events += chance.sample(events, len(events) // 3)  # replays
     chance.shuffle(events)
     spec, removals = ModelSpec(method), Removals()
-    with staging(database, spec) as build:
-        ledger, batch = RedisLedger(Follower(build, spec), lambda _: removals), []
+    with staging(database, spec) as build, patch.object(page_format, "PAGE_SIZE", page_size):
+        ledgers, batch = [RedisLedger(Follower(build, spec), lambda _: removals) for _ in range(2)], []
         for number, event in enumerate(events, 1):
+            ledger = chance.choice(ledgers)  # as two workers, each with an index of its own
             if isinstance(event, tuple):
                 batch.append(event)
             elif isinstance(event, int):
                 ledger.evict((event, 0, 0), by_budget=True)
             else:
                 removals.add(event)
-                build.raise_fence(control=number)
-                ledger.sweep("removed")
+                ledger.remove(below=number)
             if batch and (number == len(events) or chance.random() < 0.4):
                 claims = Claims.of(*zip(*batch, strict=True))
                 ledger.revise(claims.ids, claims)
-                ledger.follower.compact(force=chance.random() < 0.3)
+                if chance.random() < 0.3:
+                    for each in ledgers:
+                        each.follower.reach(build.state())
+                    ledger.follower.compact(force=True)
                 batch = []
         expected = digest_of(counting, method=method)
         assert ledger.model.digest() == expected
         assert Follower(build, spec).model.digest() == expected
         assert build.documents() == ledger.model.documents
         assert sum(build.documents().values()) == len(counting)
-
-
-@pytest.mark.parametrize("meanwhile", ["same id", "same text", "same offsets", "fence", "unrelated"])
-def test_a_commit_lands_only_if_what_it_read_still_holds(database, meanwhile):
-    spec, text = ModelSpec(), "a text long enough to have its copies counted"
-
-    def prepared(id, text, partition):
-        transaction, pages = Transaction(build, build.state()), Pages(build)
-        reading, claims = pages.read([id]), Claims.of([id], [Claim(1, LOG, partition, 0, 1, None, "ham", text)])
-        transaction.revise(pages, reading, Revision(reading.entries, claims, RANKS, Exclusions()), spec)
-        transaction.progress = {f"{LOG}:{partition}": Progress(1, 1)}
-        return transaction
-
-    with staging(database, spec) as build:
-        slow = prepared("a", text, 0)
-        if meanwhile == "fence":
-            build.raise_fence(control=1)
-        else:
-            rival = {"same id": ("a", "b", 1), "same text": ("b", text, 1), "same offsets": ("b", "b", 0)}
-            assert prepared(*rival.get(meanwhile, ("b", "b", 1))).commit()
-        assert slow.commit() == (meanwhile == "unrelated")
-        assert not slow.commit()  # as after a lost reply
+        assert sorted(id for page in scan(build) for id in page) == sorted(next(ledger.read("abcde")))
+        assert build.state().meta.ids == len(next(ledger.read("abcde")))
 
 
 def test_the_index_keeps_the_most_recent_documents(database):

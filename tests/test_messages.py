@@ -53,6 +53,12 @@ def test_refusals_name_their_cause(fields, cause):
         claims({"text": "a", "label": "x", **fields})
 
 
+def test_labels_that_python_takes_for_equal_are_other_classes():
+    messages = [Labeled(text="a", label=label) for label in (1, True, 0, False, "1", " ")]
+    labeling = Labeling(messages, "default", ["log"] * 6, np.full((6, 4), NOW), str, {})
+    assert (labeling.claims("default")[1].labels, list(labeling.errors)) == (["1", "true", "0", "false", "1"], [5])
+
+
 def test_foreign_fields():
     paths = {"id": "@key", "text": ["title", "body.text"], "labels": {"hate": "flags.h", "scam": "flags.s"}, "time": ""}
     message = {"title": None, "body": {"text": "hello"}, "flags": {"h": False}, "time": "noon", "source": 7}

@@ -8,10 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stream_nb.model import tables, weights
-from stream_nb.model.batch import Batch
+from stream_nb.model.batch import Batch, Tokens
 from stream_nb.model.delta import Cells, Delta, Moments
 from stream_nb.model.documents import Document
 from stream_nb.model.model import Model
+from stream_nb.model.slots import CellSums
 from stream_nb.model.tables import CountTable
 from tests.learner import Learner
 
@@ -34,6 +35,19 @@ def listed(cells):
     return list(zip(cells.ids.tolist(), cells.classes.tolist(), cells.counts.tolist(), strict=True))
 
 
+@given(st.lists(st.tuples(st.lists(st.integers(1, 40), max_size=30), st.integers(0, 2), st.integers(-2, 2))))
+def test_cells_are_summed_as_a_dict_does(documents):
+    sums, expected = CellSums(), Counter()
+    for half in (documents[::2], documents[1::2]):
+        ids = np.array([id_ for own, _, _ in half for id_ in own], np.uint64)
+        classes, weights = (np.array([document[field] for document in half], np.int64) for field in (1, 2))
+        sums.add(Tokens(ids, np.cumsum([0, *(len(own) for own, _, _ in half)])), classes, weights)
+    for own, number, weight in documents:
+        for id_ in own:
+            expected[id_, number] += weight
+    assert sorted(listed(sums.cells())) == sorted((*key, count) for key, count in expected.items() if count)
+
+
 @pytest.mark.parametrize(("features", "classes"), [(3000, 2), (300, 9), (4, 600)])
 def test_the_table_counts_as_a_dict_does(features, classes):
     chance = np.random.default_rng(0)
@@ -44,7 +58,8 @@ def test_the_table_counts_as_a_dict_does(features, classes):
         table.add(cells_of(rows))
         for id_, number, count in rows:
             expected[id_, number] += count
-        assert sorted(listed(table.cells())) == sorted((*key, count) for key, count in expected.items() if count)
+        held = [cell for ids, found in table.scan(100) for cell in listed(Cells(ids[found.owners], *found[1:]))]
+        assert sorted(held) == sorted((*key, count) for key, count in expected.items() if count)
 
 
 def test_slots_move_a_piece_at_a_time(monkeypatch):

@@ -85,7 +85,7 @@ class Removals:
             return np.ones(len(claims), bool)
         ends = np.array([*self._ends.get(log, ()), 0])
         before_end = numbers[:, OFFSET] < ends[numbers[:, PARTITION].clip(max=len(ends) - 1)]
-        return np.logical_or(before_end, numbers[:, TIMESTAMP] <= self._latest)
+        return np.asarray(np.logical_or(before_end, numbers[:, TIMESTAMP] <= self._latest))
 
     def cover(self, id: str, claim: Claim) -> bool:
         rollbacks = self._by_source.get(claim.source, [])

@@ -111,17 +111,3 @@ class CountTable:
             ids = keys[keys != 0]
             if len(ids):
                 yield ids, self.read(ids)
-
-    def cells(self) -> Cells:
-        keys = self.slots[::2]
-        ids = keys[keys != 0]
-        owners, classes, counts = self.read(ids)
-        return Cells(ids[owners], classes, counts)
-
-
-def merged(parts: list[Cells]) -> Cells:
-    """The same counts, with each cell named once and none of zero."""
-    table = CountTable(sum(len(part.ids) for part in parts) // 4)
-    for part in parts:
-        table.add(part)
-    return table.cells()

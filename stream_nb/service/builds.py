@@ -8,7 +8,6 @@ from stream_nb.clock import now
 from stream_nb.cluster.client import topic_of
 from stream_nb.cluster.control import Origin, ShortLabel
 from stream_nb.errors import HistoryLost, StreamNBError
-from stream_nb.model.claim_columns import Claims
 from stream_nb.model.exclusions import NO_HORIZON, Horizon
 from stream_nb.model.recipe import Recipe
 from stream_nb.service.deployment import Deployment
@@ -16,7 +15,7 @@ from stream_nb.store.build import Build, Fence, Plan, Progress, State
 from stream_nb.store.catalog import Head
 from stream_nb.store.journal import Follower
 from stream_nb.store.ledger import RedisLedger
-from stream_nb.store.pages import scan
+from stream_nb.store.pages import scan_claims
 
 log = logging.getLogger(__name__)
 
@@ -155,8 +154,6 @@ def _copy(
     """`state` was read before the scan; claims past it are met again, which changes nothing."""
     classes = old.documents()
     with staged(deployment, model, recipe, origin, progress, state.fence.horizon) as build:
-        ledger_of(deployment, model, build).fill(
-            Claims.in_entries(page).respelled(classes) for page in scan(old, state)
-        )
+        ledger_of(deployment, model, build).fill(claims.respelled(classes) for claims in scan_claims(old, state))
         build.note(build.state(), evicted=state.meta.evicted, expired=state.meta.expired)
         return deployment.catalogs[model].install(build, head)

@@ -93,12 +93,9 @@ class Housekeeper:
         return usable and build.state().swept.control < self._deployment.control.removed_below
 
     def _sweep(self, ledger: RedisLedger) -> None:
-        ledger.build.raise_fence(control=self._deployment.control.removed_below)
-        state = ledger.build.state()
-        if state.swept != state.fence:
-            tally = "removed" if state.swept.control < state.fence.control else "evicted"
-            if changed := ledger.sweep(tally):
-                log.info("model %s: %s claims on %d ids", self._name, tally, changed)
+        tally, changed = ledger.remove(self._deployment.control.removed_below)
+        if changed:
+            log.info("model %s: %s claims on %d ids", self._name, tally, changed)
 
     def _evict(self, ledger: RedisLedger) -> None:
         before = ledger.build.state().meta

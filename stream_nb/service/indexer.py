@@ -12,8 +12,9 @@ from stream_nb.cluster.client import Log, topic_of
 from stream_nb.cluster.records import Run
 from stream_nb.messages import Unlabeled, as_name, position_id
 from stream_nb.model.claim_columns import hash_ids
+from stream_nb.model.delta import Ids
 from stream_nb.service.deployment import Deployment
-from stream_nb.store.recent import Documents, Hashes, places_in
+from stream_nb.store.recent import Documents, places_in
 
 PENDING_RUNS = 2000  # older ones are dropped, and read again from Kafka
 REREAD_PAGE = 10_000
@@ -35,7 +36,7 @@ class Indexer:
         self._pending: deque[Seen] = deque(maxlen=PENDING_RUNS)
         self._tallies: deque[tuple[str, int]] = deque(maxlen=100_000)
 
-    def note(self, run: Run, hashes: Hashes = NOTHING.hashes, offsets: ArrayLike = (), since: int = 0) -> None:
+    def note(self, run: Run, hashes: Ids = NOTHING.hashes, offsets: ArrayLike = (), since: int = 0) -> None:
         """`hashes` are those of the ids of the run's documents, and `since` is the first one's timestamp."""
         if self._index.capacity:
             key = self._logs[run.topic].key(run.partition)

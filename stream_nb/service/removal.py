@@ -93,8 +93,7 @@ def remove(deployment: Deployment, planned: list[Rollback] | list[Erasure]) -> N
         for build in (catalog.build(id) for id in (head.live, head.next) if id):
             if not build.plan.counts_only:
                 ledger = RedisLedger(journal.load(build, ModelSpec()), deployment.control.removals)
-                build.raise_fence(control=deployment.control.removed_below)
-                ledger.sweep("removed")
+                ledger.remove(deployment.control.removed_below)
                 ledger.follower.compact(force=True)
 
 

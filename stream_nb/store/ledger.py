@@ -9,7 +9,7 @@ from stream_nb.model.exclusions import Exclusions, Horizon, Removals
 from stream_nb.model.model import Model
 from stream_nb.model.revision import Revision
 from stream_nb.store.journal import Follower
-from stream_nb.store.pages import scan
+from stream_nb.store.pages import scan, scan_claims
 from stream_nb.store.transaction import Transaction
 
 RemovalsBelow = Callable[[int], Removals]  # at least those below this offset of the control topic
@@ -40,7 +40,7 @@ class RedisLedger:
 
     def evict(self, horizon: Horizon, by_budget: bool) -> None:
         self.build.raise_fence(horizon=horizon)
-        self.sweep("evicted" if by_budget else "expired")
+        self._sweep("evicted" if by_budget else "expired")
         if by_budget:
             state = self.build.state()
             self.build.note(state, removed_at_eviction=state.meta.removed)
@@ -57,13 +57,24 @@ class RedisLedger:
             if transaction.commit():
                 return
 
-    def sweep(self, tally: str) -> int:
+    def remove(self, below: int) -> tuple[str, int]:
+        """Applies the removals below this offset of the control topic, and any eviction that was left unfinished.
+
+        Returns which of the two it was, and the number of ids that changed.
+        """
+        self.build.raise_fence(control=below)
+        state = self.build.state()
+        tally = "removed" if state.swept.control < state.fence.control else "evicted"
+        return tally, 0 if state.swept == state.fence else self._sweep(tally)
+
+    def _sweep(self, tally: str) -> int:
         """Removes every claim that the fence excludes. Returns the number of ids that changed."""
         state, changed = self.build.state(), 0
         exclusions = Exclusions(state.fence.horizon, self._removals(state.fence.control))
-        for page in self.scan():
-            ids = [id for id, entry in page.items() if any(exclusions.cover(id, claim) for claim in entry)]
-            changed += self.revise(ids, tally=tally)
+        for claims in scan_claims(self.build):
+            doubtful = claims.where(exclusions.may_cover(claims))
+            ids = [id for id, claim in zip(doubtful.ids, doubtful, strict=True) if exclusions.cover(id, claim)]
+            changed += self.revise(list(dict.fromkeys(ids)), tally=tally)
         self.build.note(state, swept=state.meta.fence)
         return changed
 

@@ -92,6 +92,10 @@ class Pages:
 
 
 def scan(build: Build, since: State | None = None) -> Iterator[Entries]:
+    return map(Claims.by_id, scan_claims(build, since))
+
+
+def scan_claims(build: Build, since: State | None = None) -> Iterator[Claims]:
     """Every entry; one that changes meanwhile may come twice. With `since`, every claim that had been read by then."""
     # On a restarted or promoted server, pages that had been replaced may be back, behind the cursor.
     server, state, keys = build.database.run_id(), build.state(), build.keys
@@ -103,6 +107,6 @@ def scan(build: Build, since: State | None = None) -> Iterator[Entries]:
         if moved is None:
             raise Superseded
         cursor, end = reached, max(end, int(moved)) if found else 0
-        yield Claims.joining(list(map(decode_page, found))).by_id()
+        yield Claims.joining(list(map(decode_page, found)))
     if build.database.run_id() != server:
         raise Superseded

@@ -6,9 +6,10 @@ from typing import NamedTuple
 from zlib import crc32
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from stream_nb.model.claim_columns import hash_ids
+from stream_nb.model.delta import Ids
 from stream_nb.store.connection import Database
 
 BUCKETS = 128
@@ -17,12 +18,10 @@ LARGEST_ADDITION = 200_000
 OFFSET_BITS = 48
 ENTRY = np.dtype([("check", "<u4"), ("place", "<u8")])  # the place is a partition's tag, then the offset
 
-Hashes = NDArray[np.uint64]
-
 
 class Documents(NamedTuple):
-    hashes: Hashes
-    places: NDArray[np.uint64]
+    hashes: Ids
+    places: Ids
 
 
 class Reach(NamedTuple):
@@ -36,7 +35,7 @@ def _tag(key: str) -> int:
     return (crc32(log.encode()) + int(partition)) & 0xFFFF
 
 
-def places_in(key: str, offsets: ArrayLike) -> NDArray[np.uint64]:
+def places_in(key: str, offsets: ArrayLike) -> Ids:
     return np.asarray(offsets, np.uint64) | np.uint64(_tag(key) << OFFSET_BITS)
 
 

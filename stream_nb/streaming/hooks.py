@@ -52,6 +52,11 @@ class OwnClientThread(driver.AIOKafkaConsumerThread):
         fetching = self._consumer and self._consumer._fetcher
         return bool(fetching and fetching.error_future.done())
 
+    def set_waiting(self, least_bytes: int, seconds: float) -> None:
+        """For the fetch requests that have yet to be sent."""
+        fetching = self.client._fetcher
+        fetching._fetch_min_bytes, fetching._fetch_max_wait_ms = least_bytes, round(seconds * 1000)
+
     def verify_event_path(self, now: float, tp: Any) -> None:
         """It only logs, and only about acknowledgements, which are not used."""
 

@@ -86,10 +86,9 @@ class FetchConsumer(OwnClientConsumer):
             isolation_level="read_committed",
             value_deserializer=whole_batches,
             partition_assignment_strategy=[RoundRobinPartitionAssignor],
-            fetch_min_bytes=self.fetching.least_bytes,
             fetch_max_bytes=self.fetching.most_bytes,
             max_partition_fetch_bytes=self.fetching.partition_bytes,
-            fetch_max_wait_ms=round(self.fetching.wait * 1000),
+            fetch_max_wait_ms=round(TICK * 1000),
             metadata_max_age_ms=5000,  # how soon added partitions are noticed
             max_poll_interval_ms=2**31 - 1,  # an agent may wait out an outage of any length
             session_timeout_ms=session_ms,
@@ -170,6 +169,9 @@ class FetchConsumer(OwnClientConsumer):
     async def _fetch(self, starts: Mapping[Partition, int], tick: bool) -> list[Run]:
         client, runs = self.thread.client, []
         fetched = await client.getmany(timeout_ms=0 if tick else TICK * 1000)
+        if fetched or not tick:  # while nothing comes, one long request is enough
+            fetching = self.fetching if fetched else AT_ONCE
+            self.thread.set_waiting(fetching.least_bytes, fetching.wait)
         for partition, start in starts.items():
             end = await client.position(TopicPartition(*partition))
             if tick or end != start:
