@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_nb.model.batch import Tokens
-from stream_nb.model.delta import Cells, Floats, Ids, Ints
+from stream_nb.model.delta import Floats, Ids, Ints
 from stream_nb.model.features import set_hashes, starts_of
-from stream_nb.model.tables import CountTable
+from stream_nb.model.slots import Lookup
 from stream_nb.model.text.compiled import at, kernel
 
 _ENOUGH_CANDIDATES = 100_000  # a feature that first shows after so many others is not among the commonest
@@ -40,21 +40,21 @@ class CommonFeatures:
     """Texts, added a few at a time and in a random order. Features are kept by number, in half the room of an id."""
 
     def __init__(self) -> None:
-        self._numbers = CountTable()  # a feature's count is its number, from 1
+        self._numbers = Lookup()  # from 1
         self._ids = np.zeros(1, np.uint64)  # by number
         self._parts: list[tuple[NDArray[np.uint32], Ints]] = []
         self._sizes: list[Ints] = []
         self._hashes: list[Ids] = []
 
     def add(self, texts: Tokens) -> None:
-        found = self._numbers.read(texts.ids)
-        if len(self._ids) < _ENOUGH_CANDIDATES and len(found.owners) < len(texts.ids):
-            new = np.unique(np.delete(texts.ids, found.owners))
-            numbers = np.arange(len(new)) + len(self._ids)
-            self._numbers.add(Cells(new, np.zeros_like(numbers), numbers))
+        numbers = self._numbers.get(texts.ids)
+        if len(self._ids) < _ENOUGH_CANDIDATES and not numbers.all():
+            new = np.unique(texts.ids[numbers == 0])
+            self._numbers.put(new, np.arange(len(new)) + len(self._ids))
             self._ids = np.append(self._ids, new)
-            found = self._numbers.read(texts.ids)
-        self._parts.append((found.counts.astype(np.uint32), found.owners.searchsorted(texts.starts)))
+            numbers = self._numbers.get(texts.ids)
+        known = np.flatnonzero(numbers)
+        self._parts.append((numbers[known].astype(np.uint32), known.searchsorted(texts.starts)))
         self._sizes.append(np.diff(texts.starts))
         self._hashes.append(set_hashes(texts))
 
