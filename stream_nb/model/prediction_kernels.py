@@ -5,13 +5,10 @@ from fractions import Fraction
 import numpy as np
 from numpy.typing import NDArray
 
+from stream_nb.model.delta import Bytes, Floats, Ints
 from stream_nb.model.text.compiled import at, kernel, signed, step
 from stream_nb.model.text.hashing import absorb
 from stream_nb.model.text.vectors import CHUNK, copy_chunk, leading_zeros, store_eight
-
-Bytes = NDArray[np.uint8]
-Floats = NDArray[np.float64]
-Integers = NDArray[np.int64]
 
 # A row of decisions: these columns, then the classes from the likeliest down.
 STATUS, ACTION, EXPLAINED, RANKED = range(4)
@@ -43,8 +40,8 @@ def decide(
     informed: NDArray[np.bool_],
     rules: Floats,
     has_policy: bool,
-    keys: Integers,
-    decisions: Integers,
+    keys: Ints,
+    decisions: Ints,
 ) -> None:
     """Fills `decisions`, which has zeros but for INVALID statuses. A rule is (action, class, threshold)."""
     classes = probabilities.shape[1]
@@ -63,7 +60,7 @@ def decide(
 
 
 @step
-def _rank(chances: Floats, keys: Integers, decision: Integers) -> None:
+def _rank(chances: Floats, keys: Ints, decision: Ints) -> None:
     if len(chances) == 2:
         decision[RANKED], decision[RANKED + 1] = chances[1] > chances[0], chances[1] <= chances[0]
         return
@@ -81,7 +78,7 @@ def _rank(chances: Floats, keys: Integers, decision: Integers) -> None:
 
 
 @step
-def _apply_rules(chances: Floats, rules: Floats, decision: Integers) -> int:
+def _apply_rules(chances: Floats, rules: Floats, decision: Ints) -> int:
     action, strongest = ALLOW, 0.0
     for rule in range(len(rules)):
         rule_action, index = int(rules[rule, 0]), int(rules[rule, 1])
@@ -94,17 +91,17 @@ def _apply_rules(chances: Floats, rules: Floats, decision: Integers) -> int:
 @kernel
 def write(
     probabilities: Floats,
-    decisions: Integers,
+    decisions: Ints,
     listed: int,
     pieces: Bytes,
-    piece_starts: Integers,
+    piece_starts: Ints,
     text: Bytes,
     ids_start: int,
-    evidence_starts: Integers,
+    evidence_starts: Ints,
     audit_share: float,
     audit_seed: int,
     out: Bytes,
-    ends: Integers,
+    ends: Ints,
 ) -> int:
     """`text` holds the model and version fields, then a JSON array of the ids, then each row's evidence, if any."""
     classes = probabilities.shape[1]
@@ -166,7 +163,7 @@ def _copy(out: Bytes, end: int, source: Bytes, start: int, stop: int) -> int:
 
 
 @step
-def _piece(out: Bytes, end: int, pieces: Bytes, starts: Integers, number: int) -> int:
+def _piece(out: Bytes, end: int, pieces: Bytes, starts: Ints, number: int) -> int:
     return _copy(out, end, pieces, starts[at(number)], starts[at(number + 1)])
 
 

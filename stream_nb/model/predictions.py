@@ -10,10 +10,11 @@ from xxhash import xxh32_intdigest
 
 from stream_nb.model import prediction_kernels as kernels
 from stream_nb.model.batch import Batch
+from stream_nb.model.delta import Bytes, Floats, Ints
 from stream_nb.model.documents import class_key
 from stream_nb.model.model import Model
 from stream_nb.model.prediction import Action, Encoded, EvidenceMode, Prediction, Status
-from stream_nb.model.prediction_kernels import ACTION, BLOCK, EXPLAINED, RANKED, REVIEW, STATUS, Bytes, Floats, Integers
+from stream_nb.model.prediction_kernels import ACTION, BLOCK, EXPLAINED, RANKED, REVIEW, STATUS
 from stream_nb.model.spec import Policy
 from stream_nb.model.text.vectors import CHUNK
 
@@ -28,7 +29,7 @@ class _Wording(NamedTuple):
     """The pieces of JSON that predictions are put together from."""
 
     pieces: Bytes
-    starts: Integers
+    starts: Ints
     fixed_bytes: int
     longest_class: int
     class_indexes: dict[str, int]
@@ -62,7 +63,7 @@ def _rules(policy: Policy, class_indexes: dict[str, int]) -> Floats:
     return np.array(rules, np.float64) if rules else _NO_RULES
 
 
-def _evidence(model: Model, batch: Batch, decisions: Integers, always: bool) -> tuple[bytes, Integers]:
+def _evidence(model: Model, batch: Batch, decisions: Ints, always: bool) -> tuple[bytes, Ints]:
     """The rows' evidence as JSON, and the offset of each row's."""
     wanted = np.flatnonzero(always | (decisions[:, ACTION] >= REVIEW))
     if not len(wanted):
