@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from stream_nb.model.batch import GRAM, PAIR, TABLE_SHIFT, WORD, Batch, describe, word_id
 from stream_nb.model.documents import Document
+from stream_nb.model.text.repeats import drop_repeats
 
 seeded = settings(derandomize=True, deadline=None, max_examples=200)
 AWKWARD = [
@@ -159,6 +160,25 @@ def test_distinct_words_have_distinct_well_mixed_ids():
 def test_nothing_is_cut_from_a_huge_text(padding):
     text = padding * (1_000_000 // len(padding.encode())) + " , prize"
     assert word_id("prize", "unicode") in Batch([Document(text=text)]).rich("unicode").ids
+
+
+@pytest.mark.parametrize("widest", ["!", "¡", "—", "\U00010100"])
+def test_ids_do_not_depend_on_how_python_stores_a_text(widest):
+    text = "Free prizes at example.com " * 20
+    assert ids(text + widest) == ids(text)
+
+
+def test_a_text_that_is_no_str_is_refused():
+    with pytest.raises(TypeError):
+        Batch([Document(text=b"bytes")]).words("unicode")
+
+
+@seeded
+@given(st.lists(st.lists(st.integers(1, 40) | st.integers(1, 2**64 - 1), max_size=80), max_size=6))
+def test_repeats_are_dropped_within_each_document(documents):
+    starts = np.cumsum([0, *map(len, documents)])
+    kept, starts = drop_repeats(np.array(list(itertools.chain(*documents)), np.uint64), starts)
+    assert [kept[a:b].tolist() for a, b in itertools.pairwise(starts)] == [list(dict.fromkeys(d)) for d in documents]
 
 
 def test_ids_are_a_stored_format():

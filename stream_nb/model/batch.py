@@ -1,6 +1,5 @@
 """Documents and their features."""
 
-import secrets
 import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,7 +11,6 @@ from stream_nb.model.documents import Content
 from stream_nb.model.spec import Tokenizer
 from stream_nb.model.text.characters import Characters, tables
 from stream_nb.model.text.features import (
-    FEATURES_PER_CHARACTER,
     PLACE_COLUMNS,
     ROWS,
     SPARE,
@@ -22,12 +20,12 @@ from stream_nb.model.text.features import (
 )
 from stream_nb.model.text.hashing import GRAM, PAIR, TABLE_SHIFT, WORD
 from stream_nb.model.text.naming import LONGEST_NAME, spell
+from stream_nb.model.text.repeats import new_sieve
 
 __all__ = ["GRAM", "PAIR", "TABLE_SHIFT", "WORD", "Batch", "Named", "Noted", "Tokens", "describe", "word_id"]
 
-# Strangers choose the words, so they must not know which ones share a slot.
-_SALT = secrets.randbits(63) | 1
-_NO_SLOTS = np.empty(0, np.uint32)
+_HUGE = 1 << 15  # characters
+_NO_SIEVE = new_sieve(0, 0)
 _NO_NOTES = np.empty(0, np.int64), np.empty((0, PLACE_COLUMNS), np.int64), np.empty(0, np.uint32)
 
 
@@ -103,26 +101,27 @@ class Batch:
 
 
 def _run(texts: list[str], tokenizer: Tokenizer, rich: bool, noted: bool) -> Noted:
-    text = np.frombuffer("".join(texts).encode("utf-32-le", "surrogatepass"), np.uint32)
-    lengths = np.fromiter(map(len, texts), np.int64, len(texts))
-    longest = int(lengths[lengths.argmax()]) if texts else 0
+    lengths = np.fromiter(map(str.__len__, texts), np.int64, len(texts))  # which refuses anything but a str
+    identities = np.fromiter(map(id, texts), np.int64, len(texts))
+    longest, total = int(lengths.max(initial=0)), int(lengths.sum())
     growth = 1  # folding can lengthen a text, up to 18 times
     while True:
-        room = (longest * 3 + 64) * growth
+        # Generous, but not for a huge text: arrays that are too large for the allocator to keep are slow to fill.
+        room = (longest + 2 * min(longest, _HUGE) + 64) * growth
         rows = np.empty((ROWS, room + SPARE), np.uint32)
         hashes = np.empty(room + SPARE, np.uint64)
-        seen = np.zeros(1 << (FEATURES_PER_CHARACTER * room).bit_length(), np.uint32) if rich else _NO_SLOTS
-        ids = np.empty(
-            (FEATURES_PER_CHARACTER if rich else 1) * len(text) * growth + FEATURES_PER_CHARACTER * room + 1, np.uint64
-        )
+        candidates = np.empty(2 * room * rich, np.uint64)
+        sieve = new_sieve(len(candidates), total) if rich else _NO_SIEVE
+        ids = np.empty((3 if rich else 1) * (total - longest) * growth + 2 * room, np.uint64)
         notes, places, letters = _NO_NOTES
         if noted:
-            most = len(text) * growth + room
+            most = total * growth + room
             notes, letters = np.empty(len(ids), np.int64), np.empty(most, np.uint32)
             places = np.empty((most, PLACE_COLUMNS), np.int64)
         starts = np.zeros(len(texts) + 1, np.int64)
-        starts[1:] = lengths
-        words = tokenize(text, starts, *tables(tokenizer), rows, hashes, seen, _SALT, ids, notes, places, letters)
+        words = tokenize(
+            identities, starts, *tables(tokenizer), rows, hashes, candidates, *sieve, ids, notes, places, letters
+        )
         if words >= 0:
             return Noted(Tokens(ids[: starts[-1]], starts), notes[: starts[-1]], places[:words], letters, tokenizer)
         growth *= 3

@@ -6,11 +6,10 @@ from stream_nb.model.batch import Batch, Tokens
 from stream_nb.model.delta import Ids, Ints
 from stream_nb.model.fields import Fields
 from stream_nb.model.spec import ModelSpec
-from stream_nb.model.table_kernels import drop_repeats
-from stream_nb.model.tables import BIN, in_table, new_salt
+from stream_nb.model.tables import BIN, in_table
+from stream_nb.model.text.repeats import drop_repeats
 
 MOST_LEARNED = 4096  # features of one text, for the calibrated method
-_SALT = new_salt()
 # Bits of a number's mantissa that each of its bins keeps: an octave, a quarter of one, a sixteenth, the value itself.
 _BIN_BITS = np.array([0, 2, 4, 52], np.uint64)
 _BLOCK = 1 << 16  # ids; keeps temporary arrays small
@@ -20,7 +19,7 @@ def text_tokens(spec: ModelSpec, batch: Batch) -> Tokens:
     if spec.method == "calibrated":
         return batch.rich(spec.tokenizer)
     words = batch.words(spec.tokenizer)
-    return Tokens(*drop_repeats(words.ids, words.starts, _SALT)) if spec.method == "bernoulli" else words
+    return Tokens(*drop_repeats(*words)) if spec.method == "bernoulli" else words
 
 
 def learned_tokens(spec: ModelSpec, batch: Batch) -> Tokens:

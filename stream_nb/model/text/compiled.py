@@ -23,6 +23,11 @@ def kernel(function: Function) -> Function:
     return cast(Function, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
 
 
+def inlined(function: Function) -> Function:
+    """A step that runs for every document. A call passes each array as seven numbers, which short texts would feel."""
+    return cast(Function, numba.njit(forceinline=True, **_INNER_OPTIONS)(function))
+
+
 def step(function: Function) -> Function:
     """Called only from kernels, and cached as part of them: after an edit, delete the kernel's .nbi file."""
     return cast(Function, numba.njit(**_INNER_OPTIONS)(function))

@@ -22,7 +22,9 @@ from stream_nb.model.text.characters import (
     Characters,
     Tables,
 )
-from stream_nb.model.text.compiled import at, signed, step
+from stream_nb.model.text.compiled import at, inlined, signed, step
+from stream_nb.model.text.strings import Text, code_point
+from stream_nb.model.text.vectors import BLOCK, flagged, trailing_zeros
 
 RUN = 128  # code points folded one for one, in the hope that none expands
 MOST_MARKS = 6  # on one letter; no script needs more
@@ -31,16 +33,16 @@ DOT_ABOVE = 0x307
 SMALL_I = ord("i")
 
 
-@step
-def fold(text: Characters, tables: Tables, chars: Characters, origins: Characters, room: int) -> int:
+@inlined
+def fold(text: Text, tables: Tables, chars: Characters, origins: Characters, room: int) -> int:
     """Fills `chars`, and `origins` with their places in `text`. Returns how many, or -1 if over `room`."""
     size = signed(0)
     seen = 0
-    for start in range(0, len(text), RUN):
-        length = min(RUN, len(text) - start)
+    for start in range(0, text.length, RUN):
+        length = min(RUN, text.length - start)
         flags = np.uint32(0)
         for offset in range(length):
-            character = tables.characters[text[at(start + offset)]]
+            character = tables.characters[code_point(text, start + offset)]
             chars[at(size + offset)] = character
             flags = np.uint32(flags | character)
         if flags & EXPANDS:
@@ -57,14 +59,14 @@ def fold(text: Characters, tables: Tables, chars: Characters, origins: Character
     if seen & MARK:
         size = _strip_decoration(tables, chars, origins, size)
         chars[size] = 0
-    if seen & CASED == CASED:
+    if seen & CASED == CASED and _any_word_mixed(chars, size):
         _unmask_look_alikes(tables, chars, size)
     return size
 
 
 @step
 def _expand(
-    text: Characters,
+    text: Text,
     start: int,
     stop: int,
     tables: Tables,
@@ -76,7 +78,7 @@ def _expand(
     """Folds a run in which some code points give no character, several, or a mark. Returns the size and flags seen."""
     seen = 0
     for place in range(start, stop):
-        character = tables.characters[text[at(place)]]
+        character = tables.characters[code_point(text, place)]
         if not character & EXPANDS:
             chars[at(size)], origins[at(size)] = character, place
             size += 1
@@ -84,7 +86,7 @@ def _expand(
             continue
         first = (character & CODE) >> LENGTH_BITS
         length = character & ((1 << LENGTH_BITS) - 1)
-        if size + length + len(text) - place > room:
+        if size + length + text.length - place > room:
             return -1, seen
         for index in range(first, first + length):
             character = tables.expansions[at(index)]
@@ -155,15 +157,29 @@ def _accents(tables: Tables, chars: Characters, begin: int, end: int) -> int:
 
 
 @step
+def _next_marked_word(chars: Characters, start: int, size: int) -> int:
+    """Where the first word with a mark begins, from `start`; `size` if there is none."""
+    for base in range(start, size, BLOCK):
+        marks = flagged(chars, base, MARK)
+        if marks:
+            begin = min(base + trailing_zeros(marks), size)
+            while begin > start and chars[at(begin - 1)] & JOINS_RIGHT and chars[at(begin)] & JOINS_LEFT:
+                begin -= 1
+            return begin
+    return size
+
+
+@step
 def _strip_decoration(tables: Tables, chars: Characters, origins: Characters, size: int) -> int:
     """A decorated word loses all its accents. So do the other words, unless they outnumber the decorated ones."""
-    kept = begin = real = decorated_words = signed(0)
+    kept = real = decorated_words = signed(0)
+    begin = _next_marked_word(chars, signed(0), size)
     while begin < size:
         end = _word_end(chars, begin)
         accents = _accents(tables, chars, begin, end)
         real += accents == REAL
         decorated_words += accents == DECORATION
-        begin = end
+        begin = _next_marked_word(chars, end, size)
     if not decorated_words:
         return size
     begin = signed(0)
@@ -197,19 +213,29 @@ def _scripts(tables: Tables, chars: Characters, begin: int, end: int) -> tuple[i
 
 
 @step
+def _any_word_mixed(chars: Characters, size: int) -> bool:
+    scripts = previous = signed(0)
+    for index in range(size):
+        character = signed(chars[index])
+        scripts = scripts * (previous >> 1 & character & JOINS_LEFT != 0) | character & CASED
+        if scripts == CASED:
+            return True
+        previous = character
+    return False
+
+
+@step
 def _unmask_look_alikes(tables: Tables, chars: Characters, size: int) -> None:
     """Rewrites each mixed-script word in one script: the one its letters prove, else the document's."""
     latin_lead = 0
-    any_mixed = False
     begin = signed(0)
     while begin < size:
         end = _word_end(chars, begin)
-        present, certain = _scripts(tables, chars, begin, end)
-        any_mixed |= present == CASED
+        certain = _scripts(tables, chars, begin, end)[1]
         latin_lead += (certain == LATIN) - (certain == OTHER_CASED)
         begin = end
     begin = signed(0)
-    while any_mixed and begin < size:
+    while begin < size:
         end = _word_end(chars, begin)
         present, certain = _scripts(tables, chars, begin, end)
         script = LATIN if certain & LATIN or (not certain and latin_lead >= 0) else OTHER_CASED

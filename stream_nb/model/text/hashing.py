@@ -4,7 +4,7 @@ import numpy as np
 
 from stream_nb.model.text.characters import CODE, JOINS_LEFT, UNSPACED, Characters
 from stream_nb.model.text.compiled import at, step
-from stream_nb.model.text.vectors import eight_bytes
+from stream_nb.model.text.vectors import any_of_eight, eight_bytes
 
 WORD, PAIR, GRAM = 0, 1, 2
 TABLE_SHIFT = 61
@@ -31,11 +31,13 @@ def hash_word(chars: Characters, begin: int, end: int) -> np.uint64:
     state = np.uint64(end - begin)
     while True:
         present = _ALL >> np.uint64(64 - 8 * min(end - begin, 8))
-        low, middle = eight_bytes(chars, begin, 0) & present, eight_bytes(chars, begin, 8) & present
-        high = eight_bytes(chars, begin, 16) & present & _HIGH_CODE_BITS
+        low, middle = eight_bytes(chars, begin, 0) & present, np.uint64(0)
         state = absorb(state, low)
-        if middle | high:
-            state = absorb(absorb(state, middle), high)
+        if any_of_eight(chars, begin, CODE & ~0xFF):
+            middle = eight_bytes(chars, begin, 8) & present
+            high = eight_bytes(chars, begin, 16) & present & _HIGH_CODE_BITS
+            if middle | high:
+                state = absorb(absorb(state, middle), high)
         state = absorb(state, low + middle)  # again, so that they cannot be solved for to reach a chosen state
         begin += 8
         if begin >= end:

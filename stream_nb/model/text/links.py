@@ -1,11 +1,14 @@
 """Finding the host of a link among folded characters."""
 
+import numpy as np
+
 from stream_nb.model.text.characters import CODE, JOINS_LEFT, LETTER, Characters
 from stream_nb.model.text.compiled import at, step
 
-DOT, COLON, SLASH, HYPHEN, AT_SIGN, BACKSLASH, QUESTION_MARK, HASH = map(ord, ".:/-@\\?#")
+DOT, COLON, SLASH, HYPHEN, AT_SIGN = map(ord, ".:/-@")
 LONGEST_HOST = 253
-_CLOSERS = tuple(map(ord, '"<>[])|'))
+_IN_ADDRESS = np.array([32 < code < 127 and chr(code) not in '"<>[])|' for code in range(128)])
+_ENDS_AUTHORITY = np.array([chr(code) in "/\\?#" for code in range(128)])
 _WWW = int.from_bytes(b"www")
 # With no scheme or "www.", only these endings tell a host from a missing space after a full stop.
 _ENDINGS = tuple(
@@ -35,13 +38,12 @@ def _packed(chars: Characters, begin: int, end: int) -> int:
 
 @step
 def _in_address(character: int) -> bool:
-    code = character & CODE
-    return bool(character & JOINS_LEFT) or (32 < code < 127 and code not in _CLOSERS)
+    return bool((character & JOINS_LEFT != 0) | _IN_ADDRESS[min(character & CODE, 127)])
 
 
 @step
 def _ends_authority(character: int) -> bool:
-    return (character & CODE) in (SLASH, BACKSLASH, QUESTION_MARK, HASH)
+    return bool(_ENDS_AUTHORITY[min(character & CODE, 127)])
 
 
 @step

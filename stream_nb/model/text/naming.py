@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from stream_nb.model.delta import Ids, Ints
 from stream_nb.model.text.characters import Characters
 from stream_nb.model.text.compiled import at, kernel, signed
-from stream_nb.model.text.features import BEGIN, END, Ids, Integers
+from stream_nb.model.text.features import BEGIN, END
 from stream_nb.model.text.hashing import PAIR, TABLE_SHIFT
 
 SHOWN = 64  # characters of a word; an ellipsis stands for the rest
@@ -13,7 +14,7 @@ _ELLIPSIS, _SPACE, _NEWLINE = map(ord, "… \n")
 
 
 @kernel
-def spell(ids: Ids, words: Integers, places: Integers, letters: Characters, chosen: Integers, out: Characters) -> int:
+def spell(ids: Ids, words: Ints, places: Ints, letters: Characters, chosen: Ints, out: Characters) -> int:
     """Writes a line for each chosen position of `ids`. Returns the characters written."""
     size = signed(0)
     for position in chosen:

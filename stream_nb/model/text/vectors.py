@@ -7,6 +7,8 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
+from stream_nb.model.text.compiled import step
+
 BLOCK = 64  # characters that `matching` and `differing` look at
 CHUNK = 32  # bytes that `copy_chunk` copies
 
@@ -41,6 +43,11 @@ def matching(_: Any, chars: Any, index: Any, mask: Any, value: Any) -> Any:
     return types.int64(chars, types.int64, types.int64, types.int64), generate
 
 
+@step
+def flagged(chars: Any, index: int, flag: int) -> int:
+    return matching(chars, index, flag, flag)
+
+
 @_instruction
 def differing(_: Any, chars: Any, index: Any, mask: Any) -> Any:
     """Bit i is whether chars[index + i] and the next one differ under the mask."""
@@ -68,11 +75,38 @@ def eight_bytes(_: Any, chars: Any, index: Any, shift: Any) -> Any:
 
 
 @_instruction
+def any_of_eight(_: Any, chars: Any, index: Any, mask: Any) -> Any:
+    """Whether any of chars[index : index + 8] has a bit of the mask."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        vector = ir.VectorType(_I32, 8)
+        masked = builder.and_(_load(context, builder, chars, args[0], args[1], vector), _spread(builder, args[2], 8))
+        return builder.icmp_unsigned(
+            "!=", builder.bitcast(builder.icmp_unsigned("!=", masked, vector(None)), _I8), _I8(0)
+        )
+
+    return types.boolean(chars, types.int64, types.int64), generate
+
+
+@_instruction
 def store_eight(_: Any, target: Any, index: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, _: Any, args: Any) -> None:
         builder.store(args[2], _address(context, builder, target, args[0], args[1], _I64), align=1)
 
     return types.void(target, types.int64, types.int64), generate
+
+
+@_instruction
+def store_widened(_: Any, target: Any, index: Any, eight: Any, base: Any) -> Any:
+    """target[index + i] = base + byte i of `eight`."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> None:
+        vector = ir.VectorType(_I32, 8)
+        widened = builder.zext(builder.bitcast(args[2], ir.VectorType(_I8, 8)), vector)
+        address = _address(context, builder, target, args[0], args[1], vector)
+        builder.store(builder.add(widened, _spread(builder, args[3], 8)), address, align=1)
+
+    return types.void(target, types.int64, types.int64, types.int64), generate
 
 
 @_instruction
@@ -83,6 +117,11 @@ def copy_chunk(_: Any, target: Any, index: Any, source: Any, start: Any) -> Any:
         builder.store(value, _address(context, builder, target, args[0], args[1], chunk), align=1)
 
     return types.void(target, types.int64, source, types.int64), generate
+
+
+@_instruction
+def ones(_: Any, value: Any) -> Any:
+    return types.int64(types.int64), lambda _, builder, __, args: builder.ctpop(args[0])
 
 
 @_instruction

@@ -13,17 +13,19 @@ from stream_nb.model.text.characters import (
     UNSPACED,
     Characters,
 )
-from stream_nb.model.text.compiled import at, signed, step
+from stream_nb.model.text.compiled import at, inlined, signed, step
 from stream_nb.model.text.hashing import hash_word
 from stream_nb.model.text.links import COLON, DOT, HYPHEN, SLASH, find_link, may_start_link
 from stream_nb.model.text.spacing import SPACED_OUT, close_gaps, guess_words, runs_on, spaced_run
-from stream_nb.model.text.vectors import BLOCK, differing, matching, trailing_zeros
+from stream_nb.model.text.vectors import BLOCK, differing, flagged, matching, ones, store_widened
 from stream_nb.model.text.workspace import Workspace
 
 _STRIDE = BLOCK - 4  # the rest of a block is what its last characters look ahead at
+# For each byte, the places of its ones, as the bytes of a number.
+_BIT_PLACES = np.array([int.from_bytes([n for n in range(8) if byte >> n & 1], "little") for byte in range(256)])
 
 
-@step
+@inlined
 def find_words(work: Workspace, size: int, room: int) -> tuple[int, int]:
     """Returns the number of words, and of the guesses that follow them as far as there is room."""
     chars, origins, begins, ends, alerts, hashes = work
@@ -74,44 +76,40 @@ def find_words(work: Workspace, size: int, room: int) -> tuple[int, int]:
     return kept, total - kept
 
 
-@step
+@inlined
 def _split(work: Workspace, size: int) -> int:
     """Finds tokens and alerts a block at a time, with one bit per character: no branch depends on a word's length."""
     chars, _, begins, ends, alerts, _ = work
     begun = ended = alerted = joined_to_last_block = signed(0)
     for base in range(0, size, _STRIDE):
         inside = (1 << min(size - base, _STRIDE)) - 1
-        in_token, joins_left = _flagged(chars, base, IN_TOKEN) & inside, _flagged(chars, base, JOINS_LEFT)
-        joins_next = _flagged(chars, base, JOINS_RIGHT) & joins_left >> 1
+        in_token, joins_left = flagged(chars, base, IN_TOKEN) & inside, flagged(chars, base, JOINS_LEFT)
+        joins_next = flagged(chars, base, JOINS_RIGHT) & joins_left >> 1
         firsts, lasts = in_token & ~(joins_next << 1 | joined_to_last_block), in_token & ~joins_next
         joined_to_last_block = joins_next >> (_STRIDE - 1) & 1
         begun = _list_bits(firsts, base, begins, begun)
         ended = _list_bits(lasts, base + 1, ends, ended)
 
-        repeated, marks = ~differing(chars, base, CODE), _flagged(chars, base, MARK)
-        stretched = repeated & repeated >> 1 & _flagged(chars, base, LETTER)
+        repeated, marks = ~differing(chars, base, CODE), flagged(chars, base, MARK)
+        stretched = repeated & repeated >> 1 & flagged(chars, base, LETTER)
         dotted = (matching(chars, base, -1, DOT) | matching(chars, base, -1, HYPHEN)) & joins_left >> 1
         scheme = matching(chars, base, -1, COLON) & matching(chars, base, -1, SLASH) >> 1
         linked = joins_left & (dotted | scheme) >> 1
         before_long_word = joins_left >> 2 & joins_left >> 3 & ~marks >> 3
         lone = firsts & joins_left & (lasts & ~before_long_word | marks >> 1)
-        unusual = stretched | linked | lone | _flagged(chars, base, UNSPACED)
+        unusual = stretched | linked | lone | flagged(chars, base, UNSPACED)
         alerted = _list_bits(unusual & inside, base, alerts, alerted)
     alerts[alerted] = size
     return begun
 
 
 @step
-def _flagged(chars: Characters, base: int, flag: int) -> int:
-    return matching(chars, base, flag, flag)
-
-
-@step
 def _list_bits(bits: int, base: int, places: NDArray[np.uint32], count: int) -> int:
-    while bits:
-        places[at(count)] = base + trailing_zeros(bits)
-        bits &= bits - 1
-        count += 1
+    """A byte at a time, from a table, so that no branch depends on the bits."""
+    for shift in range(0, BLOCK, 8):
+        byte = bits >> shift & 0xFF
+        store_widened(places, count, _BIT_PLACES[at(byte)], base + shift)
+        count += ones(byte)
     return count
 
 

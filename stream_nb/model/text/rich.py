@@ -1,0 +1,104 @@
+"""The calibrated method's features of one document: words, pairs and grams, each once."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from stream_nb.model.delta import Ids, Ints
+from stream_nb.model.text.characters import CODE, FIRST_ACCENT, JOINS_LEFT, LAST_ACCENT, LETTER, MARK, Characters
+from stream_nb.model.text.compiled import at, inlined, signed, step
+from stream_nb.model.text.hashing import GRAM, PAIR, WORD, absorb, feature_id
+from stream_nb.model.text.repeats import Places, Sieve, sift
+from stream_nb.model.text.spacing import SHORTEST_GUESS
+from stream_nb.model.text.vectors import CHUNK, copy_chunk
+from stream_nb.model.text.workspace import Workspace
+
+EDGE = ord(" ")  # stands before and after a word in its grams
+CODE_BITS = 21
+_CHUNK_CHARS = CHUNK // 4
+
+
+class Scratch(NamedTuple):
+    stream: Characters  # the words that give grams, between edges
+    owners: Places  # the word of each character of the stream, and then of each gram
+    candidates: Ids
+
+
+@inlined
+def rich_features(
+    work: Workspace, scratch: Scratch, sieve: Sieve, words: int, guesses: int, ids: Ids, notes: Ints
+) -> int:
+    """Returns how many it wrote to `ids`. Unless `notes` is empty, it gets each one's word (a pair's second)."""
+    hashes, candidates, noting = work.hashes, scratch.candidates, len(notes) > 0
+    for word in range(words + guesses):
+        candidates[word] = feature_id(hashes[word], WORD)
+    distinct = sift(candidates[: words + guesses], sieve, ids)
+    for index in range(distinct * noting):
+        notes[index] = sieve.kept[index]
+    streamed = _stream(work, sieve.kept[:distinct], words, scratch, noting)
+
+    pairs = max(words - 1, 0)
+    for pair in range(pairs):
+        candidates[pair] = feature_id(absorb(hashes[pair], np.uint64(PAIR)) + hashes[at(pair + 1)], PAIR)
+    grams = _grams(scratch.stream, scratch.owners, streamed, candidates[pairs:], noting)
+    others = sift(candidates[: pairs + grams], sieve, ids[distinct:])
+    for index in range(others * noting):
+        place = signed(sieve.kept[index])
+        notes[at(distinct + index)] = place + 1 if place < pairs else signed(scratch.owners[at(place - pairs)])
+    return distinct + others
+
+
+@inlined
+def _stream(work: Workspace, chosen: Places, words: int, scratch: Scratch, noting: bool) -> int:
+    """Copies these words into one stream, so that the grams of all can be made in a single loop. Returns its size."""
+    chars, stream = work.chars, scratch.stream
+    stream[0] = EDGE
+    size = signed(1)
+    for word in chosen:
+        begin = signed(work.begins[word])
+        length = work.ends[word] - begin
+        copy_chunk(stream, size, chars, begin)
+        copy_chunk(stream, size + _CHUNK_CHARS, chars, begin + _CHUNK_CHARS)
+        for index in range(2 * _CHUNK_CHARS, length):
+            stream[at(size + index)] = chars[at(begin + index)]
+        stream[at(size + length)] = EDGE
+        if noting:
+            for index in range(size, size + length + 1):
+                scratch.owners[index] = word
+        # Longer guesses have no grams that the shortest lack.
+        size += (length + 1) * ((chars[at(begin)] & JOINS_LEFT != 0) & ((word < words) | (length == SHORTEST_GUESS)))
+    return size
+
+
+@inlined
+def _grams(stream: Characters, owners: Places, size: int, ids: Ids, noting: bool) -> int:
+    """Grams pass over accents and doubled letters, so they match however a word was stretched."""
+    kept = signed(0)
+    previous = signed(0)
+    for index in range(size):
+        character = signed(stream[index])
+        code = character & CODE
+        is_accent = at((character & (CODE | MARK)) - (FIRST_ACCENT | MARK)) <= at(LAST_ACCENT - FIRST_ACCENT)
+        stream[at(kept)] = code
+        if noting:
+            owners[kept] = owners[index]
+        kept += not (is_accent | (character & (CODE | LETTER) == previous | LETTER))
+        previous = previous if is_accent else code
+    # Hashing every place runs in vectors; those that span two words are dropped afterwards.
+    grams = max(kept - 3, 0)
+    for index in range(grams):
+        ids[index] = feature_id(absorb(_three(stream, index), np.uint64(GRAM)) + stream[at(index + 3)], GRAM)
+    count = signed(0)
+    for index in range(grams):
+        ids[at(count)] = ids[index]
+        if noting:
+            owners[at(count)] = owners[index + 1]
+        count += (stream[at(index + 1)] != EDGE) & (stream[at(index + 2)] != EDGE)
+    return count
+
+
+@step
+def _three(stream: Characters, index: int) -> np.uint64:
+    return np.uint64(
+        signed(stream[at(index)]) << 2 * CODE_BITS | signed(stream[at(index + 1)]) << CODE_BITS | stream[at(index + 2)]
+    )
