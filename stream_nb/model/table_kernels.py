@@ -23,6 +23,9 @@ CLASS_MASK = 0xFFFF
 _LAST = 1 << 16
 _COUNT_SHIFT = 17
 _AHEAD = 24  # ids between a prefetch and its use
+_FAR_AHEAD = 64  # the same, in a loop that does little else
+_AT_ONCE = 1024  # ids that `find_rows` looks up together
+SCRATCH_SHAPE = 2, _AT_ONCE + _FAR_AHEAD
 
 
 def _type_prefetch(_context: Any, array: Any, index: Any) -> Any:
@@ -223,6 +226,39 @@ def read_cells(slots: Ids, pool: Ints, salt: uint64, ids: Ids) -> tuple[Ints, In
     return owners, classes, counts
 
 
+@step
+def _find_many(slots: Ids, keys: Ids, salt: uint64, places: NDArray[np.uint32], pending: NDArray[np.uint32]) -> None:
+    """`_find` for each key. All take one step before any takes the next, so that no branch depends on a key."""
+    mask = uint64(len(slots) - 2)
+    for i in range(len(keys)):
+        places[i] = _home(keys[i], salt, mask)
+    for i in range(min(_FAR_AHEAD, len(keys))):
+        _prefetch(slots, places[i])
+    left = uint64(0)
+    for i in range(len(keys)):
+        _prefetch(slots, places[uint64(i + _FAR_AHEAD)])
+        held = slots[places[i]]
+        pending[left] = i
+        left += uint64(min(held ^ keys[i], held) != 0)
+    while left:
+        searching, left = pending[:left], uint64(0)
+        for key in searching:
+            places[key] = at = (places[key] + uint64(2)) & mask
+            pending[left] = key
+            left += uint64(min(slots[at] ^ keys[key], slots[at]) != 0)
+
+
+@step
+def _signature(pool: Ints, block: uint64, key: uint64, salt: uint64, common: int) -> uint64:
+    signature, total = _mix((key >> uint64(TABLE_SHIFT)) ^ salt), 0
+    while True:
+        total += pool[block] >> _COUNT_SHIFT
+        signature += _mix(uint64(pool[block] | _LAST))
+        if pool[block] & _LAST:
+            return signature + _mix(key) if total >= common else signature
+        block += uint64(1)
+
+
 @kernel
 def find_rows(
     slots: Ids,
@@ -235,6 +271,7 @@ def find_rows(
     state: Ints,
     common: int,
     fresh: Ids,
+    scratch: NDArray[np.uint32],
 ) -> int:
     """Finds the row of weights of each id from `first`, until the cache is full; row 0 is for unknown features.
 
@@ -242,55 +279,24 @@ def find_rows(
     their total reaches `common`. `state` is the first ticket, the rows
     in use and the rows there are. Returns where it stopped. `fresh` gets an id for each new row, to be filled.
     """
-    mask, memo_mask = uint64(len(slots) - 2), uint64(len(memo) - 2)
-    base, used = state[0], state[1]
-    stop = len(ids)
-    last = uint64(len(ids) - 1)
-    for i in range(uint64(first), uint64(len(ids))):
-        _prefetch(slots, _home(ids[min(i + uint64(_AHEAD), last)], salt, mask))
-        at = _find(slots, ids[i], salt, mask) + uint64(1)
-        row = int64(slots[at] & uint64(0xFFFFFFFF)) - base
-        if (row <= 0) & (slots[at] != 0):
-            block = slots[at] >> uint64(32)
-            signature, cell = _mix((ids[i] >> uint64(TABLE_SHIFT)) ^ salt), block
-            total = 0
-            while True:
-                total += pool[cell] >> _COUNT_SHIFT
-                signature += _mix(uint64(pool[cell] | _LAST))
-                if pool[cell] & _LAST:
-                    break
-                cell += uint64(1)
-            if total >= common:
-                signature += _mix(ids[i])
-            seen = signature & memo_mask
-            row = int64(memo[seen + uint64(1)]) - base
-            if memo[seen] != signature or row <= 0:
-                if used == state[2]:
-                    stop = int(int64(i))
-                    break
-                fresh[used] = ids[i]
-                row = used
-                used += 1
-                memo[seen], memo[seen + uint64(1)] = signature, base + row
-            slots[at] = block << uint64(32) | uint64(base + row)
-        rows[i] = max(row, 0)
-    state[1] = used
-    return stop
-
-
-@njit(cache=True, nogil=True)
-def drop_repeats(ids: Ids, starts: Ints, salt: uint64) -> tuple[Ids, Ints]:
-    """Each document's ids, once each."""
-    kept, ends = np.empty(len(ids), uint64), np.zeros(len(starts), int64)
-    seen = np.empty(8 * len(ids) + 2, uint64)
-    size = 0
-    for document in range(len(starts) - 1):
-        words = 2 << _order(2 * (starts[document + 1] - starts[document]))
-        seen[:words] = 0
-        for i in range(starts[document], starts[document + 1]):
-            at = _find(seen, ids[i], salt, uint64(words - 2))
-            if seen[at] == 0:
-                seen[at] = kept[size] = ids[i]
-                size += 1
-        ends[document + 1] = size
-    return kept[:size], ends
+    base, places = state[0], scratch[0]
+    for start in range(first, len(ids), _AT_ONCE):
+        keys, found = ids[start : start + _AT_ONCE], rows[start:]
+        _find_many(slots, keys, salt, places, scratch[1])
+        for i in range(len(keys)):
+            at = places[i] + uint64(1)
+            row = int64(slots[at] & uint64(0xFFFFFFFF)) - base
+            if min(uint64(row <= 0), slots[at]):  # known, with a stale ticket
+                block = slots[at] >> uint64(32)
+                signature = _signature(pool, block, keys[i], salt, common)
+                seen = signature & uint64(len(memo) - 2)
+                row = int64(memo[seen + uint64(1)]) - base
+                if memo[seen] != signature or row <= 0:
+                    row = state[1]
+                    if row == state[2]:
+                        return start + i
+                    fresh[row], state[1] = keys[i], row + 1
+                    memo[seen], memo[seen + uint64(1)] = signature, base + row
+                slots[at] = block << uint64(32) | uint64(base + row)
+            found[i] = max(row, 0)
+    return len(ids)

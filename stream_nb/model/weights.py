@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 from stream_nb.model.batch import Tokens
 from stream_nb.model.delta import Ids
 from stream_nb.model.row_kernels import Weights, add_narrow, add_wide, pack
-from stream_nb.model.table_kernels import find_rows
+from stream_nb.model.table_kernels import SCRATCH_SHAPE, find_rows
 from stream_nb.model.tables import CountTable
 
 _CACHE_BYTES = 48 << 20
@@ -35,6 +35,7 @@ class WeightCache:
         self._fresh = np.zeros(_MOST_ROWS, np.uint64)
         self._places = np.zeros((_MOST_ROWS, 2), np.int64)  # see `pack`
         self._state = np.array([0, 1, 1], np.int64)  # see `find_rows`
+        self._scratch = np.zeros(SCRATCH_SHAPE, np.uint32)
         self._width = 0
         self.reset(1)
 
@@ -66,7 +67,17 @@ class WeightCache:
             used = int(state[1])
             state[2] = used + min(self._room(), _BLOCK // weights.shape[1] + 1)
             stop = find_rows(
-                table.slots, table.pool, table.salt, ids, done, rows, self._memo, state, self.common, self._fresh
+                table.slots,
+                table.pool,
+                table.salt,
+                ids,
+                done,
+                rows,
+                self._memo,
+                state,
+                self.common,
+                self._fresh,
+                self._scratch,
             )
             if state[1] > used:
                 self._fill(used, int(state[1]), weigh)
