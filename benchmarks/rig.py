@@ -211,6 +211,7 @@ class Site:
 class OurSite(Site):
     def __init__(self, servers: Servers, method: str, **settings: object) -> None:
         super().__init__(servers, models__default__method=method, **settings)
+        self.corrections = 0  # labels on ids that had one
 
     def start_worker(self, role: str = "all", **settings: object) -> WorkerProcess:
         variables = {**ONE_THREAD, **self.variables, **_variables(settings)}
@@ -234,7 +235,8 @@ class OurSite(Site):
         if task == "learn":
             self.wait(lambda: self.status().settled, interval=0.1)
             status = self.status()
-            if (counted := sum(status.documents.values()) + status.evicted + status.ignored) != self.sent["labeled"]:
+            counted = sum(status.documents.values()) + status.evicted + status.ignored + self.corrections
+            if counted != self.sent["labeled"]:
                 raise click.ClickException(f"{self.sent['labeled']} labels were sent, but {counted} were counted")
         elif recent.capacity:
             self.wait(lambda: sum(recent.offsets().values()) >= self.sent["unlabeled"])

@@ -18,13 +18,15 @@ import psutil
 
 from benchmarks.rig import Cost, OurSite, Servers, local_servers
 from benchmarks.tables import print_hardware, print_table, progress
-from benchmarks.workload import Record, new_record
+from benchmarks.workload import Record, new_record, number_of, record_of
 from stream_nb import store
 from stream_nb.local.process import HOST, free_port
+from stream_nb.service import removal
 
 WORD_LETTERS, SHORT_WORDS, FLOOD_WORDS = 7, 15, 100
 VOCABULARY = 50_000
 SCRIPTS = Path(store.__file__).with_name("lua")
+CORRECTIONS = 20_000
 FLOOD_MULTIPLES = (1, 2, 4, 6, 8, 10)
 
 Figures = dict[str, str]
@@ -145,6 +147,23 @@ def many_partitions(site: OurSite, size: int) -> Figures:
     return learn_then_predict(site, labels=50_000, documents=300_000, words=SHORT_WORDS, classes=2)
 
 
+def many_labels(site: OurSite, size: int) -> Figures:
+    writer, chance, learning = Writer(), np.random.default_rng(0), Cost()
+    site.start_worker()
+    site.train(first := writer.usual(20, classes=2))
+    while (left := size - site.sent["labeled"]) > 0:
+        learning = learning.plus(site.work_off("learn", writer.usual(min(left, 200_000), classes=2)))
+    figures = {"CPU a label": each(learning), **footprint(site)}
+    scattered = number_of(first[0][0]) + chance.choice(size, CORRECTIONS, replace=False)
+    corrections = [record_of(number, text="corrected", label="class-0", source="late") for number in scattered.tolist()]
+    site.corrections += CORRECTIONS
+    figures["CPU a scattered correction"] = each(site.work_off("learn", corrections))
+    began = time.monotonic()
+    removal.remove(site.deployment, removal.plan_rollback(site.deployment, "late", None, None))
+    figures[f"Rolling back {CORRECTIONS:,} takes"] = f"{time.monotonic() - began:.1f} s"
+    return figures | footprint(site)
+
+
 def late_label_index(site: OurSite, size: int) -> Figures:
     writer = Writer()
     site.start_worker()
@@ -177,6 +196,7 @@ SCENARIOS = {
     "classes": Scenario("Classes", 1000, many_classes),
     "documents": Scenario("Bytes in a document", 1_000_000, long_documents),
     "partitions": Scenario("Partitions", 64, many_partitions, "partitions"),
+    "labels": Scenario("Labels", 2_000_000, many_labels),
     "index": Scenario("Documents in the late-label index", 2_000_000, late_label_index),
     "flood": Scenario("`max_features`, under a flood", 500_000, flood, "models__default__max_features"),
 }
