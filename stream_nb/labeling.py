@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from stream_nb.errors import InvalidInput
 from stream_nb.messages import Labeled, Labels, as_name, claim_time, class_name, labels_of, learnable_features
-from stream_nb.model.claim_columns import TIME, TIMESTAMP, Claims, is_none
+from stream_nb.model.claim_columns import TIME, TIMESTAMP, Claims
 from stream_nb.model.delta import Ints
 
 
@@ -57,7 +57,8 @@ class Labeling:
             if m.text is None or m.labels is not None or m.features or m.time is not None
         ]
         numbers[:, TIME] = numbers[:, TIMESTAMP]
-        for row in sorted({*elaborate, *np.flatnonzero(is_none(labels)).tolist(), *meant} - errors.keys()):
+        classless = () if all(labels) else (row for row, label in enumerate(labels) if label is None)
+        for row in sorted({*elaborate, *classless, *meant} - errors.keys()):
             message, (entry, *heirs) = messages[row], meant.get(row) or (short_for,)
             try:
                 own, numbers[row, TIME] = check_labeled(message, entry, numbers.item(row, TIMESTAMP))
@@ -91,12 +92,13 @@ class Labeling:
 
     def claims(self, entry: str) -> tuple[Ints, Claims]:
         """The rows that have a label for this entry, and their claims."""
-        chosen, claims = np.full(len(self._claims), entry == self._short_for), self._claims
-        if self._checked:
-            chosen[list(self._checked)] = [entry in own for own in self._checked.values()]
-            claims = replace(claims, labels=claims.labels.copy())
-            for row, own in self._checked.items():
-                claims.labels[row] = own.get(entry)
+        if not self._checked and entry == self._short_for:
+            return np.arange(len(self._claims)), self._claims
+        chosen = np.full(len(self._claims), entry == self._short_for)
+        chosen[list(self._checked)] = [entry in own for own in self._checked.values()]
+        claims = replace(self._claims, labels=self._claims.labels.copy())
+        for row, own in self._checked.items():
+            claims.labels[row] = own.get(entry)
         return np.flatnonzero(chosen), claims.where(chosen)
 
 

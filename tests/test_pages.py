@@ -17,7 +17,7 @@ from stream_nb.store import page_format, pages
 from stream_nb.store.build import Progress
 from stream_nb.store.journal import Follower
 from stream_nb.store.ledger import RedisLedger
-from stream_nb.store.page_format import decode_page, encode_pages
+from stream_nb.store.page_format import decode_pages, encode_pages
 from stream_nb.store.pages import Pages, scan
 from stream_nb.store.transaction import Transaction
 from tests.store import LOG, RANKS, staging, way_back
@@ -48,7 +48,9 @@ def erase(build, ids):
 
 
 def stored_ids(build):
-    return sorted(id for page in build.database.call("HVALS", build.keys.ledger) for id in set(decode_page(page).ids))
+    return sorted(
+        id for page in build.database.call("HVALS", build.keys.ledger) for id in set(decode_pages([page]).ids)
+    )
 
 
 numbers = st.integers(-1, 3) | st.integers(-1, 2**63 - 1)
@@ -64,7 +66,7 @@ any_claim = st.builds(
 def test_entries_are_stored_whole(entries):
     found = {}
     for hashes, data in encode_pages(Claims.in_entries(entries)):
-        page = decode_page(data).by_id()
+        page = decode_pages([data]).by_id()
         assert hashes == hash_ids(list(page)).astype("<u8").tobytes()
         assert found.keys().isdisjoint(page)
         found |= page

@@ -7,7 +7,7 @@ import pytest
 
 from stream_nb import Classifier
 from stream_nb.sample import moderation_sample
-from stream_nb.store.page_format import decode_page
+from stream_nb.store.page_format import decode_pages
 from tests.deployment import MULTINOMIAL, digest_of, eventually
 
 
@@ -137,7 +137,7 @@ def test_a_model_taken_out_of_the_settings_is_still_erased_and_can_be_dropped(si
     ledger = site.deployment.catalogs["trial"].require().keys.ledger
     site.configure(MULTINOMIAL)
     assert site.json("erase", "--id", "a", "--yes")["models"]["trial"]["claims"] == 1
-    assert [decode_page(page).ids for page in site.redis.hvals(ledger)] == [["b"]]
+    assert decode_pages(site.redis.hvals(ledger)).ids == ["b"]
     with pytest.raises(ValueError, match="trial"):
         site.run("drop", "default", "--yes")
     site.run("drop", "trial", "--yes")

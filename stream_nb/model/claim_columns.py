@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import chain, repeat
+from itertools import chain, compress, repeat
 from operator import attrgetter, is_
 from typing import Any, Self
 
@@ -18,13 +18,14 @@ from stream_nb.model.documents import respelled
 
 TIME, PARTITION, OFFSET, TIMESTAMP = range(4)  # columns of `Claims.numbers`
 
+_ONE = np.uint64(1)
 _numbers_of = attrgetter("time", "partition", "offset", "timestamp")
 _LISTED_FIELDS = "log", "source", "label", "text", "features", "author", "labels"
 
 
 def hash_ids(ids: Sequence[str]) -> Ids:
     """Never 0. They are a stored format."""
-    return np.fromiter(map(xxh3_64_intdigest, map(str.encode, ids)), np.uint64, len(ids)).clip(min=1)
+    return np.maximum(np.fromiter(map(xxh3_64_intdigest, map(str.encode, ids)), np.uint64, len(ids)), _ONE)
 
 
 def is_none(column: list[Any]) -> NDArray[np.bool_]:
@@ -92,9 +93,10 @@ class Claims(Struct, dict=True, eq=False):
         return Claims(self.numbers[rows], *(list(map(column.__getitem__, listed)) for column in self.lists))
 
     def where(self, chosen: NDArray[np.bool_]) -> "Claims":
-        if chosen.all():
-            return self
-        return self.take(np.flatnonzero(chosen)) if chosen.any() else NO_CLAIMS
+        if (count := np.count_nonzero(chosen)) in (0, len(self)):
+            return self if count else NO_CLAIMS
+        flags = chosen.tolist()
+        return Claims(self.numbers[chosen], *(list(compress(column, flags)) for column in self.lists))
 
     def among(self, ids: "Entries | set[str]") -> NDArray[np.bool_]:
         return np.fromiter(map(ids.__contains__, self.ids), bool, len(self)) if ids else np.zeros(len(self), bool)

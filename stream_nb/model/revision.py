@@ -72,14 +72,16 @@ class Revision:
 
     @property
     def signs(self) -> Ints:
-        return np.repeat([1, -1], [self.unseen + len(self._relearned), len(self._unlearned)])
+        signs = np.ones(len(self.documents), np.int64)
+        signs[self.unseen + len(self._relearned) :] = -1
+        return signs
 
 
 def _undecided(held: Entries, claims: Claims, exclusions: Exclusions) -> NDArray[np.bool_]:
     """The claims that have rivals, that may be excluded, or that give nothing to learn."""
     undecided = claims.among(held) | exclusions.may_cover(claims) | is_none(claims.labels)
-    if (textless := is_none(claims.texts)).any():
-        undecided |= textless & is_none(claims.features)
+    if not all(claims.texts):
+        undecided |= is_none(claims.texts) & is_none(claims.features)
     ordered = np.sort(claims.hashes)
     if len(repeated := ordered[1:][ordered[1:] == ordered[:-1]]):
         undecided |= np.isin(claims.hashes, repeated)
@@ -89,7 +91,7 @@ def _undecided(held: Entries, claims: Claims, exclusions: Exclusions) -> NDArray
 def _same_counts(old: Claim, new: Claim) -> bool:
     # True == 1, but a boolean and a number are counted differently.
     return (
-        class_key(old.label or "") == class_key(new.label or "")
-        and old.text == new.text
+        old.text == new.text
+        and (old.label == new.label or class_key(old.label or "") == class_key(new.label or ""))
         and repr(old.features) == repr(new.features)
     )

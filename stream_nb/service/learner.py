@@ -173,7 +173,7 @@ class Learner:
         dead = labeling.errors | {rows.item(index): reason for index, reason in refused.items()}
         abandoned = {claims[index].position for index in refused}
         if refused:
-            claims = claims.take(np.delete(np.arange(len(claims)), list(refused)))
+            claims = claims.where(~np.isin(np.arange(len(claims)), list(refused)))
 
         horizon = max(state.fence.horizon, window_start(model.spec.window))
         exclusions = Exclusions(horizon, self._deployment.control.removals(state.fence.control), abandoned)

@@ -54,7 +54,7 @@ def refusals(
 
     new: dict[int, str] = {}
     for index in np.flatnonzero(claims.among(read.entries)).tolist():
-        entry, size = read.entries[claims.ids[index]], read.sizes[read.names.item(index)]
+        entry, size = read.entries[claims.ids[index]], len(read.pages[read.names.item(index)])
         judged = (len(entry) >= CLAIMS_OF_A_SOURCE or size >= ENTRY_BYTES) and index not in earlier
         if judged and not replayed(index) and (reason := _overfull(entry, size, claims[index])):
             new[index] = reason

@@ -1,7 +1,7 @@
 """How claims are packed into the pages of a ledger. A page holds whole entries, as MessagePack columns."""
 
-from collections.abc import Iterator
-from itertools import pairwise, repeat
+from collections.abc import Iterable, Iterator
+from itertools import compress, pairwise, repeat
 from operator import length_hint
 from typing import Any, NamedTuple
 
@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 from msgspec import Struct
 
-from stream_nb.model.claim_columns import Claims
+from stream_nb.model.claim_columns import NO_CLAIMS, Claims
 from stream_nb.model.delta import Ints, narrow
 
 # In characters. Larger pages make a new label cheaper, and a correction, which writes its page again, dearer.
@@ -68,13 +68,19 @@ def encode_pages(claims: Claims) -> Iterator[Page]:
     return map(Page, hashes, map(_encode, stored))
 
 
-def decode_page(data: bytes) -> Claims:
-    least, packed, ids, *columns = msgspec.structs.astuple(_decode(data))
-    numbers = np.frombuffer(packed, f"<i{len(packed) // (len(ids) * len(least))}").reshape(len(ids), -1)
-    claims = Claims(numbers + np.array(least), ids, *(c if len(c) > 1 else c * len(ids) for c in columns))
+def decode_pages(pages: Iterable[bytes]) -> Claims:
+    numbers, columns = [NO_CLAIMS.numbers], [list[Any]() for _ in NO_CLAIMS.lists]
+    for least, packed, *stored in map(msgspec.structs.astuple, map(_decode, pages)):
+        rows = len(stored[0])
+        numbers.append(
+            np.frombuffer(packed, f"<i{len(packed) // (rows * len(least))}").reshape(rows, -1) + np.array(least)
+        )
+        for column, values in zip(columns, stored, strict=True):
+            column += values if len(values) > 1 else values * rows
+    claims = Claims(np.concatenate(numbers), *columns)
     texts: list[Any] = claims.texts
-    if int in set(map(type, texts)):
-        claims.texts = [texts[row - text] if type(text) is int else text for row, text in enumerate(texts)]
+    for row in compress(range(len(texts)), map(isinstance, texts, repeat(int))):
+        texts[row] = texts[row - texts[row]]
     return claims
 
 
@@ -83,9 +89,13 @@ def _firsts(claims: Claims) -> Ints:
 
 
 def _without_repeats(claims: Claims) -> list[Any]:
-    first_rows: dict[tuple[str, str | None], int] = {}
-    pairs = enumerate(zip(claims.ids, claims.texts, strict=True))
-    return [pair[1] and (row - first_rows.setdefault(pair, row) or pair[1]) for row, pair in pairs]
+    texts: list[Any] = claims.texts.copy()
+    first_rows: dict[tuple[str, str], int] = {}
+    later = np.flatnonzero(claims.hashes[1:] == claims.hashes[:-1]) + 1
+    for row in np.union1d(later - 1, later).tolist():
+        if text := texts[row]:
+            texts[row] = row - first_rows.setdefault((claims.ids[row], text), row) or text
+    return texts
 
 
 def _sizes(texts: list[Any], *mappings: list[Any]) -> Ints:

@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_nb.model.claim_columns import Claims, hash_ids
+from stream_nb.model.claim_columns import NO_CLAIMS, Claims, hash_ids
 from stream_nb.model.claims import Entries
 from stream_nb.model.delta import Ids, Ints
 from stream_nb.model.slots import Lookup
 from stream_nb.store.build import Build, State, Superseded
-from stream_nb.store.page_format import decode_page
+from stream_nb.store.page_format import decode_pages
 
-READ_BYTES, READ_IDS = 4_000_000, 4000
+READ_BYTES, READ_IDS = 2_000_000, 4000
 SCAN_BYTES = 400_000
 LISTED_PAGES = 1000  # in one call
 # The index keeps deleted ids, until it is loaded again at this multiple of the ids that there are.
@@ -25,12 +25,12 @@ class Reading(NamedTuple):
 
     hashes: Ids  # of the ids that fitted in one reply, from the first on
     names: Ints  # the page that the index named for each; 0 for none
-    pages: dict[int, Claims | None]  # None for one that is gone
-    sizes: dict[int, int]  # their bytes
+    pages: dict[int, bytes]  # empty for one that is gone
+    stored: Claims  # all that they hold
     entries: Entries
 
 
-NOTHING_READ = Reading(np.empty(0, np.uint64), np.empty(0, np.int64), {}, {}, {})
+NOTHING_READ = Reading(np.empty(0, np.uint64), np.empty(0, np.int64), {}, NO_CLAIMS, {})
 
 
 class Pages:
@@ -72,10 +72,9 @@ class Pages:
             if len(found) == looked_up or np.array_equal(self.locate(hashes)[0], names):  # else some have moved
                 break
             ids = ids[:covered]
-        pages = {name: decode_page(found[name]) if name in found else None for name in wanted[:looked_up]}
-        stored = Claims.joining([page for page in pages.values() if page])
+        stored = decode_pages(found.values())
         entries = stored.where(stored.among({ids[row] for row in known.tolist()})).by_id()
-        return Reading(hashes, names, pages, {name: len(data) for name, data in found.items()}, entries)
+        return Reading(hashes, names, dict.fromkeys(wanted[:looked_up], b"") | found, stored, entries)
 
     def _fetch(self, names: list[int]) -> tuple[dict[int, bytes], int]:
         if not names:
@@ -107,6 +106,6 @@ def scan_claims(build: Build, since: State | None = None) -> Iterator[Claims]:
         if moved is None:
             raise Superseded
         cursor, end = reached, max(end, int(moved)) if found else 0
-        yield Claims.joining(list(map(decode_page, found)))
+        yield decode_pages(found)
     if build.database.run_id() != server:
         raise Superseded

@@ -15,7 +15,7 @@ from stream_nb.model.revision import Revision
 from stream_nb.model.spec import ModelSpec
 from stream_nb.model.tally import Tally
 from stream_nb.store.build import Build, Progress, State
-from stream_nb.store.page_format import PAGE_SIZE, Page, encode_pages
+from stream_nb.store.page_format import PAGE_SIZE, Page, decode_pages, encode_pages
 from stream_nb.store.pages import NOTHING_READ, Pages, Reading
 
 _flat = chain.from_iterable
@@ -65,8 +65,10 @@ class Transaction:
         if reading.pages:
             changed = np.isin(reading.hashes, np.concatenate([revision.added.hashes, hash_ids(list(entries))]))
             touched = {unfilled, *reading.names[changed].tolist()}
-            replaced = {name: page for name, page in reading.pages.items() if page and name in touched}
-            self._replaced, kept = set(replaced), Claims.joining(list(replaced.values()))
+            found = [name for name, page in reading.pages.items() if page]
+            self._replaced = touched.intersection(found)
+            all_replaced = len(self._replaced) == len(found)
+            kept = reading.stored if all_replaced else decode_pages(map(reading.pages.__getitem__, self._replaced))
         parts = [kept.where(~kept.among(entries)), Claims.in_entries(entries), revision.added]
         self._written = list(encode_pages(Claims.joining(parts)))
 
@@ -86,7 +88,7 @@ class Transaction:
             _flat(self._copies_read.items()),
             _flat(self._copies.items()),
             [key for key, count in self._copies.items() if not count],
-            _flat((name, int(page is not None)) for name, page in reading.pages.items()),
+            _flat((name, int(bool(page))) for name, page in reading.pages.items()),
             names,
             self._replaced,
             _flat((0, id) for id in self._waiting),
