@@ -1,4 +1,4 @@
-"""The compiled loops that add up rows of weights. A row's width is a multiple of four."""
+"""The compiled loops that add up rows of weights. A row's width is a whole number of chunks."""
 
 from typing import Any
 
@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from stream_nb.model.delta import Ints
 from stream_nb.model.text.compiled import kernel
+from stream_nb.model.text.vectors import CHUNK, add_chunks
 
 Weights = NDArray[Any]
 Rows = NDArray[np.uint32]
@@ -15,16 +16,11 @@ Rows = NDArray[np.uint32]
 
 @kernel
 def add_narrow(weights: Weights, rows: Rows, starts: Ints, first: int, stop: int, sums: Weights) -> None:
-    """Adds the weights of rows[first:stop] to the sums of their documents, four lanes at a time in registers."""
+    """Adds the weights of rows[first:stop] to the sums of their documents, a chunk of lanes at a time."""
     for document in range(len(starts) - 1):
-        begin, end = uint64(max(starts[document], first)), uint64(min(starts[document + 1], stop))
-        for a in range(uint64(0), uint64(weights.shape[1]), uint64(4)):
-            b, c, d = a + uint64(1), a + uint64(2), a + uint64(3)
-            w, x, y, z = sums[document, a], sums[document, b], sums[document, c], sums[document, d]
-            for i in range(begin, end):
-                row = rows[i]
-                w, x, y, z = w + weights[row, a], x + weights[row, b], y + weights[row, c], z + weights[row, d]
-            sums[document, a], sums[document, b], sums[document, c], sums[document, d] = w, x, y, z
+        own = rows[max(starts[document], first) : min(starts[document + 1], stop)]
+        for lane in range(0, weights.shape[1], CHUNK // weights.itemsize):
+            add_chunks(sums[document], weights, own, lane)
 
 
 @kernel

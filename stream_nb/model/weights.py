@@ -10,6 +10,7 @@ from stream_nb.model.delta import Ids
 from stream_nb.model.row_kernels import Weights, add_narrow, add_wide, pack
 from stream_nb.model.table_kernels import SCRATCH_SHAPE, find_rows
 from stream_nb.model.tables import CountTable
+from stream_nb.model.text.vectors import CHUNK
 
 _CACHE_BYTES = 48 << 20
 _MOST_ROWS = 1 << 17
@@ -49,7 +50,7 @@ class WeightCache:
         self._full = 1  # rows of `_weights` in use
         if width and width != self._width:
             self._width = width
-            vector = 4 if width <= _NARROW else 32
+            vector = CHUNK // self._dtype.itemsize if width <= _NARROW else 32
             lanes = -(-width // vector) * vector
             height = min(_MOST_ROWS, max(2, _CACHE_BYTES // (lanes * self._dtype.itemsize)))
             self._weights = np.zeros((height, lanes), self._dtype)

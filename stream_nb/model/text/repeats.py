@@ -27,7 +27,7 @@ class Sieve(NamedTuple):
 
 def new_sieve(most: int, total: int) -> Sieve:
     """For about `total` ids, at most `most` at a time."""
-    slots = 1 << max(2 * most, min(_SPARSENESS * total, _CACHED_SLOTS - 1)).bit_length()
+    slots = 1 << max(most * 3 // 2, min(_SPARSENESS * total, _CACHED_SLOTS - 1)).bit_length()
     return Sieve(np.empty(slots, np.uint32), np.array([1, 0, _SALT]), np.empty(most, np.uint32))
 
 

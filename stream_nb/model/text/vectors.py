@@ -5,12 +5,13 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 from stream_nb.model.text.compiled import step
 
 BLOCK = 64  # characters that `matching` and `differing` look at
-CHUNK = 32  # bytes that `copy_chunk` copies
+CHUNK = 32  # bytes that `copy_chunk` copies and `add_chunks` adds
 
 _I8, _I32, _I64 = map(ir.IntType, (8, 32, 64))
 _instruction: Callable[[Callable[..., Any]], Callable[..., int]] = intrinsic
@@ -117,6 +118,24 @@ def copy_chunk(_: Any, target: Any, index: Any, source: Any, start: Any) -> Any:
         builder.store(value, _address(context, builder, target, args[0], args[1], chunk), align=1)
 
     return types.void(target, types.int64, source, types.int64), generate
+
+
+@_instruction
+def add_chunks(_: Any, sums: Any, weights: Any, rows: Any, lane: Any) -> Any:
+    """sums[lane:] += weights[row, lane:] for each of the rows in turn, over one chunk, which stays in a register."""
+    real = getattr(weights.dtype, "underlying_float", weights.dtype)  # of a complex number's two parts
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> None:
+        chunk = ir.VectorType(context.get_value_type(real), CHUNK * 8 // real.bitwidth)
+        width = builder.extract_value(context.make_array(weights)(context, builder, args[1]).shape, 1)
+        total = cgutils.alloca_once_value(builder, _load(context, builder, sums, args[0], args[3], chunk))
+        with cgutils.for_range(builder, context.make_array(rows)(context, builder, args[2]).nitems) as loop:
+            row = builder.zext(_load(context, builder, rows, args[2], loop.index, _I32), _I64)
+            own = _load(context, builder, weights, args[1], builder.add(builder.mul(row, width), args[3]), chunk)
+            builder.store(builder.fadd(builder.load(total), own), total)
+        builder.store(builder.load(total), _address(context, builder, sums, args[0], args[3], chunk), align=1)
+
+    return types.void(sums, weights, rows, types.int64), generate
 
 
 @_instruction
