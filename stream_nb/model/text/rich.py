@@ -73,17 +73,19 @@ def _stream(work: Workspace, chosen: Places, words: int, scratch: Scratch, notin
 @inlined
 def _grams(stream: Characters, owners: Places, size: int, ids: Ids, noting: bool) -> int:
     """Grams pass over accents and doubled letters, so they match however a word was stretched."""
-    kept = signed(0)
-    previous = signed(0)
+    flags = np.uint32(0)
     for index in range(size):
-        character = signed(stream[index])
-        code = character & CODE
-        is_accent = at((character & (CODE | MARK)) - (FIRST_ACCENT | MARK)) <= at(LAST_ACCENT - FIRST_ACCENT)
-        stream[at(kept)] = code
+        flags = np.uint32(flags | stream[index])
+    if flags & MARK:
+        size = _drop_accents(stream, owners, size)
+    kept, doubled = signed(0), signed(LETTER)
+    for index in range(size):
+        character = stream[index] & (CODE | LETTER)
+        stream[at(kept)] = character & CODE
         if noting:
-            owners[kept] = owners[index]
-        kept += not (is_accent | (character & (CODE | LETTER) == previous | LETTER))
-        previous = previous if is_accent else code
+            owners[at(kept)] = owners[index]
+        kept += character != doubled
+        doubled = character | LETTER
     # Hashing every place runs in vectors; those that span two words are dropped afterwards.
     grams = max(kept - 3, 0)
     for index in range(grams):
@@ -95,6 +97,16 @@ def _grams(stream: Characters, owners: Places, size: int, ids: Ids, noting: bool
             owners[at(count)] = owners[index + 1]
         count += (stream[at(index + 1)] != EDGE) & (stream[at(index + 2)] != EDGE)
     return count
+
+
+@step
+def _drop_accents(stream: Characters, owners: Places, size: int) -> int:
+    kept = signed(0)
+    for index in range(size):
+        character = stream[index]
+        stream[at(kept)], owners[at(kept)] = character, owners[index]
+        kept += at((character & (CODE | MARK)) - (FIRST_ACCENT | MARK)) > at(LAST_ACCENT - FIRST_ACCENT)
+    return kept
 
 
 @step
