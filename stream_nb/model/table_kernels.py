@@ -24,8 +24,8 @@ _LAST = 1 << 16
 _COUNT_SHIFT = 17
 _AHEAD = 24  # ids between a prefetch and its use
 _FAR_AHEAD = 64  # the same, in a loop that does little else
-_AT_ONCE = 1024  # ids that `find_rows` looks up together
-SCRATCH_SHAPE = 2, _AT_ONCE + _FAR_AHEAD
+_AT_ONCE = 512  # ids that `find_rows` looks up together
+SCRATCH_SHAPE = 3, _AT_ONCE + _FAR_AHEAD
 
 
 def _type_prefetch(_context: Any, array: Any, index: Any) -> Any:
@@ -227,9 +227,12 @@ def read_cells(slots: Ids, pool: Ints, salt: uint64, ids: Ids) -> tuple[Ints, In
 
 
 @step
-def _find_many(slots: Ids, keys: Ids, salt: uint64, places: NDArray[np.uint32], pending: NDArray[np.uint32]) -> None:
-    """`_find` for each key. All take one step before any takes the next, so that no branch depends on a key."""
-    mask = uint64(len(slots) - 2)
+def _find_many(slots: Ids, keys: Ids, salt: uint64, scratch: Ids) -> tuple[Ids, Ids]:
+    """`_find` for each key, and the second word of its slot.
+
+    All take one step before any takes the next, so that no branch depends on a key.
+    """
+    mask, places, values, pending = uint64(len(slots) - 2), scratch[0], scratch[1], scratch[2]
     for i in range(len(keys)):
         places[i] = _home(keys[i], salt, mask)
     for i in range(min(_FAR_AHEAD, len(keys))):
@@ -237,15 +240,20 @@ def _find_many(slots: Ids, keys: Ids, salt: uint64, places: NDArray[np.uint32], 
     left = uint64(0)
     for i in range(len(keys)):
         _prefetch(slots, places[uint64(i + _FAR_AHEAD)])
-        held = slots[places[i]]
-        pending[left] = i
+        held, values[i], pending[left] = slots[places[i]], slots[places[i] + uint64(1)], i
         left += uint64(min(held ^ keys[i], held) != 0)
     while left:
         searching, left = pending[:left], uint64(0)
         for key in searching:
-            places[key] = at = (places[key] + uint64(2)) & mask
-            pending[left] = key
-            left += uint64(min(slots[at] ^ keys[key], slots[at]) != 0)
+            at = (places[key] + uint64(2)) & mask
+            held, places[key], values[key], pending[left] = slots[at], at, slots[at + uint64(1)], key
+            left += uint64(min(held ^ keys[key], held) != 0)
+    return places, values
+
+
+@step
+def _ticket(value: uint64) -> int64:
+    return int64(value & uint64(0xFFFFFFFF))
 
 
 @step
@@ -271,7 +279,7 @@ def find_rows(
     state: Ints,
     common: int,
     fresh: Ids,
-    scratch: NDArray[np.uint32],
+    scratch: Ids,
 ) -> int:
     """Finds the row of weights of each id from `first`, until the cache is full; row 0 is for unknown features.
 
@@ -279,15 +287,20 @@ def find_rows(
     their total reaches `common`. `state` is the first ticket, the rows
     in use and the rows there are. Returns where it stopped. `fresh` gets an id for each new row, to be filled.
     """
-    base, places = state[0], scratch[0]
+    base = state[0]
     for start in range(first, len(ids), _AT_ONCE):
         keys, found = ids[start : start + _AT_ONCE], rows[start:]
-        _find_many(slots, keys, salt, places, scratch[1])
+        places, values = _find_many(slots, keys, salt, scratch)
+        stale = False
         for i in range(len(keys)):
-            at = places[i] + uint64(1)
-            row = int64(slots[at] & uint64(0xFFFFFFFF)) - base
-            if min(uint64(row <= 0), slots[at]):  # known, with a stale ticket
-                block = slots[at] >> uint64(32)
+            found[i] = max(_ticket(values[i]) - base, 0)
+            stale |= (found[i] == 0) & (values[i] != 0)
+        for i in range(len(keys) * stale):
+            if not min(uint64(found[i] == 0), values[i]):
+                continue
+            at, block = places[i] + uint64(1), values[i] >> uint64(32)
+            row = _ticket(slots[at]) - base  # renewed already, if the id came earlier
+            if row <= 0:
                 signature = _signature(pool, block, keys[i], salt, common)
                 seen = signature & uint64(len(memo) - 2)
                 row = int64(memo[seen + uint64(1)]) - base
@@ -298,5 +311,5 @@ def find_rows(
                     fresh[row], state[1] = keys[i], row + 1
                     memo[seen], memo[seen + uint64(1)] = signature, base + row
                 slots[at] = block << uint64(32) | uint64(base + row)
-            found[i] = max(row, 0)
+            found[i] = row
     return len(ids)

@@ -36,7 +36,7 @@ class WeightCache:
         self._fresh = np.zeros(_MOST_ROWS, np.uint64)
         self._places = np.zeros((_MOST_ROWS, 2), np.int64)  # see `pack`
         self._state = np.array([0, 1, 1], np.int64)  # see `find_rows`
-        self._scratch = np.zeros(SCRATCH_SHAPE, np.uint32)
+        self._scratch = np.zeros(SCRATCH_SHAPE, np.uint64)
         self._width = 0
         self.reset(1)
 
