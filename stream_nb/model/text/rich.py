@@ -80,7 +80,7 @@ def _grams(stream: Characters, owners: Places, size: int, ids: Ids, noting: bool
         size = _drop_accents(stream, owners, size)
     kept, doubled = signed(0), signed(LETTER)
     for index in range(size):
-        character = stream[index] & (CODE | LETTER)
+        character = signed(stream[index]) & (CODE | LETTER)
         stream[at(kept)] = character & CODE
         if noting:
             owners[at(kept)] = owners[index]
@@ -103,9 +103,9 @@ def _grams(stream: Characters, owners: Places, size: int, ids: Ids, noting: bool
 def _drop_accents(stream: Characters, owners: Places, size: int) -> int:
     kept = signed(0)
     for index in range(size):
-        character = stream[index]
+        character = signed(stream[index])
         stream[at(kept)], owners[at(kept)] = character, owners[index]
-        kept += at((character & (CODE | MARK)) - (FIRST_ACCENT | MARK)) > at(LAST_ACCENT - FIRST_ACCENT)
+        kept += not FIRST_ACCENT | MARK <= character & (CODE | MARK) <= LAST_ACCENT | MARK
     return kept
 
 
