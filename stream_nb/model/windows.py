@@ -8,6 +8,7 @@ from stream_nb.model.delta import Floats, Ints, Windows
 
 _OVERLAP = 3  # windows of each size that cover each character
 _SMALLEST = 32  # characters
+_SCORED_AT_ONCE = 400_000  # characters; keeps their features in the processor's cache
 _FALSE_ALARMS = 0.15  # of long harmless texts, at most
 _TAIL_SHARES = 0.5 ** np.arange(1, 13)
 _FEWEST = 5  # documents of a class, to judge its fragments by
@@ -57,7 +58,8 @@ def score_by_windows(
         np.maximum.at(scores, rows, odds)
 
 
-def _cut(texts: dict[int, str], size: int, most: int = 4096) -> Iterator[tuple[list[int], list[str]]]:
+def _cut(texts: dict[int, str], size: int) -> Iterator[tuple[list[int], list[str]]]:
+    most = _SCORED_AT_ONCE // size + 1
     rows, pieces = [], []
     for row, text in texts.items():
         for width in (size, size // 2):
