@@ -64,25 +64,25 @@ def write_archive(path: Path, header: Header, pages: Iterable[Entries] = (), cou
         raise InvalidInput(f"{path} is not a regular file; name a file to write")
     if not path.parent.is_dir():
         raise InvalidInput(f"the folder {path.parent} does not exist; make it first")
-    encoder, written, pieces = msgspec.json.Encoder(), set[str](), 0
+    encoder, written, pieces = msgspec.json.Encoder(), 0, 0
     descriptor, partial = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")  # readable by its owner only
     try:
         with open(descriptor, "wb") as raw:
             with gzip.GzipFile("", "wb", compresslevel=1, fileobj=raw, mtime=0) as file:
                 file.write(encoder.encode_lines([header]))
                 for page in pages:
-                    file.write(encoder.encode_lines([Entry(id, page[id]) for id in page if id not in written]))
-                    written.update(page)
+                    file.write(encoder.encode_lines(map(Entry, page, page.values())))
+                    written += len(page)
                 for delta in counts:
                     file.write(encoder.encode_lines([Counts(delta)]))
                     pieces += 1
-                file.write(encoder.encode_lines([End(len(written) + pieces)]))
+                file.write(encoder.encode_lines([End(written + pieces)]))
             raw.flush()
             os.fsync(descriptor)
         os.replace(partial, path)
     finally:
         Path(partial).unlink(missing_ok=True)
-    return len(written)
+    return written
 
 
 class Archive:

@@ -195,7 +195,7 @@ class Classifier:
             raise InvalidInput(f"document {row + 1}: {errors[row]}")
         rows, claims = labeling.claims(learns)
         _require_savable(rows, claims)
-        return labeling.ids, self._completed(rows, claims) if any(claims.all_labels) else claims
+        return labeling.ids, self._completed(rows, claims) if claims.any_without_document else claims
 
     def _completed(self, rows: Ints, claims: Claims) -> Claims:
         """A claim with no document gets the one that was last learned under its id."""

@@ -32,9 +32,9 @@ def check_labeled(message: Labeled, short_for: str, timestamp: int) -> tuple[Lab
 class Labeling:
     """What some messages claim.
 
-    `logs` and `numbers` say where each arrived, and `unnamed` gives the id of a row that has none. `errors` holds the
-    reasons for rows that could not be read, and gains those of the other invalid ones. `meant` is for rows whose
-    `label` was short for another entry than `short_for`: that entry, then those that inherit it.
+    `logs` and `numbers` say where each arrived, and `numbers` gains its time. `unnamed` gives the id of a row that has
+    none. `errors` holds the reasons for rows that could not be read, and gains those of the other invalid ones. `meant`
+    is for rows whose `label` was short for another entry than `short_for`: that entry, then those that inherit it.
     """
 
     def __init__(
@@ -50,8 +50,8 @@ class Labeling:
         self.errors, self._short_for = errors, short_for
         self._checked: dict[int, Labels] = {row: {} for row in errors}  # the rows that are more than a text and a label
         labels = _class_names([message.label for message in messages])
-        all_labels: list[Labels | None] = [None] * len(messages)
-        elaborate = [
+        message_labels: list[Labels | None] = [None] * len(messages)
+        elaborate = [  # `check_labeled` has nothing to find in a message of only a text and a class
             row
             for row, m in enumerate(messages)
             if m.text is None or m.labels is not None or m.features or m.time is not None
@@ -68,7 +68,7 @@ class Labeling:
                 own.setdefault(heir, own[entry])
             self._checked[row] = own
             if message.text is None and message.features is None:
-                all_labels[row] = own
+                message_labels[row] = own
         ids: list[Any] = _names([message.id for message in messages])
         self._claims = Claims(
             numbers,
@@ -79,7 +79,7 @@ class Labeling:
             [message.text for message in messages],
             [message.features for message in messages],
             _names([message.author for message in messages]),
-            all_labels,
+            message_labels,
         )
 
     @property

@@ -20,7 +20,7 @@ from stream_nb.store.build import Fence, Plan, Progress, Superseded
 from stream_nb.store.catalog import Catalog
 from stream_nb.store.connection import Database
 from stream_nb.store.journal import Follower
-from stream_nb.store.pages import scan
+from stream_nb.store.pages import Pages
 from stream_nb.store.replica import Replica
 from stream_nb.store.transaction import Transaction
 from tests.store import way_back
@@ -165,4 +165,4 @@ def test_a_ledger_that_went_back_is_not_copied_under_later_offsets(catalog):
     state = build.state()
     go_back()
     with pytest.raises(Superseded):
-        list(scan(build, state))
+        list(Pages(build).scan(state))

@@ -14,7 +14,6 @@ from stream_nb.model.spec import ModelSpec
 from stream_nb.store import page_format
 from stream_nb.store.journal import Follower
 from stream_nb.store.ledger import RedisLedger
-from stream_nb.store.pages import scan
 from stream_nb.store.recent import Documents, RecentIndex, places_in
 from tests.deployment import digest_of
 from tests.store import LOG, RANKS, staging
@@ -97,7 +96,7 @@ def test_counts_equal_a_fresh_models(database, method, steps, chance, page_size)
         assert Follower(build, spec).model.digest() == expected
         assert build.documents() == ledger.model.documents
         assert sum(build.documents().values()) == len(counting)
-        assert sorted(id for page in scan(build) for id in page) == sorted(next(ledger.read("abcde")))
+        assert sorted(id for page in ledger.scan() for id in page) == sorted(next(ledger.read("abcde")))
         assert build.state().meta.ids == len(next(ledger.read("abcde")))
 
 

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from stream_nb.errors import Unavailable
 from stream_nb.model import claim_columns
 from stream_nb.model.claim_columns import Claims, hash_ids
 from stream_nb.model.claims import Claim
@@ -14,11 +15,11 @@ from stream_nb.model.exclusions import Erasure, Exclusions, Removals, pseudonym
 from stream_nb.model.revision import Revision
 from stream_nb.model.spec import ModelSpec
 from stream_nb.store import page_format, pages
-from stream_nb.store.build import Progress
+from stream_nb.store.build import Progress, Superseded
 from stream_nb.store.journal import Follower
 from stream_nb.store.ledger import RedisLedger
 from stream_nb.store.page_format import decode_pages, encode_pages
-from stream_nb.store.pages import Pages, scan
+from stream_nb.store.pages import Pages
 from stream_nb.store.transaction import Transaction
 from tests.store import LOG, RANKS, staging, way_back
 
@@ -105,7 +106,7 @@ def test_a_commit_lands_only_if_what_it_read_still_holds(build, meanwhile, notic
         assert rival.commit()
     assert slow.commit() == (meanwhile == "unrelated")
     assert not slow.commit()  # as after a lost reply
-    assert stored_ids(build) == sorted(id for page in scan(build) for id in page)  # a refused page is not left behind
+    assert stored_ids(build) == sorted(id for page in Pages(build).scan() for id in page)  # none is left unlisted
 
 
 def test_an_index_notices_that_redis_went_back(build):
@@ -145,15 +146,40 @@ def test_ids_with_one_hash_stay_apart(build, monkeypatch):
     assert stored_ids(build) == ids
 
 
-def test_a_scan_meets_entries_that_move_ahead_of_it(build, monkeypatch):
+def test_a_scan_meets_each_entry_once_however_they_move(build, monkeypatch):
     monkeypatch.setattr(page_format, "PAGE_SIZE", 200)
-    monkeypatch.setattr(pages, "SCAN_BYTES", 1)
-    index, ids, met = Pages(build), [f"{n:02d}" for n in range(40)], set()
+    monkeypatch.setattr(pages, "READ_BYTES", 1)
+    index, ids, met = Pages(build), [f"{n:02d}" for n in range(40)], []
     assert prepared(index, claims_on(ids)).commit()
-    for page, corrected in zip(scan(build), itertools.chain(ids[:20:-3], itertools.repeat(None)), strict=False):
-        met |= page.keys()
-        assert corrected is None or prepared(index, claims_on([corrected], "spam")).commit()
+    for number, page in enumerate(Pages(build).scan()):
+        met += page
+        assert prepared(index, claims_on([*ids[number::7], f"new {number}"], "spam")).commit()
     assert sorted(met) == ids
+
+
+def test_a_scan_of_a_build_that_is_deleted_meanwhile_fails(build, monkeypatch):
+    monkeypatch.setattr(pages, "READ_IDS", 1)
+    assert prepared(Pages(build), claims_on(["a", "b"])).commit()
+    scan = Pages(build).scan()
+    next(scan)
+    build.delete()
+    with pytest.raises(Superseded):
+        list(scan)
+
+
+def test_a_large_entry_shares_its_page_with_none():
+    claims = Claims.joining([claims_on(["a"]), claims_on(["large"], text="x" * 9000), claims_on(["b"])])
+    assert [decode_pages([page.data]).ids for page in encode_pages(claims)] == [["a"], ["large"], ["b"]]
+
+
+def test_a_commit_that_fails_leaves_no_text_and_quotes_none(build):
+    transaction = prepared(Pages(build), claims_on(["a"], text="secret"))
+    build.database.call("SET", build.keys.offsets, "of the wrong type")
+    transaction.progress = {f"{LOG}:0": Progress(1, 1)}
+    with pytest.raises(Unavailable, match="WRONGTYPE") as failure:
+        transaction.commit()
+    assert "secret" not in str(failure.value)
+    assert stored_ids(build) == []
 
 
 def test_many_pages_are_listed_and_read_in_several_calls(build, monkeypatch):

@@ -65,7 +65,9 @@ class Run(NamedTuple):
         """From kafka-python's records of one partition."""
         first, builder = records[0], DefaultRecordBatchBuilder(_MAGIC, 0, False, -1, -1, -1, 2**31 - 1)
         for record in records:
-            builder.append(record.offset - first.offset, record.timestamp, record.key, record.value, record.headers)
+            builder.append(
+                record.offset - first.offset, max(record.timestamp, 0), record.key, record.value, record.headers
+            )
         raw = memoryview(builder.build())
         raw[:8] = first.offset.to_bytes(8)
         return cls(first.topic, first.partition, first.offset, records[-1].offset + 1, [_Rebuilt(raw)])

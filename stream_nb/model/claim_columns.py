@@ -45,7 +45,7 @@ class Claims(Struct, dict=True, eq=False):
     texts: list[str | None]
     features: list[dict[str, Any] | None]
     authors: list[str | None]
-    all_labels: list[dict[str, str | None] | None]
+    message_labels: list[dict[str, str | None] | None]  # `Claim.labels`
 
     @classmethod
     def of(cls, ids: Sequence[str] = (), claims: Sequence[Claim] = ()) -> Self:
@@ -66,7 +66,20 @@ class Claims(Struct, dict=True, eq=False):
 
     @property
     def lists(self) -> tuple[list[Any], ...]:
-        return self.ids, self.logs, self.sources, self.labels, self.texts, self.features, self.authors, self.all_labels
+        return (
+            self.ids,
+            self.logs,
+            self.sources,
+            self.labels,
+            self.texts,
+            self.features,
+            self.authors,
+            self.message_labels,
+        )
+
+    @property
+    def any_without_document(self) -> bool:
+        return any(self.message_labels)
 
     @cached_property
     def hashes(self) -> Ids:

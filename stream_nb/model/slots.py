@@ -48,6 +48,12 @@ class Lookup(_Slots):
         _get(self._slots, self._salt, keys, numbers)
         return numbers
 
+    def keys(self) -> Ids:
+        """In the order of their numbers."""
+        keys, numbers = self._slots[::2], self._slots[1::2]
+        used = keys != 0
+        return np.asarray(keys[used][numbers[used].argsort()])
+
 
 class CellSums(_Slots):
     """

@@ -35,7 +35,7 @@ class Ledger(Protocol):
         """How many ids it holds."""
 
     def scan(self) -> Iterator[Entries]:
-        """Every entry, a page at a time. An entry may come twice."""
+        """Every entry, a page at a time."""
 
     def read(self, ids: Sequence[str]) -> Iterator[Entries]: ...
 
@@ -132,5 +132,4 @@ def _ages(ledger: Ledger) -> NDArray[np.int64]:
         latest = [entry[-1] for entry in page.values() if not all(claim.waits for claim in entry)]
         pages.append(np.array([(c.time, c.offset, c.partition) for c in latest], np.int64).reshape(-1, 3))
     ages = np.concatenate(pages)
-    ages = ages[np.lexsort(ages.T[::-1])]
-    return ages[np.diff(ages, axis=0, prepend=-2).any(axis=1)]  # a scan may meet an id twice
+    return ages[np.lexsort(ages.T[::-1])]

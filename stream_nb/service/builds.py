@@ -15,7 +15,7 @@ from stream_nb.store.build import Build, Fence, Plan, Progress, State
 from stream_nb.store.catalog import Head
 from stream_nb.store.journal import Follower
 from stream_nb.store.ledger import RedisLedger
-from stream_nb.store.pages import scan_claims
+from stream_nb.store.pages import Pages
 
 log = logging.getLogger(__name__)
 
@@ -154,6 +154,6 @@ def _copy(
     """`state` was read before the scan; claims past it are met again, which changes nothing."""
     classes = old.documents()
     with staged(deployment, model, recipe, origin, progress, state.fence.horizon) as build:
-        ledger_of(deployment, model, build).fill(claims.respelled(classes) for claims in scan_claims(old, state))
+        ledger_of(deployment, model, build).fill(claims.respelled(classes) for claims in Pages(old).scan_claims(state))
         build.note(build.state(), evicted=state.meta.evicted, expired=state.meta.expired)
         return deployment.catalogs[model].install(build, head)

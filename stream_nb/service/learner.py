@@ -14,7 +14,7 @@ from stream_nb.errors import HistoryLost, Unavailable
 from stream_nb.labeling import Labeling
 from stream_nb.logs import warn_now_and_then
 from stream_nb.model.batch import Batch
-from stream_nb.model.claim_columns import NO_CLAIMS, TIME
+from stream_nb.model.claim_columns import NO_CLAIMS, TIME, Claims
 from stream_nb.model.exclusions import Exclusions
 from stream_nb.model.metrics import Quality
 from stream_nb.model.model import Model
@@ -27,6 +27,7 @@ from stream_nb.service.marks import Mark, Marks
 from stream_nb.service.refusals import Arrivals, refusals
 from stream_nb.service.slices import Behind, Place, Slice
 from stream_nb.store.build import Build, Progress, State
+from stream_nb.store.journal import Follower
 from stream_nb.store.pages import NOTHING_READ
 from stream_nb.store.replica import Replica
 from stream_nb.store.transaction import Transaction
@@ -35,11 +36,12 @@ SMALLEST_SLICE, LARGEST_SLICE = 20, 40_000  # records
 SLICE_BYTES = 2_000_000
 CALIBRATED_SLICE = 4000, 600_000  # records and bytes: its documents have several times the features
 TESTED_BYTES, SAMPLED = 250_000, 16  # in a larger slice, which only a backlog gives, one label in so many is tested
+TRIES = 3  # before a slice is made smaller
 OVERDRAFT = 1.25  # past this multiple of a budget, learning waits for eviction
 
 
 class _Oversized(Exception):
-    """The slice's ids hold more in the ledger than one call should carry."""
+    """The slice's ids hold more in the ledger than one call should carry, or others keep changing some of it."""
 
     def __init__(self, fitting: int) -> None:
         self.fitting = fitting  # records
@@ -54,7 +56,7 @@ class Learner:
         self._reader, self._marks = LabelReader(deployment), Marks()
         self._working = threading.Lock()
         self._read: tuple[Slice, Labeling] | None = None
-        self._batch: Batch | None = None
+        self._batch: tuple[Claims, Batch] | None = None
         self._fitting = LARGEST_SLICE  # records whose entries one call is likely to carry
         self._reported: set[Place] = set()
         self._reached: dict[str, tuple[int, dict[str, Progress]]] = {}
@@ -101,8 +103,7 @@ class Learner:
             try:
                 for name in self._models:
                     with self._giving_up_rebuild(name):
-                        while not self._commit(name, part):
-                            pass
+                        self._take(name, part)
             except _Oversized as error:
                 self._fitting = max(1, error.fitting * 2 // 3)
             else:
@@ -137,6 +138,12 @@ class Learner:
             catalog.abandon_next(head, str(error))
             raise Unavailable(f"gave up a rebuild: {error}") from None
 
+    def _take(self, name: str, part: Slice) -> None:
+        for _ in range(TRIES):
+            if self._commit(name, part):
+                return
+        raise _Oversized(part.size)
+
     def _commit(self, name: str, part: Slice) -> bool:
         build = builds.learning_build(self._deployment, name)
         state, plan = build.state(), build.plan
@@ -146,20 +153,19 @@ class Learner:
             self._marks.require_same_records(name, plan.origin, stored, progress, unread)
             transaction = Transaction(build, state)
             transaction.progress = progress
-            if unread.size and not self._prepare(transaction, name, build, state, unread):
-                return False
+            if unread.size:
+                self._prepare(transaction, name, build, state, unread)
             if not transaction.commit():
                 return False
         earlier = self._reached.get(name, (plan.origin, {}))
         self._reached[name] = plan.origin, (earlier[1] if earlier[0] == plan.origin else {}) | stored | progress
         return True
 
-    def _prepare(self, transaction: Transaction, name: str, build: Build, state: State, unread: Slice) -> bool:
+    def _prepare(self, transaction: Transaction, name: str, build: Build, state: State, unread: Slice) -> None:
         follower, recipe = self._replicas[name].follower(build), build.plan.recipe
         model, part = follower.model, unread.where(unread.has_value)
-        if _overdrawn(model, state) and not build.plan.counts_only:
-            _wait_for_eviction(name, build, state)
-            return False
+        if not build.plan.counts_only:
+            _wait_for_eviction(name, follower, state)
         if self._read is None or self._read[0] is not unread:  # else another model has read them
             self._read, self._batch = (unread, self._reader.read(part)), None
         labeling = self._read[1]
@@ -179,7 +185,8 @@ class Learner:
         exclusions = Exclusions(horizon, self._deployment.control.removals(state.fence.control), abandoned)
         revision = Revision(reading.entries, claims, recipe.ranks, exclusions)
         batch = self._batch_of(revision)
-        transaction.quality = _tested(model, revision, batch, SAMPLED if part.value_bytes.sum() > TESTED_BYTES else 1)
+        stride = min(SAMPLED, revision.unseen // SAMPLED + 1) if part.value_bytes.sum() > TESTED_BYTES else 1
+        transaction.quality = _tested(model, revision, batch, stride)
         transaction.revise(follower.pages, reading, revision, model.spec, batch)
 
         self._report(part, dead)
@@ -191,15 +198,15 @@ class Learner:
             "tombstones": unread.size - part.size,
             "unused": self._unused(labeling, np.delete(np.arange(part.size), rows).tolist()),
         }
-        return True
 
     def _batch_of(self, revision: Revision) -> Batch:
-        """Models that learn the same documents tokenise them once."""
-        documents, shared = revision.documents, self._batch
-        if shared is None or revision.entries or shared.documents != documents:
-            shared = Batch(documents)
-        self._batch = None if revision.entries else shared
-        return shared
+        """Models that learn the same records tokenise them once."""
+        if revision.entries:
+            return Batch(revision.documents)
+        added = revision.added
+        if self._batch is None or self._batch[0].ids != added.ids or (self._batch[0].numbers != added.numbers).any():
+            self._batch = added, Batch(revision.documents)
+        return self._batch[1]
 
     def _report(self, part: Slice, dead: Mapping[int, str]) -> None:
         """Before the commit that moves past them, so that none is lost."""
@@ -232,14 +239,11 @@ def _tested(model: Model, revision: Revision, batch: Batch, stride: int) -> dict
     return {name: stride * count for name, count in counters.items()}
 
 
-def _overdrawn(model: Model, state: State) -> bool:
-    spec = model.spec
-    return state.labels > OVERDRAFT * spec.max_labels or model.features > OVERDRAFT * spec.max_features
-
-
-def _wait_for_eviction(name: str, build: Build, state: State) -> None:
+def _wait_for_eviction(name: str, follower: Follower, state: State) -> None:
+    model, spec = follower.model, follower.model.spec
     for _ in range(200):
-        time.sleep(0.02)
-        if build.state().meta.stamp != state.meta.stamp:
+        if state.labels <= OVERDRAFT * spec.max_labels and model.features <= OVERDRAFT * spec.max_features:
             return
+        time.sleep(0.02)
+        follower.reach(state := follower.build.state())
     raise Unavailable(f"model {name} is over its budget; learning waits until old labels have been evicted")

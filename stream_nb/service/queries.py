@@ -7,7 +7,7 @@ from stream_nb.model.ranking import top_features
 from stream_nb.model.upkeep import counted_claims
 from stream_nb.service.deployment import Deployment
 from stream_nb.store import journal
-from stream_nb.store.pages import scan
+from stream_nb.store.pages import Pages
 
 
 def load_model(deployment: Deployment, name: str) -> Model:
@@ -22,5 +22,5 @@ def top(deployment: Deployment, name: str, model: Model, limit: int) -> dict[str
     build = deployment.catalogs[name].require(scoring=True)
     if build.plan.counts_only:
         raise StreamNBError(f"model {name} holds only counts, so its features have no names; import a full export")
-    claims = counted_claims(scan(build), build.plan.recipe.ranks)
+    claims = counted_claims(Pages(build).scan(), build.plan.recipe.ranks)
     return top_features(model, (claim for _, claim in claims), limit)

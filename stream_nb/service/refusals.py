@@ -45,7 +45,7 @@ def refusals(
 ) -> dict[int, str]:
     """Reasons by index. New ones are in the control topic before this returns."""
     control, claims = deployment.control, arrivals.claims
-    unmatched = arrivals.find(control.refusals_for(EVERY_MODEL)) if any(claims.all_labels) else {}
+    unmatched = arrivals.find(control.refusals_for(EVERY_MODEL)) if claims.any_without_document else {}
     earlier = {index: reason for index, reason in unmatched.items() if claims[index].waits}
     earlier |= arrivals.find(control.refusals_for(name, recipe.learns))
 

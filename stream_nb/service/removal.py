@@ -17,7 +17,7 @@ from stream_nb.service.labeled_records import LabelReader
 from stream_nb.store import journal
 from stream_nb.store.build import Build
 from stream_nb.store.ledger import RedisLedger
-from stream_nb.store.pages import scan
+from stream_nb.store.pages import Pages
 
 IDS_PER_RECORD = 10_000
 READ_AT_ONCE = 500
@@ -117,7 +117,7 @@ def _matching(deployment: Deployment, model: str, build: Build, test: Test) -> t
     entries: Entries = {}
     for id, claim in unread:
         entries.setdefault(id, []).append(claim)
-    for page in scan(build):
+    for page in Pages(build).scan():
         for id, entry in page.items():
             if id in entries or any(test(id, claim) for claim in entry):
                 entries[id] = entries.get(id, []) + entry

@@ -14,7 +14,7 @@ from stream_nb.service.deployment import Deployment
 from stream_nb.service.housekeeping import tidy_now
 from stream_nb.store import journal
 from stream_nb.store.build import Progress
-from stream_nb.store.pages import scan
+from stream_nb.store.pages import Pages
 
 
 def export_model(deployment: Deployment, model: str, path: Path, counts_only: bool) -> Header:
@@ -30,7 +30,7 @@ def export_model(deployment: Deployment, model: str, path: Path, counts_only: bo
         write_archive(path, header, counts=(piece.encode() for piece in journal.load(build, spec).model.snapshot()))
     else:
         header.horizon, header.offsets = state.fence.horizon, state.offsets
-        write_archive(path, header, scan(build, state))
+        write_archive(path, header, Pages(build).scan(state))
     return header
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Struct
 
-from stream_nb.errors import Unavailable
+from stream_nb.errors import StreamNBError, Unavailable
 from stream_nb.model.exclusions import NO_HORIZON, Horizon
 from stream_nb.model.recipe import Recipe
 from stream_nb.store.connection import Database
@@ -52,7 +52,7 @@ class Plan(Struct, frozen=True):
 
 
 class Fence(Struct, frozen=True):
-    """No commit lands unless it honoured this, so one sweep after a change is enough."""
+    """No commit adds a claim that this excludes, so one sweep after a change is enough."""
 
     control: int  # removals below this offset of the control topic
     horizon: Horizon = NO_HORIZON
@@ -75,9 +75,8 @@ class Meta(Struct):
     checkpoint: int
     fence: str
     swept: str  # the last fence that the whole ledger was checked against
+    paged: int  # the last commit that changed pages; no page has a later stamp
     settled: int = 0  # the last version after which no upkeep was left to do
-    paged: int = 0  # the last commit that changed pages; no page has a later stamp
-    moved: int = 0  # the last one that replaced any
     ids: int = 0
     features: int = 0
     journal_bytes: int = 0
@@ -137,7 +136,7 @@ class Build:
         stamp = self.database.clock()
         for key, reached in progress.items():
             self.database.call("HSET", self.keys.offsets, key, reached.encode())
-        meta = msgspec.structs.asdict(Meta(stamp, stamp, stamp, fence.encode(), fence.encode()))
+        meta = msgspec.structs.asdict(Meta(stamp, stamp, stamp, fence.encode(), fence.encode(), 0))
         self.database.swap(self.keys.meta, {}, {"plan": msgspec.json.encode(plan).decode(), **meta})
 
     def set_origin(self, origin: int) -> None:
@@ -155,7 +154,10 @@ class Build:
             raise Superseded
         fields = {name: value.decode() for name, value in _pairs(meta).items()}
         progress = {key: Progress(*map(int, value.split())) for key, value in _pairs(offsets).items()}
-        return State(msgspec.convert(fields, Meta, strict=False), progress, *sizes)
+        try:
+            return State(msgspec.convert(fields, Meta, strict=False), progress, *sizes)
+        except msgspec.ValidationError as error:
+            raise StreamNBError(f"{keys.meta} is damaged ({error}); empty Redis, and the workers relearn") from None
 
     def note(self, state: State, **fields: str | int) -> bool:
         """Sets fields of `Meta`, unless the fence has moved since `state` was read."""

@@ -9,7 +9,6 @@ from stream_nb.model.exclusions import Exclusions, Horizon, Removals
 from stream_nb.model.model import Model
 from stream_nb.model.revision import Revision
 from stream_nb.store.journal import Follower
-from stream_nb.store.pages import scan, scan_claims
 from stream_nb.store.transaction import Transaction
 
 RemovalsBelow = Callable[[int], Removals]  # at least those below this offset of the control topic
@@ -33,7 +32,7 @@ class RedisLedger:
         return self.build.state().labels
 
     def scan(self) -> Iterator[Entries]:
-        return scan(self.build)
+        return self.follower.pages.scan()
 
     def read(self, ids: Sequence[str]) -> Iterator[Entries]:
         return self.follower.pages.read_all(ids)
@@ -71,7 +70,7 @@ class RedisLedger:
         """Removes every claim that the fence excludes. Returns the number of ids that changed."""
         state, changed = self.build.state(), 0
         exclusions = Exclusions(state.fence.horizon, self._removals(state.fence.control))
-        for claims in scan_claims(self.build):
+        for claims in self.follower.pages.scan_claims():
             doubtful = claims.where(exclusions.may_cover(claims))
             ids = [id for id, claim in zip(doubtful.ids, doubtful, strict=True) if exclusions.cover(id, claim)]
             changed += self.revise(list(dict.fromkeys(ids)), tally=tally)
@@ -86,10 +85,10 @@ class RedisLedger:
         tally: str | None = None,
     ) -> int:
         """Adds a claim for each id, if given, and drops what is excluded. Returns the number of ids that changed."""
-        pages, start, changed = self.follower.pages, 0, 0
+        pages, start, changed, step = self.follower.pages, 0, 0, len(ids)
         while start < len(ids):
             state = self.build.state()
-            reading = pages.read(ids[start:])
+            reading = pages.read(ids[start : start + step])
             end, transaction = start + len(reading.hashes), Transaction(self.build, state)
             exclusions = Exclusions(state.fence.horizon, self._removals(state.fence.control), abandoned)
             revision = Revision(reading.entries, claims.part(start, end), self.ranks, exclusions)
@@ -97,5 +96,7 @@ class RedisLedger:
             if tally:
                 transaction.tallies[tally] = len(revision)
             if transaction.commit():
-                start, changed = end, changed + len(revision)
+                start, changed, step = end, changed + len(revision), 2 * (end - start)
+            else:  # the fewer pages it touches, the likelier it is to land beside busy learners
+                step = (end - start + 1) // 2
         return changed

@@ -1,7 +1,7 @@
 """How claims are packed into the pages of a ledger. A page holds whole entries, as MessagePack columns."""
 
 from collections.abc import Iterable, Iterator
-from itertools import compress, pairwise, repeat
+from itertools import chain, compress, pairwise, repeat
 from operator import length_hint
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from stream_nb.model.delta import Ints, narrow
 
 # In characters. Larger pages make a new label cheaper, and a correction, which writes its page again, dearer.
 PAGE_SIZE = 8000
-_CLAIM_SIZE = 48  # beside its document
+_NUMBERS_SIZE, _SAMPLED = 24, 16
 
 
 class _Stored(Struct, array_like=True, gc=False):
@@ -29,7 +29,7 @@ class _Stored(Struct, array_like=True, gc=False):
     texts: list[Any]  # a number says how many rows back the same entry has the same text
     features: list[dict[str, Any] | None]
     authors: list[str | None]
-    all_labels: list[dict[str, str | None] | None]
+    message_labels: list[dict[str, str | None] | None]
 
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -50,12 +50,13 @@ def encode_pages(claims: Claims) -> Iterator[Page]:
         claims = claims.take(claims.hashes.argsort(kind="stable"))
         firsts = _firsts(claims)
     texts = claims.texts if len(firsts) == len(claims) else _without_repeats(claims)
-    sizes = _sizes(texts, claims.features, claims.all_labels)
-    cuts = np.flatnonzero(np.diff((sizes.cumsum() - sizes)[firsts] // PAGE_SIZE, prepend=-1))
+    sizes = np.add.reduceat(_sizes(claims, texts), firsts)
+    # A large entry has a page to itself, which its neighbours' corrections then need not write again.
+    cuts = np.flatnonzero((np.diff((sizes.cumsum() - sizes) // PAGE_SIZE, prepend=-1) > 0) | (sizes > PAGE_SIZE))
     rows = [*firsts[cuts].tolist(), len(claims)]
     least = [int(column.min()) for column in claims.numbers.T]
     numbers = narrow(claims.numbers - least)
-    columns = claims.logs, claims.sources, claims.labels, texts, claims.features, claims.authors, claims.all_labels
+    columns = claims.logs, claims.sources, claims.labels, texts, claims.features, claims.authors, claims.message_labels
     parts = list(map(slice, rows, rows[1:]))
     stored = map(
         _Stored,
@@ -98,9 +99,12 @@ def _without_repeats(claims: Claims) -> list[Any]:
     return texts
 
 
-def _sizes(texts: list[Any], *mappings: list[Any]) -> Ints:
-    sizes = np.fromiter(map(length_hint, texts), np.int64, len(texts)) + _CLAIM_SIZE
-    for column in filter(any, mappings):
+def _sizes(claims: Claims, texts: list[Any]) -> Ints:
+    """Names are short, so a sample of them will do."""
+    names = [column[::_SAMPLED] for column in (claims.ids, claims.sources, claims.labels, claims.authors)]
+    beside = _NUMBERS_SIZE + sum(map(length_hint, chain.from_iterable(names))) // len(names[0])
+    sizes = np.fromiter(map(length_hint, texts), np.int64, len(texts)) + beside
+    for column in filter(any, (claims.features, claims.message_labels)):
         sizes += list(map(len, map(_encode, column)))
     return sizes
 
@@ -111,5 +115,5 @@ def _is_uniform(column: list[Any]) -> bool:
 
 
 def _pieces(array: np.ndarray, rows: list[int]) -> list[bytes]:
-    data, width = array.tobytes(), array.strides[0]
+    data, width = array.tobytes(), array.nbytes // len(array)
     return [data[start * width : end * width] for start, end in pairwise(rows)]

@@ -14,7 +14,6 @@ from stream_nb.store.build import Build, State, Superseded
 from stream_nb.store.page_format import decode_pages
 
 READ_BYTES, READ_IDS = 2_000_000, 4000
-SCAN_BYTES = 400_000
 LISTED_PAGES = 1000  # in one call
 # The index keeps deleted ids, until it is loaded again at this multiple of the ids that there are.
 STALEST, STALE_IDS = 1.4, 10_000
@@ -44,68 +43,72 @@ class Pages:
 
     def locate(self, hashes: Ids) -> tuple[Ints, int]:
         """The page of each id, and the last commit that this is true for."""
-        keys = self.build.keys
         with self._lock:
-            while True:
-                arguments = [self._stamp, self._listed, LISTED_PAGES]
-                reply = self.build.database.run("pages", [keys.meta, keys.pages, keys.hashes, keys.commits], arguments)
-                if reply is None or (self._listed == self._stamp and len(self._index) > STALEST * reply[1] + STALE_IDS):
-                    self._index, self._listed, self._stamp = Lookup(), 0, 0
-                    continue
-                self._stamp, _, self._listed, names, listed = reply
-                if names:
-                    owners = np.repeat(list(map(int, names)), np.fromiter(map(len, listed), np.int64) // 8)
-                    self._index.put(np.frombuffer(b"".join(listed), "<u8").astype(np.uint64), owners)
-                if self._listed == self._stamp:
-                    return self._index.get(hashes), self._stamp
+            self._catch_up()
+            return self._index.get(hashes), self._stamp
+
+    def _catch_up(self) -> None:
+        keys = self.build.keys
+        while True:
+            arguments = [self._stamp, self._listed, LISTED_PAGES]
+            reply = self.build.database.run("pages", [keys.meta, keys.pages, keys.hashes, keys.commits], arguments)
+            if reply is None or (self._listed == self._stamp and len(self._index) > STALEST * reply[1] + STALE_IDS):
+                self._index, self._listed, self._stamp = Lookup(), 0, 0
+                continue
+            self._stamp, _, self._listed, names, listed = reply
+            if names:
+                owners = np.repeat(list(map(int, names)), np.fromiter(map(len, listed), np.int64) // 8)
+                self._index.put(np.frombuffer(b"".join(listed), "<u8").astype(np.uint64), owners)
+            if self._listed == self._stamp:
+                return
 
     def read(self, ids: Sequence[str], hashes: Ids | None = None, to_write: bool = False) -> Reading:
         """Of as many of the ids as fit in one reply. A reading `to_write` also holds the unfilled page."""
         hashes = hash_ids(ids) if hashes is None else hashes
-        while True:
-            names, _ = self.locate(hashes)
-            known = np.flatnonzero(names)
-            wanted = list(dict.fromkeys([self.unfilled] * (to_write and self.unfilled > 0) + names[known].tolist()))
-            found, looked_up = self._fetch(wanted)
-            covered = int((names == wanted[looked_up]).argmax()) if looked_up < len(wanted) else len(ids)
-            hashes, names, known = hashes[:covered], names[:covered], known[known < covered]
-            if len(found) == looked_up or np.array_equal(self.locate(hashes)[0], names):  # else some have moved
-                break
-            ids = ids[:covered]
-        stored = decode_pages(found.values())
-        entries = stored.where(stored.among({ids[row] for row in known.tolist()})).by_id()
-        return Reading(hashes, names, dict.fromkeys(wanted[:looked_up], b"") | found, stored, entries)
+        names, pages = self._fetch(hashes, [self.unfilled] if to_write and self.unfilled else [])
+        stored = decode_pages(filter(None, pages.values()))
+        entries = stored.where(stored.among({ids[row] for row in np.flatnonzero(names).tolist()})).by_id()
+        return Reading(hashes[: len(names)], names, pages, stored, entries)
 
-    def _fetch(self, names: list[int]) -> tuple[dict[int, bytes], int]:
-        if not names:
-            return {}, 0
-        looked_up, found = self.build.database.run("read", [self.build.keys.ledger], [READ_BYTES, *names[:READ_IDS]])
-        return dict(zip(map(int, found[::2]), found[1::2], strict=True)), looked_up
+    def _fetch(self, hashes: Ids, also: list[int]) -> tuple[Ints, dict[int, bytes]]:
+        """The page of each of the first ids, and those pages."""
+        while True:
+            names = self.locate(hashes)[0]
+            wanted = list(dict.fromkeys(also + names[names != 0].tolist()))
+            if not wanted:
+                return names, {}
+            found = self.build.database.run("read", [self.build.keys.ledger], [READ_BYTES, *wanted[:READ_IDS]])
+            if len(found) < len(wanted):
+                names = names[: (names == wanted[len(found)]).argmax()]
+            if all(found) or np.array_equal(self.locate(hashes[: len(names)])[0], names):  # else some have moved
+                return names, dict(zip(wanted, found, strict=False))
 
     def read_all(self, ids: Sequence[str]) -> Iterator[Entries]:
         start = 0
         while start < len(ids):
             reading = self.read(ids[start : start + READ_IDS])
-            start += len(reading.hashes)
+            start += len(reading.names)
             yield reading.entries
 
+    def scan(self, since: State | None = None) -> Iterator[Entries]:
+        return map(Claims.by_id, self.scan_claims(since))
 
-def scan(build: Build, since: State | None = None) -> Iterator[Entries]:
-    return map(Claims.by_id, scan_claims(build, since))
-
-
-def scan_claims(build: Build, since: State | None = None) -> Iterator[Claims]:
-    """Every entry; one that changes meanwhile may come twice. With `since`, every claim that had been read by then."""
-    # On a restarted or promoted server, pages that had been replaced may be back, behind the cursor.
-    server, state, keys = build.database.run_id(), build.state(), build.keys
-    if since and not state.has_read(since.offsets):
-        raise Superseded
-    cursor, end = 0, state.meta.paged
-    while cursor < end:
-        reached, found, moved = build.database.run("scan", [keys.meta, keys.pages, keys.ledger], [cursor, SCAN_BYTES])
-        if moved is None:
+    def scan_claims(self, since: State | None = None) -> Iterator[Claims]:
+        """The entry of each id that there is now, once. With `since`, every claim that had been read by then."""
+        server = self.build.database.run_id()
+        self._require(since)
+        with self._lock:
+            self._catch_up()
+            left = self._index.keys()
+        while len(left):
+            names, pages = self._fetch(left[:READ_IDS], [])
+            stored = decode_pages(filter(None, pages.values()))
+            yield stored.where(np.isin(stored.hashes, left[: len(names)]))
+            left = left[len(names) :]
+        self._require(since)
+        if self.build.database.run_id() != server:  # what was removed behind the scan may be back
             raise Superseded
-        cursor, end = reached, max(end, int(moved)) if found else 0
-        yield decode_pages(found)
-    if build.database.run_id() != server:
-        raise Superseded
+
+    def _require(self, since: State | None) -> None:
+        if not self.build.state().has_read(since.offsets if since else {}):
+            raise Superseded

@@ -18,6 +18,8 @@ from stream_nb.store.build import Build, Progress, State
 from stream_nb.store.page_format import PAGE_SIZE, Page, decode_pages, encode_pages
 from stream_nb.store.pages import NOTHING_READ, Pages, Reading
 
+FEW_IDS = 500  # a larger commit fills pages by itself
+
 _flat = chain.from_iterable
 
 
@@ -64,7 +66,7 @@ class Transaction:
         reading, entries, kept = self._reading, revision.entries, NO_CLAIMS
         if reading.pages:
             changed = np.isin(reading.hashes, np.concatenate([revision.added.hashes, hash_ids(list(entries))]))
-            touched = {unfilled, *reading.names[changed].tolist()}
+            touched = {unfilled if len(revision) < FEW_IDS else 0, *reading.names[changed].tolist()}
             found = [name for name, page in reading.pages.items() if page]
             self._replaced = touched.intersection(found)
             all_replaced = len(self._replaced) == len(found)
@@ -114,7 +116,7 @@ class Transaction:
             for key, values in ((keys.ledger, pages), (keys.hashes, ids))
         ]
         if landed := bool(self._build.database.run_after(writes, "commit", keys[:-1], arguments)):
-            self._pages.unfilled = first if len(pages) == 1 and len(pages[0]) < PAGE_SIZE // 2 else 0
+            self._pages.unfilled = names[-1] if len(pages[-1]) < PAGE_SIZE // 2 else 0
         return landed
 
 

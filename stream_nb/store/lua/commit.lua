@@ -32,11 +32,6 @@ local function increment(key, part)
   for at = part.first, part.last, 2 do redis.call('HINCRBY', key, ARGV[at], ARGV[at + 1]) end
 end
 
-local function delete_pages(names)
-  call_with('HDEL', ledger, names)
-  call_with('HDEL', hashes, names)
-end
-
 -- `read` and `new` hold (field, value) pairs. A field that is new but was not read must be absent.
 local function unchanged(key, read, new)
   local expected = {}
@@ -79,66 +74,76 @@ local pages_read, new_pages, replaced_pages = section(), section(), section()
 local now_waiting, done_waiting = section(), section()
 local class_changes, tallies, tested = section(), section(), section()
 
-local stamp, fence, version = unpack(redis.call('HMGET', meta, 'stamp', 'fence', 'version'))
-local untouched = stamp == read_stamp
-if not (
-  fence == read_fence
-  and (untouched or unchanged(offsets, offsets_read, new_offsets) and unchanged(copies, copies_read, new_copies))
-  and same_pages(pages_read)
-  and (read_ids == '' or index_holds())
-) then
-  delete_pages(new_pages)
-  return 0
+local function commit()
+  local stamp, fence, version = unpack(redis.call('HMGET', meta, 'stamp', 'fence', 'version'))
+  local untouched = stamp == read_stamp
+  if not (
+    fence == read_fence
+    and (untouched or unchanged(offsets, offsets_read, new_offsets) and unchanged(copies, copies_read, new_copies))
+    and same_pages(pages_read)
+    and (read_ids == '' or index_holds())
+  ) then return 0 end
+
+  -- Stamps come from the clock, so that none repeats even if Redis goes back in time. Each new page takes one.
+  local clock = redis.call('TIME')
+  local first_stamp = math.max(tonumber(stamp) + 1, clock[1] * 1e6 + clock[2])
+  stamp = string.format('%d', first_stamp + math.max(new_pages.last - new_pages.first, 0))
+  redis.call('HSET', meta, 'stamp', stamp) -- a full Redis refuses this first write, and no later one
+
+  call_with('HSET', offsets, new_offsets)
+  call_with('HSET', copies, new_copies)
+  call_with('HDEL', copies, spent_copies)
+  call_with('ZADD', waiting, now_waiting)
+  call_with('ZREM', waiting, done_waiting)
+
+  call_with('HDEL', ledger, replaced_pages)
+  call_with('HDEL', hashes, replaced_pages)
+  call_with('ZREM', pages, replaced_pages)
+  for at = new_pages.first, new_pages.last do
+    redis.call('ZADD', pages, string.format('%d', first_stamp + at - new_pages.first), ARGV[at])
+  end
+  if not (is_empty(new_pages) and is_empty(replaced_pages)) then
+    redis.call('XADD', commits, 'MAXLEN', '~', KEPT_COMMITS, stamp, '', '')
+    redis.call('HSET', meta, 'paged', stamp)
+  end
+
+  for at = class_changes.first, class_changes.last, 3 do
+    local class, spelling, change = ARGV[at], ARGV[at + 1], ARGV[at + 2]
+    if redis.call('HINCRBY', classes, class, change) == 0 then
+      redis.call('HDEL', classes, class)
+      redis.call('HDEL', spellings, class)
+    else
+      redis.call('HSETNX', spellings, class, spelling)
+    end
+  end
+
+  increment(meta, tallies)
+  increment(quality, tested)
+  if not is_empty(tested) then
+    -- A point of history whenever the scored documents have grown by 5%, and at least hourly.
+    local sums = redis.call('HMGET', quality, 'documents', 'correct', 'loss')
+    local previous = cjson.decode(redis.call('LINDEX', history, -1) or '[0, 0]')
+    if sums[1] and (tonumber(sums[1]) >= previous[2] * 1.05 + 10 or clock[1] - previous[1] >= 3600) then
+      redis.call('RPUSH', history, string.format('[%s,%s,%s,%s]', clock[1], sums[1], sums[2] or 0, sums[3] or 0))
+      redis.call('LTRIM', history, -1000, -1)
+    end
+  end
+
+  if delta ~= '' then
+    redis.call('XADD', journal, stamp, 'after', version, 'delta', delta)
+    redis.call('HINCRBY', meta, 'journal_bytes', #delta + ENTRY_COST)
+    redis.call('HSET', meta, 'version', stamp)
+  end
+  return 1
 end
 
--- Stamps come from the clock, so that none repeats even if Redis goes back in time. Each new page takes one.
-local clock = redis.call('TIME')
-local first_stamp = math.max(tonumber(stamp) + 1, clock[1] * 1e6 + clock[2])
-stamp = string.format('%d', first_stamp + math.max(new_pages.last - new_pages.first, 0))
-redis.call('HSET', meta, 'stamp', stamp) -- a full Redis refuses this first write, and no later one
-
-call_with('HSET', offsets, new_offsets)
-call_with('HSET', copies, new_copies)
-call_with('HDEL', copies, spent_copies)
-call_with('ZADD', waiting, now_waiting)
-call_with('ZREM', waiting, done_waiting)
-
-delete_pages(replaced_pages)
-call_with('ZREM', pages, replaced_pages)
-for at = new_pages.first, new_pages.last do
-  redis.call('ZADD', pages, string.format('%d', first_stamp + at - new_pages.first), ARGV[at])
-end
-if not (is_empty(new_pages) and is_empty(replaced_pages)) then
-  redis.call('XADD', commits, 'MAXLEN', '~', KEPT_COMMITS, stamp, '', '')
-  redis.call('HSET', meta, 'paged', stamp)
-end
-if not is_empty(replaced_pages) then redis.call('HSET', meta, 'moved', stamp) end
-
-for at = class_changes.first, class_changes.last, 3 do
-  local class, spelling, change = ARGV[at], ARGV[at + 1], ARGV[at + 2]
-  if redis.call('HINCRBY', classes, class, change) == 0 then
-    redis.call('HDEL', classes, class)
-    redis.call('HDEL', spellings, class)
-  else
-    redis.call('HSETNX', spellings, class, spelling)
+local finished, outcome = pcall(commit)
+if outcome ~= 1 then -- a page that is stored but not listed would hold text that no erasure finds
+  for at = new_pages.first, new_pages.last do
+    if not redis.call('ZSCORE', pages, ARGV[at]) then
+      redis.call('HDEL', ledger, ARGV[at])
+      redis.call('HDEL', hashes, ARGV[at])
+    end
   end
 end
-
-increment(meta, tallies)
-increment(quality, tested)
-if not is_empty(tested) then
-  -- A point of history whenever the scored documents have grown by 5%, and at least hourly.
-  local sums = redis.call('HMGET', quality, 'documents', 'correct', 'loss')
-  local previous = cjson.decode(redis.call('LINDEX', history, -1) or '[0, 0]')
-  if sums[1] and (tonumber(sums[1]) >= previous[2] * 1.05 + 10 or clock[1] - previous[1] >= 3600) then
-    redis.call('RPUSH', history, string.format('[%s,%s,%s,%s]', clock[1], sums[1], sums[2] or 0, sums[3] or 0))
-    redis.call('LTRIM', history, -1000, -1)
-  end
-end
-
-if delta ~= '' then
-  redis.call('XADD', journal, stamp, 'after', version, 'delta', delta)
-  redis.call('HINCRBY', meta, 'journal_bytes', #delta + ENTRY_COST)
-  redis.call('HSET', meta, 'version', stamp)
-end
-return 1
+return finished and outcome or redis.error_reply(outcome.err or outcome)

@@ -1,16 +1,9 @@
 -- Reads pages until the reply is large, so that huge documents cannot make one call long.
 -- KEYS: ledger.  ARGV: a budget in bytes, then the pages' names.
--- Returns how many of them it looked up, and the (name, page) pairs that it found.
-local budget, found, at = tonumber(ARGV[1]), {}, 2
-while at <= #ARGV and budget > 0 do
-  local pages = redis.call('HMGET', KEYS[1], unpack(ARGV, at, math.min(at + 15, #ARGV)))
-  for index = 1, #pages do
-    if pages[index] then
-      found[#found + 1] = ARGV[at + index - 1]
-      found[#found + 1] = pages[index]
-      budget = budget - #pages[index]
-    end
-  end
-  at = at + #pages
+-- Returns the first pages, at least two if there are two; '' stands for one that is gone.
+local budget, found = tonumber(ARGV[1]), {}
+while #found + 1 < #ARGV and (budget > 0 or #found < 2) do
+  found[#found + 1] = redis.call('HGET', KEYS[1], ARGV[#found + 2]) or ''
+  budget = budget - #found[#found]
 end
-return { at - 2, found }
+return found
