@@ -56,7 +56,7 @@ class Counts:
         known = len(self._classes)
         touched = [self._class(name) for name in delta.classes]
         numbers = np.array([entry.number for entry in touched], np.int64)
-        self._add(Cells(delta.cells.ids, numbers[delta.cells.classes], delta.cells.counts.astype(np.int64)))
+        self._add(Cells(delta.cells.ids, numbers[delta.cells.classes], delta.cells.counts.astype(np.int64, copy=False)))
         self.columns.add(delta.moments, numbers.tolist())
         self.turnover += delta.turnover
         changed = known != len(self._classes)
