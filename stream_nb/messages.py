@@ -10,12 +10,12 @@ import msgspec
 from msgspec import UNSET, Meta, Struct, UnsetType
 
 from stream_nb.errors import InvalidInput
+from stream_nb.model.documents import MAX_MAGNITUDE
 
 MAX_NESTING = 256
 MAX_ID_LENGTH = 2000
 MAX_NAME_LENGTH = 500  # of a class or a source
 MAX_FEATURES = 10_000
-MAX_MAGNITUDE = 1e100
 EARLIEST_TIME = 631_152_000_000  # 1990; an earlier time is most likely in seconds
 CLOCK_SLACK = 5 * 60_000
 

@@ -12,7 +12,7 @@ from sklearn.naive_bayes import BernoulliNB, ComplementNB, MultinomialNB
 
 from stream_nb.model.batch import Batch
 from stream_nb.model.documents import Document
-from stream_nb.model.model import feature_kind
+from stream_nb.model.fields import feature_kind
 from stream_nb.model.ranking import top_features
 from stream_nb.model.spec import ModelSpec
 from tests.learner import Learner, documents_of

@@ -193,7 +193,7 @@ def test_many_pages_are_listed_and_read_in_several_calls(build, monkeypatch):
     assert build.documents() == {"spam": len(ids)}
     found = list(Pages(build).read_all(ids))
     assert len(found) > 1
-    assert [id for entries in found for id in entries] == ids
+    assert sorted(id for entries in found for id in entries) == ids
 
 
 def test_an_index_lets_go_of_deleted_ids(build, monkeypatch):

@@ -19,8 +19,9 @@ def signatures():
 
 
 def loaded_late(spec):
-    warm_up([spec], refits=True)
+    warm_up([spec])
     light = "scipy.optimize" not in sys.modules
+    warm_up([spec], refits=True)
     warm = signatures()
     for classes in (2, 3, 40):
         classifier = Classifier(spec)

@@ -5,7 +5,8 @@ from typing import Any
 
 from stream_nb.model.claim_columns import Claims
 from stream_nb.model.documents import class_key
-from stream_nb.model.model import Model, feature_kind
+from stream_nb.model.fields import feature_kind
+from stream_nb.model.model import Model
 
 
 class Admission:

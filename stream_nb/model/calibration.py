@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 from msgspec.structs import replace
+from numpy.typing import ArrayLike
 
 from stream_nb.model.calibrated import starting_weights
 from stream_nb.model.delta import Calibration, Delta, Floats, Ints, Windows
@@ -40,6 +41,11 @@ def choose_sample(ids: Sequence[str], classes: Sequence[str]) -> list[int]:
             taken[np.flatnonzero(labels == number)[:_PLACES]] = True
     chosen: list[int] = order[taken].tolist()
     return chosen
+
+
+def affordable(lengths: ArrayLike, times: int = 1) -> int:
+    """How many of these texts, from the first on, a refit has time for."""
+    return max(int(np.searchsorted(np.cumsum(lengths), times * _MOST_CHARACTERS)), _FEWEST)
 
 
 def refit(model: Model, documents: Sequence[Content], classes: Sequence[str]) -> Delta:
@@ -120,8 +126,7 @@ def _thin(sample: list[tuple[Content, int]], stock: set[str]) -> list[tuple[Cont
     copy = np.arange(len(order)) - np.searchsorted(hashes[order], hashes[order])
     lengths = np.array([len(document.text or "") for document, _ in sample], np.int64)[order]
     kept = (counted_copies(copy + 1) > counted_copies(copy)) | ~own_text[order]
-    affordable = np.searchsorted(np.cumsum(lengths[kept]), _MOST_CHARACTERS)
-    return [sample[at] for at in order[kept][: max(int(affordable), _FEWEST)]]
+    return [sample[at] for at in order[kept][: affordable(lengths[kept])]]
 
 
 def _importance(held: HeldOut) -> Floats:

@@ -6,6 +6,8 @@ from typing import Any, Protocol
 
 from msgspec import Struct
 
+MAX_MAGNITUDE = 1e100  # of a number among the features
+
 
 class Content(Protocol):
     """The part of a document or a claim that a model looks at."""

@@ -7,14 +7,13 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from stream_nb.model.delta import Floats, Ids, Ints
-from stream_nb.model.documents import Content
+from stream_nb.model.documents import MAX_MAGNITUDE, Content
 from stream_nb.model.spec import ModelSpec
 from stream_nb.model.tables import CATEGORY
 from stream_nb.model.text.hashing import TABLE_SHIFT
 
 Kind = Literal["category", "number", "boolean"]
 KINDS: tuple[Kind, ...] = ("category", "number", "boolean")
-LARGEST = 1e100
 
 # A column is a feature's name and kind. A value's id is its table, its name's hash, and 32 bits of its own.
 _NAME_BITS = TABLE_SHIFT - 32
@@ -26,7 +25,7 @@ def feature_kind(spec: ModelSpec, name: str, value: Any) -> Kind | None:
         return "category"
     if isinstance(value, bool):
         return "boolean"
-    if isinstance(value, (int, float)) and abs(value) <= LARGEST:
+    if isinstance(value, (int, float)) and abs(value) <= MAX_MAGNITUDE:
         return "category" if spec.method == "categorical" or name in spec.categorical else "number"
     return None
 

@@ -5,7 +5,6 @@ import numpy as np
 from stream_nb.model.common_features import CommonFeatures, Presence
 from stream_nb.model.delta import Floats, Ids, Ints
 from stream_nb.model.method import softmax
-from stream_nb.model.minimise import SHORTENINGS, minimise
 from stream_nb.model.terms import Singles
 from stream_nb.model.text.compiled import kernel
 
@@ -19,6 +18,7 @@ _MOST_CORRECTIONS = 12_000
 _TRUSTS = (0.0, 0.25, 0.5)
 _MOST_BIASES = 256  # with more classes, a sample has too few documents of each
 _MOST_STEPS = 30
+_SHORTENINGS = 0.5 ** np.arange(20)  # of a step that goes too far
 _NEGLIGIBLE = 3e-4
 _TOLERANCE = 2e-4  # loss left to gain, per document
 _LEAST_GAIN = 1e-4  # of a step, as a share of the loss
@@ -56,7 +56,7 @@ def fit_weights(inputs: Singles, labels: Ints, importance: Floats, start: Floats
         step = np.pad(np.linalg.solve(hessian, gradient), (0, len(point) - free))
         if gradient @ step[:free] < _TOLERANCE * documents:
             break
-        for shortening in SHORTENINGS:
+        for shortening in _SHORTENINGS:
             trial_loss, trial_chances = evaluate(point - shortening * step)
             if trial_loss < loss:
                 point, loss, chances = point - shortening * step, trial_loss, trial_chances
@@ -112,7 +112,10 @@ def _regress(
         gradient = np.append(present.by_feature(scales * errors), np.sum(errors * scores)) + pull * point
         return loss + float(pull @ point**2) / 2, gradient * units
 
-    point = minimise(evaluate, len(units), _MOST_STEPS, _LEAST_GAIN) * units
+    from scipy.optimize import minimize  # 23 MB, which a process that only scores is spared
+
+    options = {"maxiter": _MOST_STEPS, "ftol": _LEAST_GAIN}
+    point = minimize(evaluate, np.zeros(len(units)), jac=True, method="L-BFGS-B", options=options).x * units
     return point[:-1].reshape(-1, classes), float(point[-1])
 
 

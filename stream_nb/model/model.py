@@ -15,7 +15,6 @@ from stream_nb.model.documents import Document
 from stream_nb.model.evidence import explain
 from stream_nb.model.features import text_tokens
 from stream_nb.model.fields import KINDS, Kind, column_id
-from stream_nb.model.fields import feature_kind as feature_kind
 from stream_nb.model.method import Flags, Method, softmax
 from stream_nb.model.prediction import Evidence
 from stream_nb.model.spec import ModelSpec

@@ -20,6 +20,7 @@ from stream_nb.model.spec import milliseconds
 KEPT_SHARE = 0.92  # of `max_labels`, after an eviction
 FEATURE_STEP = 0.05  # share of the ids evicted at a time, until the features fit
 MOST_CANDIDATES = 100_000
+SPARE_TEXT = 4  # times what a refit can afford is read for it, since copies are then left out
 WINDOW_DUTY = 50  # a scan for old labels takes at most one part in this of the time
 
 
@@ -73,17 +74,19 @@ def refit(ledger: Ledger) -> None:
 def _sample(ledger: Ledger) -> list[str]:
     """Chosen as the scan goes, so that memory does not grow with the ledger. The result is the same."""
     labels: dict[str, str] = {}
+    lengths: dict[str, int] = {}
 
     def chosen() -> list[str]:
         ids = list(labels)
         return [ids[index] for index in calibration.choose_sample(ids, list(labels.values()))]
 
     for id, claim in counted_claims(ledger.scan(), ledger.ranks):
-        labels[id] = claim.label or ""
+        labels[id], lengths[id] = claim.label or "", len(claim.text or "")
         if len(labels) >= MOST_CANDIDATES:
-            one_of_each_class = {label: id for id, label in labels.items()}.values()
-            labels = {id: labels[id] for id in (*chosen(), *one_of_each_class)}
-    return chosen()
+            kept = *chosen(), *{label: id for id, label in labels.items()}.values()  # and one of each class
+            labels, lengths = {id: labels[id] for id in kept}, {id: lengths[id] for id in kept}
+    ids = chosen()
+    return ids[: calibration.affordable([lengths[id] for id in ids], SPARE_TEXT)]
 
 
 class Evictor:

@@ -35,6 +35,7 @@ from stream_nb.store.transaction import Transaction
 SMALLEST_SLICE, LARGEST_SLICE = 20, 40_000  # records
 SLICE_BYTES = 2_000_000
 CALIBRATED_SLICE = 4000, 600_000  # records and bytes: its documents have several times the features
+SLICE_CELLS = 200_000  # that a slice changes; each takes about 250 bytes on its way into the tables
 TESTED_BYTES, SAMPLED = 250_000, 16  # in a larger slice, which only a backlog gives, one label in so many is tested
 TRIES = 3  # before a slice is made smaller
 OVERDRAFT = 1.25  # past this multiple of a budget, learning waits for eviction
@@ -58,6 +59,7 @@ class Learner:
         self._read: tuple[Slice, Labeling] | None = None
         self._batch: tuple[Claims, Batch] | None = None
         self._fitting = LARGEST_SLICE  # records whose entries one call is likely to carry
+        self._fitting_bytes: dict[str, int] = {}  # by model, of records that are likely to change `SLICE_CELLS`
         self._reported: set[Place] = set()
         self._reached: dict[str, tuple[int, dict[str, Progress]]] = {}
 
@@ -116,7 +118,7 @@ class Learner:
         specs = self._models.values()
         most = CALIBRATED_SLICE if any(spec.method == "calibrated" for spec in specs) else (LARGEST_SLICE, SLICE_BYTES)
         records = max(SMALLEST_SLICE, min(min(read, default=0), *(spec.max_labels for spec in specs)) // 5)
-        return min(records, most[0], self._fitting), most[1]
+        return min(records, most[0], self._fitting), min([most[1], *self._fitting_bytes.values()])
 
     def _is_current(self, key: str) -> bool:
         return any(key.startswith(f"{found.name}:") for found in self._logs.values())
@@ -188,6 +190,8 @@ class Learner:
         stride = min(SAMPLED, revision.unseen // SAMPLED + 1) if part.value_bytes.sum() > TESTED_BYTES else 1
         transaction.quality = _tested(model, revision, batch, stride)
         transaction.revise(follower.pages, reading, revision, model.spec, batch)
+        if transaction.delta and (cells := len(transaction.delta.cells.ids)):
+            self._fitting_bytes[name] = int(part.value_bytes.sum()) * SLICE_CELLS // cells
 
         self._report(part, dead)
         if ignored := sum(map(exclusions.too_old, claims.where(claims.numbers[:, TIME] <= horizon[0]))):

@@ -84,7 +84,8 @@ class Pages:
                 return names, dict(zip(wanted, found, strict=False))
 
     def read_all(self, ids: Sequence[str]) -> Iterator[Entries]:
-        start = 0
+        """In the order of their pages, so that each is fetched once."""
+        ids, start = [ids[row] for row in self.locate(hash_ids(ids))[0].argsort().tolist()], 0
         while start < len(ids):
             reading = self.read(ids[start : start + READ_IDS])
             start += len(reading.names)
