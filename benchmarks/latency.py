@@ -5,6 +5,7 @@ falls behind makes it worse, not better.
 """
 
 import random
+import statistics
 import string
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -27,7 +28,7 @@ TICK = 0.001
 WARM_SECONDS = 4  # the broker's code is still being compiled
 PROBE_KEY, PROBE_INTERVAL = b"probe", 0.005
 LABELS_PER_SECOND = 1000
-MANY_WORKERS = 4
+MANY_WORKERS, BACKLOGS = 4, 5
 
 Row = tuple[str, str]
 
@@ -201,24 +202,27 @@ def all_have_joined(site: OurSite) -> bool:
 
 
 def more_workers(trial: Trial) -> list[Row]:
-    def microseconds_each() -> float:
+    def backlog(at_once: int) -> Cost:
+        """Long enough that each of the workers is busy for a while, not just woken and put to sleep again."""
+        size = MANY_WORKERS * trial.workload.largest_backlog
+        return site.work_off("predict", trial.workload.unlabeled(site.sent["unlabeled"], size), at_once=at_once)
+
+    def microseconds_each(at_once: int = 0) -> float:
         site.wait(lambda: all_have_joined(site), 0.2)
-        site.work_off("predict", trial.backlog(site))
-        total = Cost()
-        while total.cpu_seconds < trial.seconds / 4:
-            # Long enough that each of the workers is busy for a while, not just woken and put to sleep again.
-            backlog = trial.workload.unlabeled(site.sent["unlabeled"], MANY_WORKERS * trial.workload.largest_backlog)
-            total = total.plus(site.work_off("predict", backlog))
-        return total.microseconds_each
+        backlog(at_once)  # a new worker's memory is still being faulted in
+        return statistics.median(backlog(at_once).microseconds_each for _ in range(BACKLOGS))
 
     with trial.site("all") as site:
         one = microseconds_each()
         for _ in range(MANY_WORKERS - 1):
             site.start_worker()
-        many = microseconds_each()
+        many = {"all at once": microseconds_each(), "in turns, so that each has a core": microseconds_each(1)}
     return [
         ("CPU a document, one worker", f"{one:.2f} µs"),
-        (f"... {MANY_WORKERS} workers", f"{many:.2f} µs ({many / one - 1:+.0%})"),
+        *(
+            (f"... {MANY_WORKERS} workers {how}", f"{each:.2f} µs ({each / one - 1:+.0%})")
+            for how, each in many.items()
+        ),
     ]
 
 

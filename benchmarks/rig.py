@@ -1,6 +1,8 @@
 """Local servers, and a contender's topics and processes on them."""
 
 import itertools
+import operator
+import statistics
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -185,12 +187,19 @@ class Site:
     def finish(self, task: Task) -> None:
         """Waits for the work that follows the last output."""
 
-    def work_off(self, task: Task, records: list[Record], meanwhile: Callable[[], object] = lambda: None) -> Cost:
-        """The cost of a backlog, written while the contender is frozen so that all of it is there at once."""
+    def work_off(
+        self, task: Task, records: list[Record], meanwhile: Callable[[], object] = lambda: None, at_once: int = 0
+    ) -> Cost:
+        """The cost of a backlog, written while the contender is frozen so that all of it is there at once.
+
+        With `at_once`, its processes predict their shares in turns of so many.
+        """
         for process in self.processes:
             process.pause()
         self.send("unlabeled" if task == "predict" else "labeled", records)
         before, began = self._clocks(), time.monotonic()
+        for turn in range(at_once, len(self.processes), at_once) if at_once else ():
+            self._take_turn(self.processes[turn - at_once : turn], turn / len(self.processes))
         for process in self.processes:
             process.resume()
 
@@ -203,6 +212,19 @@ class Site:
         self.finish(task)
         after = self._clocks()
         return Cost(len(records), after[0] - before[0], after[1] - before[1], wall)
+
+    def _take_turn(self, processes: list[ChildServer], until_share: float) -> None:
+        cluster = self.deployment.cluster
+        documents = list(cluster.offsets(self.deployment.logs("unlabeled"), "end").values())
+
+        def finished() -> float:
+            return statistics.mean(map(operator.eq, cluster.offsets(self._predictions, "end").values(), documents))
+
+        for process in processes:
+            process.resume()
+        self.wait(lambda: finished() >= until_share)
+        for process in processes:
+            process.pause()
 
     def _clocks(self) -> tuple[float, float]:
         return sum(cpu_seconds(process.pid) for process in self.processes), cpu_seconds(self.servers.redis.pid)

@@ -1,9 +1,10 @@
 """The messages that users send, and everything that makes one invalid."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime
-from itertools import accumulate, pairwise
+from itertools import accumulate
 from typing import Annotated, Any, Generic, TypeVar
 
 import msgspec
@@ -61,22 +62,26 @@ class Decoder(Generic[Message]):
         self.reads_keys = bool(paths)
         self._json: Any = msgspec.json.Decoder(dict[str, Any] if paths else shape)
 
-    def decode_lines(self, lines: memoryview, starts: Sequence[int], longest: int) -> list[Message] | None:
-        """None unless every message is valid. `starts` are those of the lines, and one more.
+    def decode_lines(
+        self, lines: memoryview, count: int, longest: int, bracketed: Mapping[int, bytes]
+    ) -> list[Message] | None:
+        """None unless every message is valid. `bracketed` has, by row, those with over `MAX_NESTING` opening brackets.
 
         Each line must begin with `{` and end with `}`. A line break between those two is valid only outside every
         value, so no line can reach into the next.
         """
-        values = (lines[start:end] for start, end in pairwise(starts))
-        messages = self._if_all_valid(lambda: self._json.decode_lines(lines), values, longest)
-        return messages if messages and len(messages) == len(starts) - 1 else None
+        messages = self._parse_all(lambda: self._json.decode_lines(lines), longest)
+        if len(messages) != count or any(_too_deep(value, messages[row].text) for row, value in bracketed.items()):
+            return None
+        return messages
 
     def decode_all(
         self, keys: Sequence[bytes | None] | None, values: Sequence[bytes]
     ) -> tuple[list[Message], dict[int, str]]:
         """The messages, and the reasons by index for those that are invalid, of which only the id is kept."""
         longest = max(map(len, values), default=0)
-        if messages := self._if_all_valid(lambda: list(map(self._json.decode, values)), values, longest):
+        messages = self._parse_all(lambda: list(map(self._json.decode, values)), longest)
+        if messages and (longest <= 2 * MAX_NESTING or not any(map(_too_deep, values, [m.text for m in messages]))):
             return messages, {}
         messages, errors = [], {}
         for index, (key, value) in enumerate(zip(keys or [None] * len(values), values, strict=True)):
@@ -87,17 +92,12 @@ class Decoder(Generic[Message]):
                 errors[index] = str(error)
         return messages, errors
 
-    def _if_all_valid(
-        self, parse: Callable[[], list[Message]], values: Iterable[bytes | memoryview], longest: int
-    ) -> list[Message] | None:
-        if self._paths or longest > self._max_bytes:
-            return None
-        try:
-            messages = parse()
-        except (ValueError, RecursionError):
-            return None
-        too_deep = longest > 2 * MAX_NESTING and any(map(_too_deep, values, [m.text for m in messages]))
-        return None if too_deep else messages
+    def _parse_all(self, parse: Callable[[], list[Message]], longest: int) -> list[Message]:
+        """None at all, unless every one can be taken as it is."""
+        if not self._paths and longest <= self._max_bytes:
+            with suppress(ValueError, RecursionError):
+                return parse()
+        return []
 
     def decode(self, key: bytes | None, value: bytes) -> Message:
         if len(value) > self._max_bytes:
@@ -128,11 +128,9 @@ class Decoder(Generic[Message]):
             return None
 
 
-def _too_deep(value: bytes | memoryview, text: str | None) -> bool:
+def _too_deep(value: bytes, text: str | None) -> bool:
     """For valid JSON. Nesting takes room outside the text, which spares most messages the count."""
-    if len(value) - len(text or "") <= 2 * MAX_NESTING:
-        return False
-    if (value := bytes(value)).count(b"[") + value.count(b"{") <= MAX_NESTING:
+    if len(value) - len(text or "") <= 2 * MAX_NESTING or value.count(b"[") + value.count(b"{") <= MAX_NESTING:
         return False
     brackets = _STRINGS_AND_SCALARS.sub(b"", value)
     return max(accumulate(1 if bracket in b"[{" else -1 for bracket in brackets)) > MAX_NESTING

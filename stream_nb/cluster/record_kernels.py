@@ -1,5 +1,8 @@
 """Kafka's record format (magic 2), read and written without a Python object for each record."""
 
+import numpy as np
+
+from stream_nb.messages import MAX_NESTING
 from stream_nb.model.delta import Bytes, Ints
 from stream_nb.model.text.compiled import kernel, step
 
@@ -10,6 +13,8 @@ START, COUNT, BASE_OFFSET, BASE_TIMESTAMP, APPEND_TIME, WANTED_FROM = range(6)
 
 RECORD_OVERHEAD = 32  # at most, beside its key, value and headers
 _OPEN, _CLOSE, _BREAK = b"{}\n"
+_CASE = ord("{") - ord("[")
+_SHORT = 2 * MAX_NESTING  # bytes
 
 
 @step
@@ -90,8 +95,11 @@ def read_records(data: Bytes, batches: Ints, table: Ints, rows_after: Ints) -> b
 
 
 @kernel
-def write_lines(data: Bytes, table: Ints, lines: Bytes, starts: Ints) -> bool:
-    """Writes each value, then a line break. False unless each is in braces, and followed by at most one line break."""
+def write_lines(data: Bytes, table: Ints, lines: Bytes, brackets: Ints) -> bool:
+    """Writes each value, then a line break; and for a long one, counts its opening brackets.
+
+    False unless each is in braces, and followed by at most one line break.
+    """
     at = 0
     for row in range(len(table)):
         value, end = table[row, VALUE], table[row, VALUE_END]
@@ -99,7 +107,10 @@ def write_lines(data: Bytes, table: Ints, lines: Bytes, starts: Ints) -> bool:
             return False
         at = _copy(lines, at, data, value, end)
         lines[at] = _BREAK
-        starts[row + 1] = at = at + 1
+        at, counted, count = at + 1, data[value : end if end - value > _SHORT else value], np.uint32(0)
+        for index in range(len(counted)):
+            count = np.uint32(count + np.uint32(np.uint8(counted[index] | _CASE) == np.uint8(_OPEN)))
+        brackets[row] = count
     return True
 
 

@@ -25,7 +25,7 @@ from stream_nb.cluster.record_kernels import (
     write_replies,
 )
 from stream_nb.errors import StreamNBError
-from stream_nb.messages import Decoder, Message, Unlabeled
+from stream_nb.messages import MAX_NESTING, Decoder, Message, Unlabeled
 from stream_nb.model.delta import Ints
 
 # A batch's header: what comes before its checksum's reach, then the rest.
@@ -95,10 +95,11 @@ class Records(NamedTuple):
     def decode(self, decoder: Decoder[Message]) -> tuple[list[Message], dict[int, str]]:
         """As `Decoder.decode_all`, but mostly without a copy of each value."""
         sizes = self.table[:, VALUE_END] - self.table[:, VALUE]
-        lines, starts = np.empty(sizes.sum() + len(sizes), np.uint8), np.zeros(len(sizes) + 1, np.int64)
-        as_lines = not decoder.reads_keys and write_lines(np.frombuffer(self.data, np.uint8), self.table, lines, starts)
-        if as_lines and (messages := decoder.decode_lines(lines.data, starts.data, sizes.max(initial=0))):
-            return messages, {}
+        lines, brackets = np.empty(sizes.sum() + len(sizes), np.uint8), np.empty(len(sizes), np.int64)
+        if not decoder.reads_keys and write_lines(np.frombuffer(self.data, np.uint8), self.table, lines, brackets):
+            bracketed = {row: self.value(row) for row in np.flatnonzero(brackets > MAX_NESTING).tolist()}
+            if messages := decoder.decode_lines(lines.data, len(sizes), sizes.max(initial=0), bracketed):
+                return messages, {}
         return decoder.decode_all(self.keys() if decoder.reads_keys else None, self.values())
 
     def headers_named(self, name: str) -> dict[int, bytes]:

@@ -38,6 +38,7 @@ WorkerRole = Literal["all", "learn", "predict"]
 STOP_SECONDS = 8
 STUCK_SECONDS = 20  # beyond two session time-outs, with Kafka answering
 CHECK_INTERVAL = 0.5
+WATCH_INTERVAL = 2.0
 
 
 class _FaustWorker(faust.Worker):
@@ -101,7 +102,7 @@ class Worker:
         await asyncio.to_thread(warm_up, self._settings.models.values(), refits=self._role != "predict")
         await asyncio.to_thread(warm_up_records)
         self._replicas = self._background.follow_models(self._deployment)
-        self._background.repeat("watch", self._watch_kafka, 1)
+        self._background.repeat("watch", self._watch_kafka, WATCH_INTERVAL)
         if self._settings.metrics_port is not None:
             self._background.repeat("measure", partial(health.measure_deployment, self._deployment), 2)
         scorer = None
