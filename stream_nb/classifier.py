@@ -14,7 +14,7 @@ from msgspec.structs import asdict, replace
 from stream_nb.archive import Archive, Header, write_archive
 from stream_nb.clock import now
 from stream_nb.errors import InvalidInput
-from stream_nb.labeling import Labeling
+from stream_nb.labeling import Arrival, Labeling
 from stream_nb.messages import NO_CONTENT, Labeled, Unlabeled, as_name, convert
 from stream_nb.model import upkeep
 from stream_nb.model.admission import Admission
@@ -178,7 +178,7 @@ class Classifier:
 
     def _claims(self, listed: Sequence[Mapping[str, Any]]) -> tuple[list[str], Claims]:
         """Every message's id, and the claims of those that have a label for this model."""
-        messages, errors = [], dict[int, str]()
+        messages = []
         for row, fields in enumerate(listed):
             try:
                 messages.append(convert(fields, Labeled))
@@ -188,11 +188,10 @@ class Classifier:
         numbers = np.full((len(messages), 4), self._clock)
         numbers[:, PARTITION], numbers[:, OFFSET] = 0, np.arange(len(messages)) + first
         log, learns = self._log, self._recipe.learns
-        labeling = Labeling(
-            messages, learns, [log] * len(messages), numbers, lambda row: f"{log}:{first + row}", errors
-        )
-        for row in sorted(errors):
-            raise InvalidInput(f"document {row + 1}: {errors[row]}")
+        labeling = Labeling(learns)
+        labeling.add(messages, Arrival([log] * len(messages), numbers, lambda row: f"{log}:{first + row}"))
+        for row, reason in labeling.errors.items():
+            raise InvalidInput(f"document {row + 1}: {reason}")
         rows, claims = labeling.claims(learns)
         _require_savable(rows, claims)
         return labeling.ids, self._completed(rows, claims) if claims.any_without_document else claims

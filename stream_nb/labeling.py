@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec import UNSET
@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from stream_nb.errors import InvalidInput
 from stream_nb.messages import Labeled, Labels, as_name, claim_time, class_name, labels_of, learnable_features
-from stream_nb.model.claim_columns import TIME, TIMESTAMP, Claims
+from stream_nb.model.claim_columns import NO_CLAIMS, TIME, TIMESTAMP, Claims
 from stream_nb.model.delta import Ints
 
 
@@ -29,51 +29,49 @@ def check_labeled(message: Labeled, short_for: str, timestamp: int) -> tuple[Lab
     return labels, time
 
 
+class Arrival(NamedTuple):
+    """How some messages came, by row."""
+
+    logs: list[str]
+    numbers: Ints  # as `Claims` has them; the times are written here
+    unnamed: Callable[[int], str]  # the id of a message that has none
+    errors: Mapping[int, str] = {}  # for those that could not be read
+    # Where `label` was short for another entry than now: that entry, then those that inherit it.
+    meant: Mapping[int, Sequence[str]] = {}
+
+
 class Labeling:
-    """What some messages claim.
+    """What some messages claim. Rows are counted over all that are added."""
 
-    `logs` and `numbers` say where each arrived, and `numbers` gains its time. `unnamed` gives the id of a row that has
-    none. `errors` holds the reasons for rows that could not be read, and gains those of the other invalid ones. `meant`
-    is for rows whose `label` was short for another entry than `short_for`: that entry, then those that inherit it.
-    """
+    def __init__(self, short_for: str) -> None:
+        self._short_for, self._claims = short_for, NO_CLAIMS
+        self._checked: dict[int, Labels] = {}  # the rows that are more than a text and a class
+        self.errors: dict[int, str] = {}
 
-    def __init__(
-        self,
-        messages: Sequence[Labeled],
-        short_for: str,
-        logs: list[str],
-        numbers: Ints,
-        unnamed: Callable[[int], str],
-        errors: dict[int, str],
-        meant: Mapping[int, Sequence[str]] = {},
-    ) -> None:
-        self.errors, self._short_for = errors, short_for
-        self._checked: dict[int, Labels] = {row: {} for row in errors}  # the rows that are more than a text and a label
+    def add(self, messages: Sequence[Labeled], arrival: Arrival) -> None:
         labels = _class_names([message.label for message in messages])
         message_labels: list[Labels | None] = [None] * len(messages)
+        arrival.numbers[:, TIME] = arrival.numbers[:, TIMESTAMP]
         elaborate = [  # `check_labeled` has nothing to find in a message of only a text and a class
             row
             for row, m in enumerate(messages)
             if m.text is None or m.labels is not None or m.features or m.time is not None
         ]
-        numbers[:, TIME] = numbers[:, TIMESTAMP]
         classless = () if all(labels) else (row for row, label in enumerate(labels) if label is None)
-        for row in sorted({*elaborate, *classless, *meant} - errors.keys()):
-            message, (entry, *heirs) = messages[row], meant.get(row) or (short_for,)
+        for row in sorted({*elaborate, *classless, *arrival.meant, *arrival.errors}):
+            message = messages[row]
             try:
-                own, numbers[row, TIME] = check_labeled(message, entry, numbers.item(row, TIMESTAMP))
+                own = self._check(message, row, arrival)
             except InvalidInput as error:
-                own, errors[row] = {}, str(error)
-            for heir in heirs if own and message.label is not UNSET else ():
-                own.setdefault(heir, own[entry])
-            self._checked[row] = own
+                own, self.errors[len(self._claims) + row] = {}, str(error)
+            self._checked[len(self._claims) + row] = own
             if message.text is None and message.features is None:
                 message_labels[row] = own
         ids: list[Any] = _names([message.id for message in messages])
-        self._claims = Claims(
-            numbers,
-            ids if all(ids) else [id or unnamed(row) for row, id in enumerate(ids)],
-            logs,
+        claims = Claims(
+            arrival.numbers,
+            ids if all(ids) else [id or arrival.unnamed(row) for row, id in enumerate(ids)],
+            arrival.logs,
             _names([message.source for message in messages]),
             labels,
             [message.text for message in messages],
@@ -81,6 +79,16 @@ class Labeling:
             _names([message.author for message in messages]),
             message_labels,
         )
+        self._claims = self._claims.extended(claims)
+
+    def _check(self, message: Labeled, row: int, arrival: Arrival) -> Labels:
+        if row in arrival.errors:
+            raise InvalidInput(arrival.errors[row])
+        entry, *heirs = arrival.meant.get(row) or (self._short_for,)
+        labels, arrival.numbers[row, TIME] = check_labeled(message, entry, arrival.numbers.item(row, TIMESTAMP))
+        for heir in heirs if message.label is not UNSET else ():
+            labels.setdefault(heir, labels[entry])
+        return labels
 
     @property
     def ids(self) -> list[str]:

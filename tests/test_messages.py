@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stream_nb.errors import InvalidInput
-from stream_nb.labeling import Labeling
+from stream_nb.labeling import Arrival, Labeling
 from stream_nb.messages import MAX_NESTING, Decoder, Labeled, Unlabeled
 from stream_nb.settings import load_settings
 
@@ -17,7 +17,8 @@ NOW = 1_800_000_000_000
 
 def claims(message, paths=None, key=None):
     decoded = Decoder(Labeled, 10_000, paths).decode(key, json.dumps(message).encode())
-    labeling = Labeling([decoded], "default", ["log"], np.array([[0, 0, 0, NOW]]), str, {})
+    labeling = Labeling("default")
+    labeling.add([decoded], Arrival(["log"], np.array([[0, 0, 0, NOW]]), str))
     if labeling.errors:
         raise InvalidInput(labeling.errors[0])
     return {entry: labeling.claims(entry)[1][0] for entry in labeling.entries(0)}
@@ -55,7 +56,9 @@ def test_refusals_name_their_cause(fields, cause):
 
 def test_labels_that_python_takes_for_equal_are_other_classes():
     messages = [Labeled(text="a", label=label) for label in (1, True, 0, False, "1", " ")]
-    labeling = Labeling(messages, "default", ["log"] * 6, np.full((6, 4), NOW), str, {})
+    labeling = Labeling("default")
+    for some in (messages[:4], messages[4:]):
+        labeling.add(some, Arrival(["log"] * len(some), np.full((len(some), 4), NOW), str))
     assert (labeling.claims("default")[1].labels, list(labeling.errors)) == (["1", "true", "0", "false", "1"], [5])
 
 

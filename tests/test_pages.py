@@ -95,8 +95,7 @@ def test_a_commit_lands_only_if_what_it_read_still_holds(build, meanwhile, notic
     slow = prepared(index, Claims.joining([claims_on(["a"], text=TEXT), claims_on(["old"], "spam")]))
     slow.progress = {f"{LOG}:0": Progress(1, 1)}
     if noticed_by == "Lua":
-        located = index.locate(hash_ids(["a", "old"]))
-        monkeypatch.setattr(index, "locate", lambda _: located)
+        monkeypatch.setattr(index, "confirm", lambda reading: reading.indexed)
     if meanwhile == "fence":
         build.raise_fence(control=1)
     else:
@@ -127,8 +126,8 @@ def test_a_commit_from_a_past_that_redis_has_lost_is_refused(build, monkeypatch)
     go_back = way_back(build.database, build.keys)
     erase(build, ["a"])
     index = Pages(build)
-    stale, located = prepared(index, claims_on(["a"], "spam")), index.locate(hash_ids(["a"]))
-    monkeypatch.setattr(index, "locate", lambda _: located)
+    stale = prepared(index, claims_on(["a"], "spam"))
+    monkeypatch.setattr(index, "confirm", lambda reading: reading.indexed)
     fence = build.state().meta.fence
     go_back()
     build.note(build.state(), fence=fence)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_nb.model.documents import Content
+from stream_nb.model.documents import Content, Contents
 from stream_nb.model.spec import Tokenizer
 from stream_nb.model.text.characters import Characters, tables
 from stream_nb.model.text.features import (
@@ -75,10 +75,11 @@ class Batch:
 
     def __init__(self, documents: Sequence[Content]) -> None:
         self.documents = documents
+        self.texts = documents.texts if isinstance(documents, Contents) else [document.text for document in documents]
         self._tokens: dict[tuple[Tokenizer, bool], Tokens] = {}
 
     def __len__(self) -> int:
-        return len(self.documents)
+        return len(self.texts)
 
     def words(self, tokenizer: Tokenizer) -> Tokens:
         """Every word, repeats kept."""
@@ -92,7 +93,7 @@ class Batch:
         return _run(self._texts(), tokenizer, rich, noted=True)
 
     def _texts(self) -> list[str]:
-        return [document.text or "" for document in self.documents]
+        return self.texts if all(self.texts) else [text or "" for text in self.texts]  # type: ignore[return-value]
 
     def _tokenized(self, tokenizer: Tokenizer, rich: bool) -> Tokens:
         if (tokenizer, rich) not in self._tokens:

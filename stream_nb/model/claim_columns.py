@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain, compress, repeat
-from operator import attrgetter, is_
+from operator import attrgetter, iadd, is_
 from typing import Any, Self
 
 import numpy as np
@@ -95,6 +95,12 @@ class Claims(Struct, dict=True, eq=False):
     def __getitem__(self, row: int) -> Claim:
         time, partition, offset, timestamp = self.numbers[row].tolist()
         return Claim(time, self.logs[row], partition, offset, timestamp, *(column[row] for column in self.lists[2:]))
+
+    def extended(self, more: "Claims") -> "Claims":
+        """Takes over these lists, so use only the result."""
+        if not len(self):
+            return more
+        return Claims(np.concatenate([self.numbers, more.numbers]), *map(iadd, self.lists, more.lists))
 
     def part(self, start: int, end: int) -> "Claims":
         if end - start >= len(self) and not start:

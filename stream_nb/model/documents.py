@@ -1,7 +1,8 @@
 """What is classified."""
 
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import repeat
 from typing import Any, Protocol
 
 from msgspec import Struct
@@ -24,6 +25,23 @@ class Document(Struct, gc=False, omit_defaults=True):
     text: str | None = None
     features: dict[str, Any] | None = None
     author: str | None = None
+
+
+class Contents(Sequence[Content]):
+    """Documents as two columns."""
+
+    def __init__(self, texts: list[str | None], features: list[dict[str, Any] | None]) -> None:
+        self.texts, self.features = texts, features
+
+    def __len__(self) -> int:
+        return len(self.texts)
+
+    def __iter__(self) -> Iterator[Content]:
+        return map(Document, repeat(""), self.texts, self.features)
+
+    def __getitem__(self, rows: Any) -> Any:
+        texts, features = self.texts[rows], self.features[rows]
+        return Contents(texts, features) if isinstance(rows, slice) else Document("", texts, features)
 
 
 def class_key(name: str) -> str:

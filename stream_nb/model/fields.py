@@ -7,7 +7,7 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from stream_nb.model.delta import Floats, Ids, Ints
-from stream_nb.model.documents import MAX_MAGNITUDE, Content
+from stream_nb.model.documents import MAX_MAGNITUDE, Content, Contents
 from stream_nb.model.spec import ModelSpec
 from stream_nb.model.tables import CATEGORY
 from stream_nb.model.text.hashing import TABLE_SHIFT
@@ -69,6 +69,8 @@ class Fields(NamedTuple):
 
 def read_fields(spec: ModelSpec, documents: Sequence[Content], only: Container[int] | None = None) -> Fields | None:
     """None if there are none, as in most streams of text. Scoring reads `only` the columns that were learned."""
+    if isinstance(documents, Contents) and not any(documents.features):
+        return None
     entries: list[tuple[Any, ...]] = []  # column, value, id, name
     rows, ends = [row for row, document in enumerate(documents) if document.features], [0]
     columns: dict[tuple[str, Kind], int] = {}

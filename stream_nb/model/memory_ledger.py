@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from stream_nb.model.batch import Batch
 from stream_nb.model.claim_columns import NO_CLAIMS, Claims
 from stream_nb.model.claims import Entries
 from stream_nb.model.delta import Delta
@@ -51,8 +50,8 @@ class MemoryLedger:
         return sum(self._commit(Revision(page, NO_CLAIMS, self.ranks, exclusions)) for page in pages)
 
     def _commit(self, revision: Revision) -> int:
-        if documents := revision.documents:
-            tally = Tally(self.model.spec, Batch(documents), revision.classes, revision.signs)
+        if len(revision.batch):
+            tally = Tally(self.model.spec, revision.batch, revision.classes, revision.signs)
             delta, copies = tally.delta([self._copies.get(key, 0) for key in tally.fingerprints])
             self.append(delta)
             for key, count in zip(tally.fingerprints, copies, strict=True):

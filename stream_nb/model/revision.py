@@ -2,15 +2,15 @@
 
 from collections.abc import Mapping
 from functools import cached_property
-from itertools import repeat
 
 import numpy as np
 from numpy.typing import NDArray
 
+from stream_nb.model.batch import Batch
 from stream_nb.model.claim_columns import Claims, is_none
 from stream_nb.model.claims import Claim, Entries, counted, merge
 from stream_nb.model.delta import Ints
-from stream_nb.model.documents import Content, Document, class_key, respelled
+from stream_nb.model.documents import Contents, class_key, respelled
 from stream_nb.model.exclusions import Exclusions
 
 
@@ -58,21 +58,28 @@ class Revision:
         return len(self.added) + len(self._met)
 
     @cached_property
-    def documents(self) -> list[Content]:
-        added = map(Document, repeat(""), self.added.texts, self.added.features)
-        return [*added, *self._met, *self._relearned, *self._unlearned]
+    def batch(self) -> Batch:
+        """The documents to learn, then those to unlearn."""
+        texts, features = self.added.texts, self.added.features
+        if others := self._others:
+            texts, features = texts + [claim.text for claim in others], features + [claim.features for claim in others]
+        return Batch(Contents(texts, features))
+
+    @property
+    def _others(self) -> list[Claim]:
+        return self._met + self._relearned + self._unlearned
 
     @cached_property
     def classes(self) -> list[str]:
         names: list[str] = self.added.labels  # type: ignore[assignment]
         if not self.entries:
             return names
-        others = [claim.label for claim in (*self._met, *self._relearned, *self._unlearned)]
+        others = [claim.label for claim in self._others]
         return respelled([*names, *others], self._arrived)  # by order of arrival, which the documents have lost
 
     @property
     def signs(self) -> Ints:
-        signs = np.ones(len(self.documents), np.int64)
+        signs = np.ones(len(self.batch), np.int64)
         signs[self.unseen + len(self._relearned) :] = -1
         return signs
 

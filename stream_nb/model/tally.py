@@ -42,7 +42,7 @@ class Tally:
         self._names, self._classes = _number_classes(classes)
         self._tokens = learned_tokens(spec, batch)
         self._fields = read_fields(spec, batch.documents)
-        self._has_text = ~is_none([document.text for document in batch.documents])
+        self._has_text = ~is_none(batch.texts)
         # The distinct (text, class) pairs whose numbers of copies so far `delta` needs.
         self.fingerprints: list[bytes] = []
         if spec.method == "calibrated":

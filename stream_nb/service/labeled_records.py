@@ -13,7 +13,7 @@ from stream_nb.cluster.control import ShortLabel
 from stream_nb.cluster.record_kernels import TIMESTAMP
 from stream_nb.cluster.records import Run
 from stream_nb.errors import InvalidInput
-from stream_nb.labeling import Labeling, check_labeled
+from stream_nb.labeling import Arrival, Labeling, check_labeled
 from stream_nb.messages import Decoder, Labeled, position_id
 from stream_nb.model.claim_columns import PARTITION
 from stream_nb.model.claims import Claim
@@ -21,6 +21,7 @@ from stream_nb.service.deployment import Deployment
 from stream_nb.service.slices import Slice
 
 ORIGINAL_HEADER = "stream-nb-original"
+DECODED_AT_ONCE = 2000  # messages; so many stay in the processor's cache while their fields are taken
 
 
 class Original(NamedTuple):
@@ -49,8 +50,15 @@ class LabelReader:
         self._decoders = deployment.decoders("labeled", Labeled)
         self._copies = Decoder(Labeled, deployment.settings.limits.document_bytes + ENVELOPE_BYTES)
 
-    def read(self, part: Slice) -> Labeling:
+    def read(self, whole: Slice) -> Labeling:
         """Of records that are not tombstones."""
+        history = list(self._control.short_labels)
+        labeling = Labeling(history[-1].entry if history else self._short_label)
+        for start in range(0, whole.size, DECODED_AT_ONCE):
+            self._add(labeling, whole.rows(slice(start, start + DECODED_AT_ONCE)), history)
+        return labeling
+
+    def _add(self, labeling: Labeling, part: Slice, history: list[ShortLabel]) -> None:
         records, topic = part.records, part.log.topic
         messages, errors = records.decode(self._decoders[topic])
         logs, times = [part.log.name] * part.size, records.table[:, TIMESTAMP]
@@ -66,9 +74,7 @@ class LabelReader:
         def position(row: int) -> str:
             return position_id(topic, part.partitions.item(row), part.offsets.item(row))
 
-        history = list(self._control.short_labels)
-        short_for = history[-1].entry if history else self._short_label
-        return Labeling(messages, short_for, logs, numbers, position, errors, _earlier_meanings(part, history))
+        labeling.add(messages, Arrival(logs, numbers, position, errors, _earlier_meanings(part, history)))
 
     def read_parsed(self, key: str, records: Sequence[Any]) -> Labeling:
         """From kafka-python's records of one partition, without the tombstones."""

@@ -14,7 +14,7 @@ from stream_nb.errors import HistoryLost, Unavailable
 from stream_nb.labeling import Labeling
 from stream_nb.logs import warn_now_and_then
 from stream_nb.model.batch import Batch
-from stream_nb.model.claim_columns import NO_CLAIMS, TIME, Claims
+from stream_nb.model.claim_columns import NO_CLAIMS, TIME
 from stream_nb.model.exclusions import Exclusions
 from stream_nb.model.metrics import Quality
 from stream_nb.model.model import Model
@@ -24,7 +24,7 @@ from stream_nb.service import builds, metrics
 from stream_nb.service.deployment import Deployment
 from stream_nb.service.labeled_records import LabelReader
 from stream_nb.service.marks import Mark, Marks
-from stream_nb.service.refusals import Arrivals, refusals
+from stream_nb.service.refusals import Candidates, refusals
 from stream_nb.service.slices import Behind, Place, Slice
 from stream_nb.store.build import Build, Progress, State
 from stream_nb.store.journal import Follower
@@ -33,10 +33,10 @@ from stream_nb.store.replica import Replica
 from stream_nb.store.transaction import Transaction
 
 SMALLEST_SLICE, LARGEST_SLICE = 20, 40_000  # records
-SLICE_BYTES = 2_000_000
+SLICE_BYTES = 4_000_000
 CALIBRATED_SLICE = 4000, 600_000  # records and bytes: its documents have several times the features
 SLICE_CELLS = 200_000  # that a slice changes; each takes about 250 bytes on its way into the tables
-TESTED_BYTES, SAMPLED = 250_000, 16  # in a larger slice, which only a backlog gives, one label in so many is tested
+TESTED_BYTES, SAMPLED = 250_000, 32  # in a larger slice, which only a backlog gives, one label in so many is tested
 TRIES = 3  # before a slice is made smaller
 OVERDRAFT = 1.25  # past this multiple of a budget, learning waits for eviction
 
@@ -57,7 +57,7 @@ class Learner:
         self._reader, self._marks = LabelReader(deployment), Marks()
         self._working = threading.Lock()
         self._read: tuple[Slice, Labeling] | None = None
-        self._batch: tuple[Claims, Batch] | None = None
+        self._shared: Revision | None = None
         self._fitting = LARGEST_SLICE  # records whose entries one call is likely to carry
         self._fitting_bytes: dict[str, int] = {}  # by model, of records that are likely to change `SLICE_CELLS`
         self._reported: set[Place] = set()
@@ -87,7 +87,7 @@ class Learner:
         with self._working:
             for topic in dict.fromkeys(run.topic for run in runs):
                 self._learn(Slice.merging(self._logs[topic], [run for run in runs if run.topic == topic]), wanted)
-            self._read = self._batch = None
+            self._read = self._shared = None
             self._reported.clear()
             keyed = {self._logs[run.topic].key(run.partition): run for run in runs}
             for key, run in keyed.items():
@@ -169,7 +169,7 @@ class Learner:
         if not build.plan.counts_only:
             _wait_for_eviction(name, follower, state)
         if self._read is None or self._read[0] is not unread:  # else another model has read them
-            self._read, self._batch = (unread, self._reader.read(part)), None
+            self._read, self._shared = (unread, self._reader.read(part)), None
         labeling = self._read[1]
         rows, claims = labeling.claims(recipe.learns)
         if build.plan.counts_only:
@@ -177,7 +177,7 @@ class Learner:
         reading = follower.pages.read(claims.ids, claims.hashes, to_write=True) if len(claims) else NOTHING_READ
         if len(reading.hashes) < len(claims):
             raise _Oversized(rows.item(len(reading.hashes)))
-        refused = refusals(self._deployment, name, model, recipe, self._marks, reading, Arrivals(claims, rows, part))
+        refused = refusals(self._deployment, name, model, recipe, self._marks, reading, Candidates(claims, rows, part))
         dead = labeling.errors | {rows.item(index): reason for index, reason in refused.items()}
         abandoned = {claims[index].position for index in refused}
         if refused:
@@ -186,10 +186,10 @@ class Learner:
         horizon = max(state.fence.horizon, window_start(model.spec.window))
         exclusions = Exclusions(horizon, self._deployment.control.removals(state.fence.control), abandoned)
         revision = Revision(reading.entries, claims, recipe.ranks, exclusions)
-        batch = self._batch_of(revision)
+        self._share_batch(revision)
         stride = min(SAMPLED, revision.unseen // SAMPLED + 1) if part.value_bytes.sum() > TESTED_BYTES else 1
-        transaction.quality = _tested(model, revision, batch, stride)
-        transaction.revise(follower.pages, reading, revision, model.spec, batch)
+        transaction.quality = _tested(model, revision, stride)
+        transaction.revise(follower.pages, reading, revision, model.spec)
         if transaction.delta and (cells := len(transaction.delta.cells.ids)):
             self._fitting_bytes[name] = int(part.value_bytes.sum()) * SLICE_CELLS // cells
 
@@ -203,14 +203,14 @@ class Learner:
             "unused": self._unused(labeling, np.delete(np.arange(part.size), rows).tolist()),
         }
 
-    def _batch_of(self, revision: Revision) -> Batch:
+    def _share_batch(self, revision: Revision) -> None:
         """Models that learn the same records tokenise them once."""
+        shared, added = self._shared, revision.added
         if revision.entries:
-            return Batch(revision.documents)
-        added = revision.added
-        if self._batch is None or self._batch[0].ids != added.ids or (self._batch[0].numbers != added.numbers).any():
-            self._batch = added, Batch(revision.documents)
-        return self._batch[1]
+            return
+        if shared is not None and shared.added.ids == added.ids and np.array_equal(shared.added.numbers, added.numbers):
+            revision.batch = shared.batch
+        self._shared = revision
 
     def _report(self, part: Slice, dead: Mapping[int, str]) -> None:
         """Before the commit that moves past them, so that none is lost."""
@@ -232,9 +232,9 @@ class Learner:
         return unused
 
 
-def _tested(model: Model, revision: Revision, batch: Batch, stride: int) -> dict[str, int]:
+def _tested(model: Model, revision: Revision, stride: int) -> dict[str, int]:
     """How the model does on documents that it is about to meet for the first time. Each stands for `stride`."""
-    rows = slice(stride - 1, revision.unseen, stride)
+    rows, batch = slice(stride - 1, revision.unseen, stride), revision.batch
     if not (truths := revision.classes[rows]):
         return {}
     with model.lock:

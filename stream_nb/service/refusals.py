@@ -21,7 +21,7 @@ from stream_nb.store.pages import Reading
 CLAIMS_OF_A_SOURCE, CLAIMS, ENTRY_BYTES = 1000, 10_000, 8_000_000
 
 
-class Arrivals(NamedTuple):
+class Candidates(NamedTuple):
     """One model's claims, and the records that they came in."""
 
     claims: Claims
@@ -41,16 +41,16 @@ class Arrivals(NamedTuple):
 
 
 def refusals(
-    deployment: Deployment, name: str, model: Model, recipe: Recipe, marks: Marks, read: Reading, arrivals: Arrivals
+    deployment: Deployment, name: str, model: Model, recipe: Recipe, marks: Marks, read: Reading, candidates: Candidates
 ) -> dict[int, str]:
     """Reasons by index. New ones are in the control topic before this returns."""
-    control, claims = deployment.control, arrivals.claims
-    unmatched = arrivals.find(control.refusals_for(EVERY_MODEL)) if claims.any_without_document else {}
+    control, claims = deployment.control, candidates.claims
+    unmatched = candidates.find(control.refusals_for(EVERY_MODEL)) if claims.any_without_document else {}
     earlier = {index: reason for index, reason in unmatched.items() if claims[index].waits}
-    earlier |= arrivals.find(control.refusals_for(name, recipe.learns))
+    earlier |= candidates.find(control.refusals_for(name, recipe.learns))
 
     def replayed(index: int) -> bool:
-        return marks.replayed(arrivals.place(index))
+        return marks.replayed(candidates.place(index))
 
     new: dict[int, str] = {}
     for index in np.flatnonzero(claims.among(read.entries)).tolist():
@@ -64,7 +64,7 @@ def refusals(
     by_reason: dict[str, dict[str, list[int]]] = {}
     for index, reason in new.items():
         if reason != admission.UNLISTED:  # that one follows from the settings alone
-            key, offset = arrivals.place(index)
+            key, offset = candidates.place(index)
             by_reason.setdefault(reason, {}).setdefault(key, []).append(offset)
     control.publish(Refusal(name, offsets, reason, recipe.learns) for reason, offsets in by_reason.items())
     return earlier | new

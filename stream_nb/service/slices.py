@@ -74,10 +74,14 @@ class Slice(NamedTuple):
         return np.less(self.offsets, bounds[self.partitions])
 
     def where(self, chosen: NDArray[np.bool_]) -> "Slice":
-        return self if chosen.all() else self._of(chosen, self.spans)
+        return self if chosen.all() else self.rows(chosen)
+
+    def rows(self, chosen: slice | NDArray[np.bool_]) -> "Slice":
+        records = Records(self.records.data, self.records.table[chosen])
+        return self._replace(records=records, partitions=self.partitions[chosen])
 
     def split(self, most_records: int, most_bytes: int) -> tuple["Slice", "Slice | None"]:
-        sizes = self._of(slice(most_records), self.spans).value_bytes.cumsum()
+        sizes = self.rows(slice(most_records)).value_bytes.cumsum()
         if len(sizes) == self.size and (self.size <= 1 or sizes[-1] <= most_bytes * 5 // 4):  # no crumb is left over
             return self, None
         count = max(1, int(sizes.searchsorted(most_bytes)))
@@ -85,7 +89,7 @@ class Slice(NamedTuple):
         np.maximum.at(ends, self.partitions[:count], self.offsets[:count] + 1)
         taken = {partition: (self.spans[partition][0], end) for partition, end in enumerate(ends.tolist()) if end}
         left = {p: (taken[p][1] if p in taken else start, end) for p, (start, end) in self.spans.items()}
-        return self._of(slice(count), taken), self._of(slice(count, None), left)
+        return self.rows(slice(count))._replace(spans=taken), self.rows(slice(count, None))._replace(spans=left)
 
     def unread(self, stored: Mapping[str, Progress]) -> tuple["Slice", dict[str, Progress]]:
         """The records that a model at these offsets has yet to learn, and its offsets once it has."""
@@ -101,6 +105,3 @@ class Slice(NamedTuple):
             for partition, (_, end) in self.spans.items()
             if end > before[partition].offset
         }
-
-    def _of(self, rows: slice | NDArray[np.bool_], spans: dict[int, tuple[int, int]]) -> "Slice":
-        return Slice(self.log, Records(self.records.data, self.records.table[rows]), self.partitions[rows], spans)

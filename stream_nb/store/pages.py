@@ -14,6 +14,7 @@ from stream_nb.store.build import Build, State, Superseded
 from stream_nb.store.page_format import decode_pages
 
 READ_BYTES, READ_IDS = 2_000_000, 4000
+FEW_IDS = 500  # a larger commit fills pages by itself
 LISTED_PAGES = 1000  # in one call
 # The index keeps deleted ids, until it is loaded again at this multiple of the ids that there are.
 STALEST, STALE_IDS = 1.4, 10_000
@@ -24,12 +25,13 @@ class Reading(NamedTuple):
 
     hashes: Ids  # of the ids that fitted in one reply, from the first on
     names: Ints  # the page that the index named for each; 0 for none
+    indexed: int  # the last commit that the index knew then
     pages: dict[int, bytes]  # empty for one that is gone
     stored: Claims  # all that they hold
     entries: Entries
 
 
-NOTHING_READ = Reading(np.empty(0, np.uint64), np.empty(0, np.int64), {}, NO_CLAIMS, {})
+NOTHING_READ = Reading(np.empty(0, np.uint64), np.empty(0, np.int64), 0, {}, NO_CLAIMS, {})
 
 
 class Pages:
@@ -47,6 +49,13 @@ class Pages:
             self._catch_up()
             return self._index.get(hashes), self._stamp
 
+    def confirm(self, reading: Reading) -> int | None:
+        """The last commit, unless one has moved or added any of the ids since they were read."""
+        with self._lock:
+            self._catch_up()
+            same = self._stamp == reading.indexed or np.array_equal(self._index.get(reading.hashes), reading.names)
+            return self._stamp if same else None
+
     def _catch_up(self) -> None:
         keys = self.build.keys
         while True:
@@ -63,25 +72,27 @@ class Pages:
                 return
 
     def read(self, ids: Sequence[str], hashes: Ids | None = None, to_write: bool = False) -> Reading:
-        """Of as many of the ids as fit in one reply. A reading `to_write` also holds the unfilled page."""
+        """Of as many of the ids as fit in one reply. A small reading `to_write` also holds the unfilled page."""
         hashes = hash_ids(ids) if hashes is None else hashes
-        names, pages = self._fetch(hashes, [self.unfilled] if to_write and self.unfilled else [])
+        names, indexed, pages = self._fetch(
+            hashes, [self.unfilled] if to_write and self.unfilled and len(ids) < FEW_IDS else []
+        )
         stored = decode_pages(filter(None, pages.values()))
         entries = stored.where(stored.among({ids[row] for row in np.flatnonzero(names).tolist()})).by_id()
-        return Reading(hashes[: len(names)], names, pages, stored, entries)
+        return Reading(hashes[: len(names)], names, indexed, pages, stored, entries)
 
-    def _fetch(self, hashes: Ids, also: list[int]) -> tuple[Ints, dict[int, bytes]]:
-        """The page of each of the first ids, and those pages."""
+    def _fetch(self, hashes: Ids, also: list[int]) -> tuple[Ints, int, dict[int, bytes]]:
+        """As `locate` for the first ids, and their pages."""
         while True:
-            names = self.locate(hashes)[0]
+            names, indexed = self.locate(hashes)
             wanted = list(dict.fromkeys(also + names[names != 0].tolist()))
             if not wanted:
-                return names, {}
+                return names, indexed, {}
             found = self.build.database.run("read", [self.build.keys.ledger], [READ_BYTES, *wanted[:READ_IDS]])
             if len(found) < len(wanted):
                 names = names[: (names == wanted[len(found)]).argmax()]
             if all(found) or np.array_equal(self.locate(hashes[: len(names)])[0], names):  # else some have moved
-                return names, dict(zip(wanted, found, strict=False))
+                return names, indexed, dict(zip(wanted, found, strict=False))
 
     def read_all(self, ids: Sequence[str]) -> Iterator[Entries]:
         """In the order of their pages, so that each is fetched once."""
@@ -102,7 +113,7 @@ class Pages:
             self._catch_up()
             left = self._index.keys()
         while len(left):
-            names, pages = self._fetch(left[:READ_IDS], [])
+            names, _, pages = self._fetch(left[:READ_IDS], [])
             stored = decode_pages(filter(None, pages.values()))
             yield stored.where(np.isin(stored.hashes, left[: len(names)]))
             left = left[len(names) :]

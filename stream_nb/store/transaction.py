@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from stream_nb.model.batch import Batch
 from stream_nb.model.claim_columns import NO_CLAIMS, Claims, hash_ids
 from stream_nb.model.delta import Delta
 from stream_nb.model.documents import class_key
@@ -17,8 +16,6 @@ from stream_nb.model.tally import Tally
 from stream_nb.store.build import Build, Progress, State
 from stream_nb.store.page_format import PAGE_SIZE, Page, decode_pages, encode_pages
 from stream_nb.store.pages import NOTHING_READ, Pages, Reading
-
-FEW_IDS = 500  # a larger commit fills pages by itself
 
 _flat = chain.from_iterable
 
@@ -41,10 +38,7 @@ class Transaction:
         self._copies_read: dict[bytes, int] = {}
         self._copies: dict[bytes, int] = {}
 
-    def revise(
-        self, pages: Pages, reading: Reading, revision: Revision, spec: ModelSpec, batch: Batch | None = None
-    ) -> None:
-        """`batch` holds the revision's documents, where the caller has them tokenised already."""
+    def revise(self, pages: Pages, reading: Reading, revision: Revision, spec: ModelSpec) -> None:
         self._pages, self._reading = pages, reading
         if not len(revision):
             return
@@ -52,8 +46,8 @@ class Transaction:
         self._waiting, self._settled = revision.waiting, (entries.keys() & held).difference(revision.waiting)
         self.tallies["ids"] = len(revision.added) + sum(bool(entries[id]) - (id in held) for id in entries)
         self._repack(revision, pages.unfilled)
-        if documents := revision.documents:
-            tally = Tally(spec, batch or Batch(documents), revision.classes, revision.signs)
+        if len(revision.batch):
+            tally = Tally(spec, revision.batch, revision.classes, revision.signs)
             keys = tally.fingerprints
             stored = self._build.database.call("HMGET", self._build.keys.copies, *keys) if keys else []
             before = [int(count or 0) for count in stored]
@@ -66,7 +60,7 @@ class Transaction:
         reading, entries, kept = self._reading, revision.entries, NO_CLAIMS
         if reading.pages:
             changed = np.isin(reading.hashes, np.concatenate([revision.added.hashes, hash_ids(list(entries))]))
-            touched = {unfilled if len(revision) < FEW_IDS else 0, *reading.names[changed].tolist()}
+            touched = {unfilled, *reading.names[changed].tolist()}
             found = [name for name, page in reading.pages.items() if page]
             self._replaced = touched.intersection(found)
             all_replaced = len(self._replaced) == len(found)
@@ -75,12 +69,11 @@ class Transaction:
         self._written = list(encode_pages(Claims.joining(parts)))
 
     def commit(self) -> bool:
-        state, reading, delta, indexed = self._state, self._reading, self.delta, 0
-        if self._pages:
-            # Lua looks for these ids in any page that is newer still, which costs it far more than it does here.
-            located, indexed = self._pages.locate(reading.hashes)
-            if not np.array_equal(located, reading.names):
-                return False
+        state, reading, delta = self._state, self._reading, self.delta
+        indexed: int | None = 0
+        # Lua looks for the ids in any page that is newer still, which costs it far more than it does here.
+        if self._pages and len(reading.names) and (indexed := self._pages.confirm(reading)) is None:
+            return False
         first = secrets.randbits(62) + 1
         names, keys = range(first, first + len(self._written)), self._build.keys
         classes = zip(map(class_key, delta.classes), delta.classes, delta.documents, strict=True) if delta else ()
