@@ -1,12 +1,12 @@
-"""Open-addressed tables from 64-bit keys to numbers. A slot is two words: a key (0 if free), then its number."""
+"""Growing tables from 64-bit keys to numbers."""
 
 import numpy as np
 from numpy import int64, uint64
 
 from stream_nb.model.batch import Tokens
 from stream_nb.model.delta import Cells, Ids, Ints
-from stream_nb.model.table_kernels import _AHEAD, CLASS_MASK, _find, _home, _mix, _prefetch, rehash
-from stream_nb.model.tables import new_salt
+from stream_nb.model.probing import AHEAD, find, home, new_salt, prefetch, rehash, scramble
+from stream_nb.model.table_kernels import CLASS_MASK
 from stream_nb.model.text.compiled import at, kernel
 
 _CLASS_BITS = CLASS_MASK.bit_length()
@@ -86,8 +86,8 @@ class CellSums(_Slots):
 def _put(slots: Ids, salt: uint64, keys: Ids, numbers: Ints) -> int:
     mask, added = uint64(len(slots) - 2), 0
     for i in range(len(keys)):
-        _prefetch(slots, _home(keys[min(i + _AHEAD, len(keys) - 1)], salt, mask))
-        slot = _find(slots, keys[i], salt, mask)
+        prefetch(slots, home(keys[min(i + AHEAD, len(keys) - 1)], salt, mask))
+        slot = find(slots, keys[i], salt, mask)
         added += slots[slot] == 0
         slots[slot], slots[slot + at(1)] = keys[i], numbers[i]
     return added
@@ -97,8 +97,8 @@ def _put(slots: Ids, salt: uint64, keys: Ids, numbers: Ints) -> int:
 def _get(slots: Ids, salt: uint64, keys: Ids, numbers: Ints) -> None:
     mask = uint64(len(slots) - 2)
     for i in range(len(keys)):
-        _prefetch(slots, _home(keys[min(i + _AHEAD, len(keys) - 1)], salt, mask))
-        numbers[i] = slots[_find(slots, keys[i], salt, mask) + at(1)]
+        prefetch(slots, home(keys[min(i + AHEAD, len(keys) - 1)], salt, mask))
+        numbers[i] = slots[find(slots, keys[i], salt, mask) + at(1)]
 
 
 @kernel
@@ -112,11 +112,11 @@ def _add(
         if added + starts[document + 1] - starts[document] > room:
             return document, added
         number, change = uint64(classes[document]), uint64(weights[document] << _CLASS_BITS)
-        class_mask = _mix(salt + number)
+        class_mask = scramble(salt + number)
         for i in range(start, end):
-            _prefetch(slots, _home(ids[i] ^ class_mask, salt, mask))
+            prefetch(slots, home(ids[i] ^ class_mask, salt, mask))
         for i in range(start, end):
-            slot = _find(slots, ids[i] ^ class_mask, salt, mask)
+            slot = find(slots, ids[i] ^ class_mask, salt, mask)
             added += slots[slot] == 0
             slots[slot], slots[slot + at(1)] = ids[i] ^ class_mask, (slots[slot + at(1)] | number) + change
     return len(classes), added
@@ -127,7 +127,7 @@ def _list_cells(slots: Ids, salt: uint64, ids: Ids, classes: Ints, counts: Ints)
     size = at(0)
     for slot in range(0, len(slots), 2):
         number = slots[slot + 1] & uint64(CLASS_MASK)
-        ids[size], classes[size] = slots[slot] ^ _mix(salt + number), number
+        ids[size], classes[size] = slots[slot] ^ scramble(salt + number), number
         counts[size] = int64(slots[slot + 1]) >> _CLASS_BITS
         size += at(counts[size] != 0)
     return int(size)

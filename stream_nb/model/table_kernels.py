@@ -1,7 +1,7 @@
 """The compiled loops of the count table and of its cache of weights.
 
 A slot is two words: a feature id (0 if free), then its block's offset in the high half and its ticket in the low.
-Slots are probed linearly. A block is a run of cells in a pool, with room for the next power of two of them.
+A block is a run of cells in a pool, with room for the next power of two of them.
 A cell is one word: a signed count, a flag on the block's last cell, and a class number.
 A ticket, less the cache's first ticket, is the row that holds the feature's weights; an older ticket is stale.
 """
@@ -9,75 +9,18 @@ A ticket, less the cache's first ticket, is the row that holds the feature's wei
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import njit, types
-from numba.extending import intrinsic
+from numba import njit
 from numpy import int64, uint64
 from numpy.typing import NDArray
 
 from stream_nb.model.delta import Ids, Ints
+from stream_nb.model.probing import AHEAD, AT_ONCE, find, find_many, home, prefetch, scramble, vacate
 from stream_nb.model.text.compiled import kernel, step
 from stream_nb.model.text.hashing import TABLE_SHIFT
 
 CLASS_MASK = 0xFFFF
 _LAST = 1 << 16
 _COUNT_SHIFT = 17
-_AHEAD = 24  # ids between a prefetch and its use
-_FAR_AHEAD = 64  # the same, in a loop that does little else
-_AT_ONCE = 512  # ids that `find_rows` looks up together
-SCRATCH_SHAPE = 3, _AT_ONCE + _FAR_AHEAD
-
-
-def _type_prefetch(_context: Any, array: Any, index: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-        pointer, word = ir.IntType(8).as_pointer(), ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
-        address = builder.bitcast(builder.gep(data, [arguments[1]]), pointer)
-        builder.call(
-            builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind), [address, *map(word, (0, 3, 1))]
-        )
-
-    return types.void(array, index), generate
-
-
-_prefetch: Any = intrinsic(_type_prefetch)
-
-
-@step
-def _mix(value: uint64) -> uint64:
-    value = (value ^ (value >> uint64(32))) * uint64(0xD6E8FEB86659FD93)
-    value = (value ^ (value >> uint64(32))) * uint64(0xD6E8FEB86659FD93)
-    return value ^ (value >> uint64(32))
-
-
-@step
-def _home(key: uint64, salt: uint64, mask: uint64) -> uint64:
-    """Where the search for a key starts, as an index of words. `mask` is the number of words less two."""
-    return (((key ^ (key >> uint64(29))) * salt) >> uint64(32)) & mask
-
-
-@step
-def _find(slots: Ids, key: uint64, salt: uint64, mask: uint64) -> uint64:
-    """The key's slot, or the free one where it would go."""
-    at = _home(key, salt, mask)
-    for _ in range(2):  # without a branch to mispredict
-        at = (at + uint64(2) * uint64(min(slots[at] ^ key, slots[at]) != 0)) & mask
-    while min(slots[at] ^ key, slots[at]):
-        at = (at + uint64(2)) & mask
-    return at
-
-
-@step
-def _vacate(slots: Ids, hole: uint64, salt: uint64, mask: uint64) -> None:
-    """Frees a slot by moving later ones back, so that churn leaves no tombstones."""
-    at = (hole + uint64(2)) & mask
-    while slots[at] != 0:
-        if (at - _home(slots[at], salt, mask)) & mask >= (at - hole) & mask:
-            slots[hole], slots[hole + uint64(1)] = slots[at], slots[at + uint64(1)]
-            hole = at
-        at = (at + uint64(2)) & mask
-    slots[hole] = slots[hole + uint64(1)] = 0
 
 
 @step
@@ -131,12 +74,12 @@ def add_cells(
     """
     mask = uint64(len(slots) - 2)
     for i in range(first, len(ids)):
-        if i + _AHEAD < len(ids):
-            _prefetch(slots, _home(ids[i + _AHEAD], salt, mask))
-            _prefetch(pool, slots[_home(ids[i + _AHEAD // 2], salt, mask) + uint64(1)] >> uint64(32))
+        if i + AHEAD < len(ids):
+            prefetch(slots, home(ids[i + AHEAD], salt, mask))
+            prefetch(pool, slots[home(ids[i + AHEAD // 2], salt, mask) + uint64(1)] >> uint64(32))
         if counts[i] == 0:
             continue
-        at = _find(slots, ids[i], salt, mask)
+        at = find(slots, ids[i], salt, mask)
         block: Any = int64(slots[at + uint64(1)] >> uint64(32))
         length, found = 0, -1
         while block:
@@ -163,7 +106,7 @@ def add_cells(
                 pool[found] = pool[block + length - 1] & ~_LAST
                 block = _resize(pool, block, length, length - 1)
                 if length == 1:
-                    _vacate(slots, at, salt, mask)
+                    vacate(slots, at, salt, mask)
                     births[i] = -1
                     room += 1
                     continue
@@ -191,15 +134,6 @@ def add_totals(
         sizes[table] += births[i]
 
 
-@kernel
-def rehash(old: Ids, slots: Ids, salt: uint64) -> None:
-    mask = uint64(len(slots) - 2)
-    for i in range(0, len(old), 2):
-        if old[i]:
-            at = _find(slots, old[i], salt, mask)
-            slots[at], slots[at + uint64(1)] = old[i], old[i + 1]
-
-
 @njit(cache=True, nogil=True)
 def read_cells(slots: Ids, pool: Ints, salt: uint64, ids: Ids) -> tuple[Ints, Ints, Ints]:
     """The cells of these features, by feature: the position in `ids`, the class and the count."""
@@ -207,9 +141,9 @@ def read_cells(slots: Ids, pool: Ints, salt: uint64, ids: Ids) -> tuple[Ints, In
     blocks = np.empty(len(ids), int64)
     size = 0
     for i in range(len(ids)):
-        if i + _AHEAD < len(ids):
-            _prefetch(slots, _home(ids[i + _AHEAD], salt, mask))
-        blocks[i] = slots[_find(slots, ids[i], salt, mask) + uint64(1)] >> uint64(32)
+        if i + AHEAD < len(ids):
+            prefetch(slots, home(ids[i + AHEAD], salt, mask))
+        blocks[i] = slots[find(slots, ids[i], salt, mask) + uint64(1)] >> uint64(32)
     at: Any
     for at in blocks:
         while at:
@@ -227,43 +161,18 @@ def read_cells(slots: Ids, pool: Ints, salt: uint64, ids: Ids) -> tuple[Ints, In
 
 
 @step
-def _find_many(slots: Ids, keys: Ids, salt: uint64, scratch: Ids) -> tuple[Ids, Ids]:
-    """`_find` for each key, and the second word of its slot.
-
-    All take one step before any takes the next, so that no branch depends on a key.
-    """
-    mask, places, values, pending = uint64(len(slots) - 2), scratch[0], scratch[1], scratch[2]
-    for i in range(len(keys)):
-        places[i] = _home(keys[i], salt, mask)
-    for i in range(min(_FAR_AHEAD, len(keys))):
-        _prefetch(slots, places[i])
-    left = uint64(0)
-    for i in range(len(keys)):
-        _prefetch(slots, places[uint64(i + _FAR_AHEAD)])
-        held, values[i], pending[left] = slots[places[i]], slots[places[i] + uint64(1)], i
-        left += uint64(min(held ^ keys[i], held) != 0)
-    while left:
-        searching, left = pending[:left], uint64(0)
-        for key in searching:
-            at = (places[key] + uint64(2)) & mask
-            held, places[key], values[key], pending[left] = slots[at], at, slots[at + uint64(1)], key
-            left += uint64(min(held ^ keys[key], held) != 0)
-    return places, values
-
-
-@step
 def _ticket(value: uint64) -> int64:
     return int64(value & uint64(0xFFFFFFFF))
 
 
 @step
 def _signature(pool: Ints, block: uint64, key: uint64, salt: uint64, common: int) -> uint64:
-    signature, total = _mix((key >> uint64(TABLE_SHIFT)) ^ salt), 0
+    signature, total = scramble((key >> uint64(TABLE_SHIFT)) ^ salt), 0
     while True:
         total += pool[block] >> _COUNT_SHIFT
-        signature += _mix(uint64(pool[block] | _LAST))
+        signature += scramble(uint64(pool[block] | _LAST))
         if pool[block] & _LAST:
-            return signature + _mix(key) if total >= common else signature
+            return signature + scramble(key) if total >= common else signature
         block += uint64(1)
 
 
@@ -288,9 +197,9 @@ def find_rows(
     in use and the rows there are. Returns where it stopped. `fresh` gets an id for each new row, to be filled.
     """
     base = state[0]
-    for start in range(first, len(ids), _AT_ONCE):
-        keys, found = ids[start : start + _AT_ONCE], rows[start:]
-        places, values = _find_many(slots, keys, salt, scratch)
+    for start in range(first, len(ids), AT_ONCE):
+        keys, found = ids[start : start + AT_ONCE], rows[start:]
+        places, values = find_many(slots, keys, salt, scratch)
         stale = False
         for i in range(len(keys)):
             found[i] = max(_ticket(values[i]) - base, 0)

@@ -1,6 +1,5 @@
 """Sparse counts by feature and class, which grow and shrink with what is counted."""
 
-import secrets
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -10,6 +9,7 @@ from numpy.typing import NDArray
 from stream_nb.allocator import release_buffers
 from stream_nb.model import table_kernels as kernels
 from stream_nb.model.delta import Cells, Ids, Ints
+from stream_nb.model.probing import new_salt, rehash
 from stream_nb.model.text.hashing import TABLE_SHIFT
 
 # The top three bits of a feature id name its table. The first three tables hold text.
@@ -31,11 +31,6 @@ def table_of(ids: Ids) -> Ints:
 def in_table(table: int, ids: Ids) -> Ids:
     """The same ids, moved to another table."""
     return ids & np.uint64((1 << TABLE_SHIFT) - 1) | np.uint64(table << TABLE_SHIFT)
-
-
-def new_salt() -> np.uint64:
-    """Strangers choose the words, so they must not know which slots those take."""
-    return np.uint64(secrets.randbits(64) | 1)
 
 
 class Found(NamedTuple):
@@ -97,7 +92,7 @@ class CountTable:
         """The old slots are given back as they are moved, and the new take memory only as they are reached."""
         old, self.slots = self.slots, np.zeros(2 * len(self.slots), np.uint64)
         for start in reversed(range(0, len(old), _MOVED_AT_ONCE)):
-            kernels.rehash(old[start:], self.slots, self.salt)
+            rehash(old[start:], self.slots, self.salt)
             old.resize(start, refcheck=False)
 
     def read(self, ids: Ids) -> Found:

@@ -7,8 +7,9 @@ from numpy.typing import DTypeLike
 
 from stream_nb.model.batch import Tokens
 from stream_nb.model.delta import Ids
+from stream_nb.model.probing import SCRATCH_SHAPE
 from stream_nb.model.row_kernels import Weights, add_narrow, add_wide, pack
-from stream_nb.model.table_kernels import SCRATCH_SHAPE, find_rows
+from stream_nb.model.table_kernels import find_rows
 from stream_nb.model.tables import CountTable
 from stream_nb.model.text.vectors import CHUNK
 
