@@ -211,3 +211,9 @@ def test_quality_on_a_corpus(corpora, corpus, f1, loss):
     probabilities, truth = np.concatenate(scored), np.unique([label for _, label in rows[20:]], return_inverse=True)[1]
     assert f1_score(truth, probabilities.argmax(axis=1), average="macro") >= f1
     assert -np.log(probabilities[np.arange(len(truth)), truth]).mean() < loss
+
+
+def test_a_sample_that_is_cut_short_keeps_a_rare_class():
+    classes = ["rare" if n % 1000 == 0 else "usual" for n in range(30_000)]
+    chosen = choose_sample([str(n) for n in range(len(classes))], classes)
+    assert [classes[index] for index in chosen[:100]].count("rare") == 30

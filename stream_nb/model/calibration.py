@@ -29,17 +29,21 @@ _TELLING = 12  # common features that texts must share, having no others, to be 
 
 
 def choose_sample(ids: Sequence[str], classes: Sequence[str]) -> list[int]:
-    """The documents to refit on: a function of the set of ids, not of its order. Rare classes get extra places."""
+    """The documents to refit on: a function of the set of ids, not of its order.
+
+    Rare classes get extra places. The classes first take turns, so that a sample that is cut short keeps them all.
+    """
     spellings = {name: class_key(name) for name in set(classes)}
     numbers = {key: number for number, key in enumerate(set(spellings.values()))}
     size = min(SAMPLE, _MOST_SCORES // max(len(numbers), 1) + 1)
     order = np.argsort(np.fromiter(map(text_hash, ids), np.uint64, len(ids)))
     labels = np.array([numbers[spellings[name]] for name in classes], np.int64)[order]
-    taken = np.arange(len(order)) < size
-    if len(numbers) <= _FEW_CLASSES:
-        for number in numbers.values():
-            taken[np.flatnonzero(labels == number)[:_PLACES]] = True
-    chosen: list[int] = order[taken].tolist()
+    turns = np.full(len(order), _PLACES)
+    for number in numbers.values() if len(numbers) <= _FEW_CLASSES else ():
+        places = np.flatnonzero(labels == number)[:_PLACES]
+        turns[places] = np.arange(len(places))
+    taken = (np.arange(len(order)) < size) | (turns < _PLACES)
+    chosen: list[int] = order[taken][turns[taken].argsort(kind="stable")].tolist()
     return chosen
 
 
