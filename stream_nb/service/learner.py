@@ -118,8 +118,8 @@ class Learner:
             transaction.progress = progress
             if unread.size:
                 self._preparation.fill(transaction, name, build, state, unread)
-            if transaction.delta:
-                self._sizes.note_cells(name, int(unread.value_bytes.sum()), len(transaction.delta.cells.ids))
+                cells = len(transaction.delta.cells.ids) if transaction.delta else 0
+                self._sizes.note_cells(name, int(unread.value_bytes.sum()), cells)
             if not transaction.commit():
                 return False
         earlier = self._reached.get(name, (plan.origin, {}))

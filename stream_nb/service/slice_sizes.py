@@ -38,4 +38,4 @@ class SliceSizes:
 
     def note_cells(self, model: str, size: int, cells: int) -> None:
         """That records of `size` bytes changed so many."""
-        self._fitting_bytes[model] = size * CELLS // max(cells, 1)
+        self._fitting_bytes[model] = size * CELLS // cells if cells else self._most_bytes
