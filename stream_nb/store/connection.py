@@ -62,14 +62,18 @@ class Database:
         except redis.exceptions.NoScriptError:
             return self.call("EVAL", source, len(keys), *keys, *arguments)
 
+    def together(self, *commands: Sequence[Any]) -> Any:
+        """In one MULTI. Returns the last reply."""
+        pipeline = self._client.pipeline()
+        for command in commands:
+            pipeline.execute_command(*command)
+        return self._reach(pipeline.execute)[-1]
+
     def run_after(
         self, commands: Sequence[Sequence[Any]], script: str, keys: Sequence[str], arguments: Sequence[Any]
     ) -> Any:
-        """In one MULTI. The script goes whole, since the commands would stand even if Redis did not know it."""
-        pipeline = self._client.pipeline()
-        for command in (*commands, ("EVAL", _script(script)[1], len(keys), *keys, *arguments)):
-            pipeline.execute_command(*command)
-        return self._reach(pipeline.execute)[-1]
+        """The script goes whole, since the commands would stand even if Redis did not know it."""
+        return self.together(*commands, ("EVAL", _script(script)[1], len(keys), *keys, *arguments))
 
     def hash(self, key: str) -> dict[str, str]:
         return {field.decode(): value.decode() for field, value in self.call("HGETALL", key).items()}

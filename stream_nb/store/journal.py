@@ -90,8 +90,7 @@ class Follower:
             for piece in model.snapshot():
                 data = piece.encode()
                 pieces, size = pieces + 1, size + len(data)
-                self._database.call("RPUSH", written, data)
-                self._database.call("EXPIRE", written, UNFINISHED_SECONDS)
+                self._database.together(("RPUSH", written, data), ("EXPIRE", written, UNFINISHED_SECONDS))
         arguments = [version, pieces, size, state.meta.checkpoint, max(state.meta.journal_bytes, 1)]
         self._database.run("checkpoint", [keys.meta, keys.journal, keys.counts, written], arguments)
 

@@ -92,10 +92,8 @@ class Transaction:
             _nonzero(self.tallies),
             _nonzero(self.quality),
         ]
-        # What was read may be newer than the stamp, and a failover may then go back to exactly that stamp.
-        stamp = "" if self._copies_read else state.meta.stamp
         hashes = reading.hashes.astype("<u8").tobytes()
-        arguments: list[Any] = [stamp, state.meta.fence, delta.encode() if delta else b"", indexed, hashes]
+        arguments: list[Any] = [state.meta.fence, delta.encode() if delta else b"", indexed, hashes]
         for section in sections:
             length_at = len(arguments)
             arguments.append(0)

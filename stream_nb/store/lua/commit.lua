@@ -1,19 +1,18 @@
 -- Changes claims, counts and offsets together, or nothing if what the caller read has changed.
 -- The caller has just stored its new pages, in the same MULTI: passing them through Lua would double Redis's work.
 -- KEYS: meta, offsets, ledger, hashes, pages, commits, copies, waiting, classes, spellings, quality, history, journal
--- ARGV: the stamp that the caller read (or '', to compare everything), the fence that it read,
---       the encoded delta (or ''), the last commit that its index knows, the hashes of the ids that it read,
---       then sections, each led by its length, in the order that they are taken below.
+-- ARGV: the fence that the caller read, the encoded delta (or ''), the last commit that its index knows,
+--       the hashes of the ids that it read, then sections, each led by its length, in the order taken below.
 -- Returns 1, or 0 for a conflict.
 local meta, offsets, ledger, hashes, pages, commits, copies, waiting, classes, spellings, quality, history, journal =
   unpack(KEYS)
-local read_stamp, read_fence, delta, indexed, read_ids = unpack(ARGV, 1, 5)
+local read_fence, delta, indexed, read_ids = unpack(ARGV, 1, 4)
 local CHUNK = 2000 -- unpack fails at 8,000 values
 local ENTRY_COST = 4096 -- replaying a journal entry takes about as long as this many bytes do
 local MOST_UNSEEN = 500 -- pages
 local KEPT_COMMITS = 50000 -- an index that has missed more is loaded again
 
-local cursor = 6
+local cursor = 5
 local function section()
   local first = cursor + 1
   cursor = first + tonumber(ARGV[cursor])
@@ -76,10 +75,10 @@ local class_changes, tallies, tested = section(), section(), section()
 
 local function commit()
   local stamp, fence, version = unpack(redis.call('HMGET', meta, 'stamp', 'fence', 'version'))
-  local untouched = stamp == read_stamp
   if not (
     fence == read_fence
-    and (untouched or unchanged(offsets, offsets_read, new_offsets) and unchanged(copies, copies_read, new_copies))
+    and unchanged(offsets, offsets_read, new_offsets)
+    and unchanged(copies, copies_read, new_copies)
     and same_pages(pages_read)
     and (read_ids == '' or index_holds())
   ) then return 0 end
