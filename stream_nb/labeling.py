@@ -45,7 +45,7 @@ class Labeling:
 
     def __init__(self, short_for: str) -> None:
         self._short_for, self._claims = short_for, NO_CLAIMS
-        self._checked: dict[int, Labels] = {}  # the rows that are more than a text and a class
+        self._checked: dict[int, Labels] = {}  # the rows that are not just a text and a class; empty if invalid
         self.errors: dict[int, str] = {}
 
     def add(self, messages: Sequence[Labeled], arrival: Arrival) -> None:

@@ -14,6 +14,7 @@ from stream_nb.errors import InvalidInput
 from stream_nb.model.documents import MAX_MAGNITUDE
 
 MAX_NESTING = 256
+DEEP_BYTES = 2 * MAX_NESTING  # JSON that is no longer cannot be nested too deeply
 MAX_ID_LENGTH = 2000
 MAX_NAME_LENGTH = 500  # of a class or a source
 MAX_FEATURES = 10_000
@@ -81,7 +82,7 @@ class Decoder(Generic[Message]):
         """The messages, and the reasons by index for those that are invalid, of which only the id is kept."""
         longest = max(map(len, values), default=0)
         messages = self._parse_all(lambda: list(map(self._json.decode, values)), longest)
-        if messages and (longest <= 2 * MAX_NESTING or not any(map(_too_deep, values, [m.text for m in messages]))):
+        if messages and (longest <= DEEP_BYTES or not any(map(_too_deep, values, [m.text for m in messages]))):
             return messages, {}
         messages, errors = [], {}
         for index, (key, value) in enumerate(zip(keys or [None] * len(values), values, strict=True)):
@@ -130,7 +131,7 @@ class Decoder(Generic[Message]):
 
 def _too_deep(value: bytes, text: str | None) -> bool:
     """For valid JSON. Nesting takes room outside the text, which spares most messages the count."""
-    if len(value) - len(text or "") <= 2 * MAX_NESTING or value.count(b"[") + value.count(b"{") <= MAX_NESTING:
+    if len(value) - len(text or "") <= DEEP_BYTES or value.count(b"[") + value.count(b"{") <= MAX_NESTING:
         return False
     brackets = _STRINGS_AND_SCALARS.sub(b"", value)
     return max(accumulate(1 if bracket in b"[{" else -1 for bracket in brackets)) > MAX_NESTING

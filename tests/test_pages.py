@@ -183,7 +183,7 @@ def test_a_commit_that_fails_leaves_no_text_and_quotes_none(build):
 
 def test_many_pages_are_listed_and_read_in_several_calls(build, monkeypatch):
     monkeypatch.setattr(page_format, "PAGE_SIZE", 1)
-    monkeypatch.setattr(pages, "LISTED_PAGES", 7)
+    monkeypatch.setattr(pages, "PAGES_AT_ONCE", 7)
     monkeypatch.setattr(pages, "READ_BYTES", 100)
     ids = [f"{n:02d}" for n in range(70)]
     ledger = RedisLedger(Follower(build, SPEC), lambda _: Removals())

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from stream_nb.messages import MAX_NESTING
+from stream_nb.messages import DEEP_BYTES
+from stream_nb.model.compiled import kernel, step
 from stream_nb.model.delta import Bytes, Ints
-from stream_nb.model.text.compiled import kernel, step
 
 # Columns of a table of records. A null key or value starts at -1.
 OFFSET, TIMESTAMP, KEY, KEY_END, VALUE, VALUE_END, HEADERS, END = range(8)
@@ -14,7 +14,6 @@ START, COUNT, BASE_OFFSET, BASE_TIMESTAMP, APPEND_TIME, WANTED_FROM = range(6)
 RECORD_OVERHEAD = 32  # at most, beside its key, value and headers
 _OPEN, _CLOSE, _BREAK = b"{}\n"
 _CASE = ord("{") - ord("[")
-_SHORT = 2 * MAX_NESTING  # bytes
 
 
 @step
@@ -107,7 +106,7 @@ def write_lines(data: Bytes, table: Ints, lines: Bytes, brackets: Ints) -> bool:
             return False
         at = _copy(lines, at, data, value, end)
         lines[at] = _BREAK
-        at, counted, count = at + 1, data[value : end if end - value > _SHORT else value], np.uint32(0)
+        at, counted, count = at + 1, data[value : end if end - value > DEEP_BYTES else value], np.uint32(0)
         for index in range(len(counted)):
             count = np.uint32(count + np.uint32(np.uint8(counted[index] | _CASE) == np.uint8(_OPEN)))
         brackets[row] = count

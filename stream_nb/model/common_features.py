@@ -6,21 +6,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_nb.model.batch import Tokens
+from stream_nb.model.compiled import at, kernel
 from stream_nb.model.delta import Floats, Ids, Ints
 from stream_nb.model.features import set_hashes, starts_of
 from stream_nb.model.slots import Lookup
-from stream_nb.model.text.compiled import at, kernel
 
 _ENOUGH_CANDIDATES = 100_000  # a feature that first shows after so many others is not among the commonest
 
-Places = NDArray[np.uint16]
+Columns = NDArray[np.uint16]
 
 
 class Presence(NamedTuple):
     """A matrix of ones and zeros, by document and feature. Row i has its ones at places[starts[i]:starts[i + 1]]."""
 
     ids: Ids  # of the features, rising
-    places: Places
+    places: Columns
     starts: Ints
 
     def by_document(self, by_feature: Floats) -> Floats:
@@ -88,7 +88,7 @@ class CommonFeatures:
 
 
 @kernel
-def _gather(places: Places, starts: Ints, rows: Floats, sums: Floats) -> None:
+def _gather(places: Columns, starts: Ints, rows: Floats, sums: Floats) -> None:
     for document in range(len(sums)):
         for lane in range(sums.shape[1]):
             total = 0.0
@@ -98,7 +98,7 @@ def _gather(places: Places, starts: Ints, rows: Floats, sums: Floats) -> None:
 
 
 @kernel
-def _scatter(places: Places, starts: Ints, rows: Floats, sums: Floats) -> None:
+def _scatter(places: Columns, starts: Ints, rows: Floats, sums: Floats) -> None:
     for document in range(len(rows)):
         for lane in range(rows.shape[1]):
             value = rows[document, lane]

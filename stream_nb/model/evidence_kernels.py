@@ -3,8 +3,8 @@
 import numpy as np
 from numba import njit
 
+from stream_nb.model.compiled import at, signed
 from stream_nb.model.delta import Floats, Ids, Ints
-from stream_nb.model.text.compiled import at, signed
 from stream_nb.model.text.hashing import PAIR, TABLE_SHIFT
 
 _NEGLIGIBLE = 1e-9

@@ -3,10 +3,10 @@
 import numpy as np
 
 from stream_nb.model.common_features import CommonFeatures, Presence
+from stream_nb.model.compiled import kernel
 from stream_nb.model.delta import Floats, Ids, Ints
 from stream_nb.model.method import softmax
 from stream_nb.model.terms import Singles
-from stream_nb.model.text.compiled import kernel
 
 _WEIGHT_PULL = 5.0
 _HANDFUL = 200  # documents; with fewer, the pull grows, as held-out scores are mostly noise

@@ -5,10 +5,10 @@ from fractions import Fraction
 import numpy as np
 from numpy.typing import NDArray
 
+from stream_nb.model.compiled import at, kernel, signed, step
 from stream_nb.model.delta import Bytes, Floats, Ints
-from stream_nb.model.text.compiled import at, kernel, signed, step
 from stream_nb.model.text.hashing import absorb
-from stream_nb.model.text.vectors import CHUNK, copy_chunk, leading_zeros, store_eight
+from stream_nb.model.vectors import CHUNK, copy_chunk, leading_zeros, store_eight
 
 # A row of decisions: these columns, then the classes from the likeliest down.
 STATUS, ACTION, EXPLAINED, RANKED = range(4)

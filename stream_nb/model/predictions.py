@@ -16,7 +16,7 @@ from stream_nb.model.model import Model
 from stream_nb.model.prediction import Action, Encoded, EvidenceMode, Prediction, Status
 from stream_nb.model.prediction_kernels import ACTION, BLOCK, EXPLAINED, RANKED, REVIEW, STATUS
 from stream_nb.model.spec import Policy
-from stream_nb.model.text.vectors import CHUNK
+from stream_nb.model.vectors import CHUNK
 
 __all__ = ["Encoded", "Prediction", "predict_json"]
 

@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic
 from numpy import uint64
 
+from stream_nb.model.compiled import instruction, kernel, step
 from stream_nb.model.delta import Ids
-from stream_nb.model.text.compiled import kernel, step
 
 AHEAD = 24  # ids between a prefetch and its use
 _FAR_AHEAD = 64  # the same, in a loop that does little else
@@ -23,7 +22,8 @@ def new_salt() -> np.uint64:
     return np.uint64(secrets.randbits(64) | 1)
 
 
-def _type_prefetch(_context: Any, array: Any, index: Any) -> Any:
+@instruction
+def prefetch(_context: Any, array: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
         pointer, word = ir.IntType(8).as_pointer(), ir.IntType(32)
@@ -34,9 +34,6 @@ def _type_prefetch(_context: Any, array: Any, index: Any) -> Any:
         )
 
     return types.void(array, index), generate
-
-
-prefetch: Any = intrinsic(_type_prefetch)
 
 
 @step

@@ -6,9 +6,9 @@ import numpy as np
 from numpy import uint64
 from numpy.typing import NDArray
 
+from stream_nb.model.compiled import kernel
 from stream_nb.model.delta import Ints
-from stream_nb.model.text.compiled import kernel
-from stream_nb.model.text.vectors import CHUNK, add_chunks
+from stream_nb.model.vectors import CHUNK, add_chunks
 
 Weights = NDArray[Any]
 Rows = NDArray[np.uint32]

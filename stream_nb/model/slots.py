@@ -4,10 +4,10 @@ import numpy as np
 from numpy import int64, uint64
 
 from stream_nb.model.batch import Tokens
+from stream_nb.model.compiled import at, kernel
 from stream_nb.model.delta import Cells, Ids, Ints
 from stream_nb.model.probing import AHEAD, find, home, new_salt, prefetch, rehash, scramble
 from stream_nb.model.table_kernels import CLASS_MASK
-from stream_nb.model.text.compiled import at, kernel
 
 _CLASS_BITS = CLASS_MASK.bit_length()
 

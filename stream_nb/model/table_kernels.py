@@ -13,9 +13,9 @@ from numba import njit
 from numpy import int64, uint64
 from numpy.typing import NDArray
 
+from stream_nb.model.compiled import kernel, step
 from stream_nb.model.delta import Ids, Ints
 from stream_nb.model.probing import AHEAD, AT_ONCE, find, find_many, home, prefetch, scramble, vacate
-from stream_nb.model.text.compiled import kernel, step
 from stream_nb.model.text.hashing import TABLE_SHIFT
 
 CLASS_MASK = 0xFFFF

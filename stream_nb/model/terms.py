@@ -10,8 +10,8 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
+from stream_nb.model.compiled import at, kernel, signed, step
 from stream_nb.model.delta import Floats, Ints
-from stream_nb.model.text.compiled import at, kernel, signed, step
 
 _PER_SMOOTHING = 7
 TERMS = 2 * _PER_SMOOTHING

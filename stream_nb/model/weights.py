@@ -11,7 +11,7 @@ from stream_nb.model.probing import SCRATCH_SHAPE
 from stream_nb.model.row_kernels import Weights, add_narrow, add_wide, pack
 from stream_nb.model.table_kernels import find_rows
 from stream_nb.model.tables import CountTable
-from stream_nb.model.text.vectors import CHUNK
+from stream_nb.model.vectors import CHUNK
 
 _CACHE_BYTES = 48 << 20
 _MOST_ROWS = 1 << 17

@@ -10,7 +10,6 @@ import numpy as np
 
 from stream_nb.cluster.client import ENVELOPE_BYTES, Log, Outgoing, topic_of
 from stream_nb.cluster.control import ShortLabel
-from stream_nb.cluster.record_kernels import TIMESTAMP
 from stream_nb.cluster.records import Run
 from stream_nb.errors import InvalidInput
 from stream_nb.labeling import Arrival, Labeling, check_labeled
@@ -61,7 +60,7 @@ class LabelReader:
     def _add(self, labeling: Labeling, part: Slice, history: list[ShortLabel]) -> None:
         records, topic = part.records, part.log.topic
         messages, errors = records.decode(self._decoders[topic])
-        logs, times = [part.log.name] * part.size, records.table[:, TIMESTAMP]
+        logs, times = [part.log.name] * part.size, part.timestamps
         numbers = np.column_stack([times, part.partitions, part.offsets, times])
         for row, header in records.headers_named(ORIGINAL_HEADER).items() if topic == self._own_topic else ():
             try:
@@ -77,7 +76,7 @@ class LabelReader:
         labeling.add(messages, Arrival(logs, numbers, position, errors, _earlier_meanings(part, history)))
 
     def read_parsed(self, key: str, records: Sequence[Any]) -> Labeling:
-        """From kafka-python's records of one partition, without the tombstones."""
+        """From kafka-python's records of one partition. Tombstones are left out."""
         part = Slice.merging(Log(topic_of(key), key.rpartition(":")[0], 0), [Run.of(records)])
         return self.read(part.where(part.has_value))
 

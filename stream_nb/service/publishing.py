@@ -7,7 +7,7 @@ import msgspec
 
 from stream_nb.clock import now
 from stream_nb.cluster.client import Outgoing
-from stream_nb.errors import InvalidInput
+from stream_nb.errors import InvalidInput, StreamNBError
 from stream_nb.labeling import check_labeled
 from stream_nb.messages import NO_CONTENT, Labeled, Unlabeled, as_name
 from stream_nb.model.documents import class_key
@@ -52,7 +52,13 @@ class Spool:
         self._sizes: list[int] = []
 
     def add(self, page: list[Outgoing]) -> None:
-        self._sizes.append(self._storage.write(msgspec.msgpack.encode(page)))
+        try:
+            self._sizes.append(self._storage.write(msgspec.msgpack.encode(page)))
+            self._storage.flush()
+        except OSError as error:
+            raise StreamNBError(
+                f"cannot keep the checked rows ({error.strerror}), so none was sent; set TMPDIR to a folder with room"
+            ) from None
 
     def pages(self) -> Iterator[list[Outgoing]]:
         self._storage.seek(0)

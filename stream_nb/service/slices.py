@@ -55,6 +55,10 @@ class Slice(NamedTuple):
         return self.records.table[:, OFFSET]
 
     @property
+    def timestamps(self) -> Ints:
+        return self.records.table[:, TIMESTAMP]
+
+    @property
     def has_value(self) -> NDArray[np.bool_]:
         """False for a tombstone."""
         return self.records.table[:, VALUE] >= 0

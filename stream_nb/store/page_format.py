@@ -12,7 +12,8 @@ from msgspec import Struct
 from stream_nb.model.claim_columns import NO_CLAIMS, Claims
 from stream_nb.model.delta import Ints, narrow
 
-# In characters. Larger pages make a new label cheaper, and a correction, which writes its page again, dearer.
+# Roughly in bytes; a text counts by its characters.
+# Larger pages make a new label cheaper, and a correction, which writes its page again, dearer.
 PAGE_SIZE = 8000
 _NUMBERS_SIZE, _SAMPLED = 24, 16
 

@@ -15,7 +15,7 @@ from stream_nb.store.page_format import decode_pages
 
 READ_BYTES, READ_IDS = 2_000_000, 4000
 FEW_IDS = 500  # a larger commit fills pages by itself
-LISTED_PAGES = 1000  # in one call
+PAGES_AT_ONCE = 1000  # listed or read
 # The index keeps deleted ids, until it is loaded again at this multiple of the ids that there are.
 STALEST, STALE_IDS = 1.4, 10_000
 
@@ -59,7 +59,7 @@ class Pages:
     def _catch_up(self) -> None:
         keys = self.build.keys
         while True:
-            arguments = [self._stamp, self._listed, LISTED_PAGES]
+            arguments = [self._stamp, self._listed, PAGES_AT_ONCE]
             reply = self.build.database.run("pages", [keys.meta, keys.pages, keys.hashes, keys.commits], arguments)
             if reply is None or (self._listed == self._stamp and len(self._index) > STALEST * reply[1] + STALE_IDS):
                 self._index, self._listed, self._stamp = Lookup(), 0, 0
@@ -88,7 +88,7 @@ class Pages:
             wanted = list(dict.fromkeys(also + names[names != 0].tolist()))
             if not wanted:
                 return names, indexed, {}
-            found = self.build.database.run("read", [self.build.keys.ledger], [READ_BYTES, *wanted[:READ_IDS]])
+            found = self.build.database.run("read", [self.build.keys.ledger], [READ_BYTES, *wanted[:PAGES_AT_ONCE]])
             if len(found) < len(wanted):
                 names = names[: (names == wanted[len(found)]).argmax()]
             if all(found) or np.array_equal(self.locate(hashes[: len(names)])[0], names):  # else some have moved

@@ -3,17 +3,17 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from stream_nb.model.compiled import at, kernel, signed, step
 from stream_nb.model.delta import Ids, Ints
 from stream_nb.model.text.characters import CODE, Characters, Tables
-from stream_nb.model.text.compiled import at, kernel, signed, step
 from stream_nb.model.text.folding import RUN, fold
 from stream_nb.model.text.hashing import WORD, feature_id
 from stream_nb.model.text.repeats import Places, Sieve
 from stream_nb.model.text.rich import Scratch, rich_features
 from stream_nb.model.text.strings import text_at
-from stream_nb.model.text.vectors import BLOCK
 from stream_nb.model.text.words import find_words
 from stream_nb.model.text.workspace import Workspace
+from stream_nb.model.vectors import BLOCK
 
 ZEROS_AFTER = 8  # follow a document's characters, so that scans need no bounds test
 SPARE = RUN + BLOCK  # in the workspace, for those zeros and for whole runs and blocks

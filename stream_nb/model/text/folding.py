@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from stream_nb.model.compiled import at, inlined, signed, step
 from stream_nb.model.text.characters import (
     ACCENT_BASES,
     CASED,
@@ -22,9 +23,8 @@ from stream_nb.model.text.characters import (
     Characters,
     Tables,
 )
-from stream_nb.model.text.compiled import at, inlined, signed, step
 from stream_nb.model.text.strings import Text, code_point
-from stream_nb.model.text.vectors import BLOCK, flagged, trailing_zeros
+from stream_nb.model.vectors import BLOCK, flagged, trailing_zeros
 
 RUN = 128  # code points folded one for one, in the hope that none expands
 MOST_MARKS = 6  # on one letter; no script needs more

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from stream_nb.model.compiled import at, step
 from stream_nb.model.text.characters import CODE, JOINS_LEFT, UNSPACED, Characters
-from stream_nb.model.text.compiled import at, step
-from stream_nb.model.text.vectors import any_of_eight, eight_bytes
+from stream_nb.model.vectors import any_of_eight, eight_bytes
 
 WORD, PAIR, GRAM = 0, 1, 2
 TABLE_SHIFT = 61

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from stream_nb.model.compiled import at, step
 from stream_nb.model.text.characters import CODE, JOINS_LEFT, LETTER, Characters
-from stream_nb.model.text.compiled import at, step
 
 DOT, COLON, SLASH, HYPHEN, AT_SIGN = map(ord, ".:/-@")
 LONGEST_HOST = 253

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from stream_nb.model.compiled import at, kernel, signed
 from stream_nb.model.delta import Ids, Ints
 from stream_nb.model.text.characters import Characters
-from stream_nb.model.text.compiled import at, kernel, signed
 from stream_nb.model.text.features import BEGIN, END
 from stream_nb.model.text.hashing import PAIR, TABLE_SHIFT
 

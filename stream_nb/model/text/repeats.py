@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from stream_nb.model.compiled import at, inlined, kernel, signed
 from stream_nb.model.delta import Ids, Ints
-from stream_nb.model.text.compiled import at, inlined, kernel, signed
-from stream_nb.model.text.vectors import leading_zeros
+from stream_nb.model.vectors import leading_zeros
 
 Places = NDArray[np.uint32]
 

@@ -4,14 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from stream_nb.model.compiled import at, inlined, signed, step
 from stream_nb.model.delta import Ids, Ints
 from stream_nb.model.text.characters import CODE, FIRST_ACCENT, JOINS_LEFT, LAST_ACCENT, LETTER, MARK, Characters
-from stream_nb.model.text.compiled import at, inlined, signed, step
 from stream_nb.model.text.hashing import GRAM, PAIR, WORD, absorb, feature_id
 from stream_nb.model.text.repeats import Places, Sieve, sift
 from stream_nb.model.text.spacing import SHORTEST_GUESS
-from stream_nb.model.text.vectors import CHUNK, copy_chunk
 from stream_nb.model.text.workspace import Workspace
+from stream_nb.model.vectors import CHUNK, copy_chunk
 
 EDGE = ord(" ")  # stands before and after a word in its grams
 CODE_BITS = 21

@@ -1,7 +1,7 @@
 """Reading s p a c e d letters."""
 
+from stream_nb.model.compiled import signed, step
 from stream_nb.model.text.characters import CASED, CODE, JOINS_LEFT, LATIN, LETTER, MARK
-from stream_nb.model.text.compiled import signed, step
 from stream_nb.model.text.hashing import hash_word
 from stream_nb.model.text.workspace import Workspace
 

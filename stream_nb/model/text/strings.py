@@ -1,15 +1,11 @@
 """Reading Python's strings where they lie: copying a long text into an array costs a fifth of tokenising it."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic
 
-from stream_nb.model.text.compiled import step
-
-_instruction: Callable[[Callable[..., Any]], Callable[..., Any]] = intrinsic
+from stream_nb.model.compiled import instruction, step
 
 
 class Text(NamedTuple):
@@ -18,7 +14,7 @@ class Text(NamedTuple):
     width: int  # bytes for each code point: 1, 2 or 4
 
 
-@_instruction
+@instruction
 def text_at(_: Any, identity: Any) -> Any:
     """The `Text` of the str with this `id`, which the caller keeps alive. A str never changes, so no lock is needed."""
     text = types.NamedUniTuple(types.int64, len(Text._fields), Text)
@@ -31,7 +27,7 @@ def text_at(_: Any, identity: Any) -> Any:
     return text(types.int64), generate
 
 
-@_instruction
+@instruction
 def _read(_: Any, address: Any, index: Any, bits: Any) -> Any:
     if not isinstance(bits, types.IntegerLiteral):
         return None

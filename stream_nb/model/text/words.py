@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from stream_nb.model.compiled import at, inlined, signed, step
 from stream_nb.model.text.characters import (
     CODE,
     IN_TOKEN,
@@ -13,12 +14,11 @@ from stream_nb.model.text.characters import (
     UNSPACED,
     Characters,
 )
-from stream_nb.model.text.compiled import at, inlined, signed, step
 from stream_nb.model.text.hashing import hash_word
 from stream_nb.model.text.links import COLON, DOT, HYPHEN, SLASH, find_link, may_start_link
 from stream_nb.model.text.spacing import SPACED_OUT, close_gaps, guess_words, runs_on, spaced_run
-from stream_nb.model.text.vectors import BLOCK, differing, flagged, matching, ones, store_widened
 from stream_nb.model.text.workspace import Workspace
+from stream_nb.model.vectors import BLOCK, differing, flagged, matching, ones, store_widened
 
 _STRIDE = BLOCK - 4  # the rest of a block is what its last characters look ahead at
 # For each byte, the places of its ones, as the bytes of a number.

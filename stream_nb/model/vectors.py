@@ -1,20 +1,17 @@
 """Instructions that numba has no name for, as portable LLVM. None checks bounds: callers leave room to spare."""
 
-from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
-from stream_nb.model.text.compiled import step
+from stream_nb.model.compiled import instruction, step
 
 BLOCK = 64  # characters that `matching` and `differing` look at
 CHUNK = 32  # bytes that `copy_chunk` copies and `add_chunks` adds
 
 _I8, _I32, _I64 = map(ir.IntType, (8, 32, 64))
-_instruction: Callable[[Callable[..., Any]], Callable[..., int]] = intrinsic
 
 
 def _address(context: Any, builder: Any, array_type: Any, array: Any, index: Any, pointee: Any) -> Any:
@@ -32,7 +29,7 @@ def _spread(builder: Any, value: Any, lanes: int) -> Any:
     return builder.shuffle_vector(first, first, vector(None))
 
 
-@_instruction
+@instruction
 def matching(_: Any, chars: Any, index: Any, mask: Any, value: Any) -> Any:
     """Bit i is whether chars[index + i] & mask == value."""
 
@@ -45,11 +42,11 @@ def matching(_: Any, chars: Any, index: Any, mask: Any, value: Any) -> Any:
 
 
 @step
-def flagged(chars: Any, index: int, flag: int) -> int:
+def flagged(chars: Any, index: int, flag: int) -> Any:
     return matching(chars, index, flag, flag)
 
 
-@_instruction
+@instruction
 def differing(_: Any, chars: Any, index: Any, mask: Any) -> Any:
     """Bit i is whether chars[index + i] and the next one differ under the mask."""
 
@@ -63,7 +60,7 @@ def differing(_: Any, chars: Any, index: Any, mask: Any) -> Any:
     return types.int64(chars, types.int64, types.int64), generate
 
 
-@_instruction
+@instruction
 def eight_bytes(_: Any, chars: Any, index: Any, shift: Any) -> Any:
     """Byte i is the low byte of chars[index + i] >> shift."""
 
@@ -75,7 +72,7 @@ def eight_bytes(_: Any, chars: Any, index: Any, shift: Any) -> Any:
     return types.uint64(chars, types.int64, types.int64), generate
 
 
-@_instruction
+@instruction
 def any_of_eight(_: Any, chars: Any, index: Any, mask: Any) -> Any:
     """Whether any of chars[index : index + 8] has a bit of the mask."""
 
@@ -89,7 +86,7 @@ def any_of_eight(_: Any, chars: Any, index: Any, mask: Any) -> Any:
     return types.boolean(chars, types.int64, types.int64), generate
 
 
-@_instruction
+@instruction
 def store_eight(_: Any, target: Any, index: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, _: Any, args: Any) -> None:
         builder.store(args[2], _address(context, builder, target, args[0], args[1], _I64), align=1)
@@ -97,7 +94,7 @@ def store_eight(_: Any, target: Any, index: Any, value: Any) -> Any:
     return types.void(target, types.int64, types.int64), generate
 
 
-@_instruction
+@instruction
 def store_widened(_: Any, target: Any, index: Any, eight: Any, base: Any) -> Any:
     """target[index + i] = base + byte i of `eight`."""
 
@@ -110,7 +107,7 @@ def store_widened(_: Any, target: Any, index: Any, eight: Any, base: Any) -> Any
     return types.void(target, types.int64, types.int64, types.int64), generate
 
 
-@_instruction
+@instruction
 def copy_chunk(_: Any, target: Any, index: Any, source: Any, start: Any) -> Any:
     def generate(context: Any, builder: Any, _: Any, args: Any) -> None:
         chunk = ir.VectorType(_I8, CHUNK)
@@ -120,7 +117,7 @@ def copy_chunk(_: Any, target: Any, index: Any, source: Any, start: Any) -> Any:
     return types.void(target, types.int64, source, types.int64), generate
 
 
-@_instruction
+@instruction
 def add_chunks(_: Any, sums: Any, weights: Any, rows: Any, lane: Any) -> Any:
     """sums[lane:] += weights[row, lane:] for each of the rows in turn, over one chunk, which stays in a register."""
     real = getattr(weights.dtype, "underlying_float", weights.dtype)  # of a complex number's two parts
@@ -138,16 +135,16 @@ def add_chunks(_: Any, sums: Any, weights: Any, rows: Any, lane: Any) -> Any:
     return types.void(sums, weights, rows, types.int64), generate
 
 
-@_instruction
+@instruction
 def ones(_: Any, value: Any) -> Any:
     return types.int64(types.int64), lambda _, builder, __, args: builder.ctpop(args[0])
 
 
-@_instruction
+@instruction
 def leading_zeros(_: Any, value: Any) -> Any:
     return types.int64(types.int64), lambda _, builder, __, args: builder.ctlz(args[0], ir.IntType(1)(0))
 
 
-@_instruction
+@instruction
 def trailing_zeros(_: Any, value: Any) -> Any:
     return types.int64(types.int64), lambda _, builder, __, args: builder.cttz(args[0], ir.IntType(1)(0))

@@ -1,10 +1,11 @@
-"""How the text and JSON kernels are compiled."""
+"""How the kernels are compiled."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.extending import intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -12,6 +13,9 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 at = np.uint64
 # Widens to a signed integer. Starting a counter with it also spares numba a compilation for the literal.
 signed = cast(Callable[[Any], int], np.int64)
+
+# Makes an instruction that numba has no name for, from a function that gives its type and its LLVM.
+instruction: Callable[[Callable[..., Any]], Callable[..., Any]] = intrinsic
 
 # Without numba's runtime nothing can be allocated, and no time goes on counting references to arrays.
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
