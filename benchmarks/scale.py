@@ -148,6 +148,7 @@ def many_partitions(site: OurSite, size: int) -> Figures:
 
 
 def many_labels(site: OurSite, size: int) -> Figures:
+    """The default model's pairs of these words would pass `max_features` long before `max_labels`."""
     writer, chance, learning = Writer(), np.random.default_rng(0), Cost()
     site.start_worker()
     site.train(first := writer.usual(20, classes=2))
@@ -189,6 +190,7 @@ class Scenario(NamedTuple):
     full_size: int
     run: Callable[[OurSite, int], Figures]
     setting: str | None = None  # that takes the size
+    method: str | None = None  # whatever is asked for
 
 
 SCENARIOS = {
@@ -196,7 +198,7 @@ SCENARIOS = {
     "classes": Scenario("Classes", 1000, many_classes),
     "documents": Scenario("Bytes in a document", 1_000_000, long_documents),
     "partitions": Scenario("Partitions", 64, many_partitions, "partitions"),
-    "labels": Scenario("Labels", 2_000_000, many_labels),
+    "labels": Scenario("Labels", 2_000_000, many_labels, method="multinomial"),
     "index": Scenario("Documents in the late-label index", 2_000_000, late_label_index),
     "flood": Scenario("`max_features`, under a flood", 500_000, flood, "models__default__max_features"),
 }
@@ -220,9 +222,10 @@ def main(names: Sequence[str], method: str, shares: Sequence[float]) -> None:
     with local_servers() as servers:
         for scenario in map(SCENARIOS.__getitem__, names):
             sizes = [round(scenario.full_size * share) for share in shares]
-            columns = [measure(servers, scenario, method, size) for size in sizes]
+            own = scenario.method or method
+            columns = [measure(servers, scenario, own, size) for size in sizes]
             rows = [[name, *(column[name] for column in columns)] for name in columns[0]]
-            print_table(f"{scenario.title} ({method})", ["Measure", *(f"{size:,}" for size in sizes)], rows)
+            print_table(f"{scenario.title} ({own})", ["Measure", *(f"{size:,}" for size in sizes)], rows)
 
 
 if __name__ == "__main__":

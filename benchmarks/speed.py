@@ -11,6 +11,7 @@ import subprocess
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import reduce
 from pathlib import Path
 from typing import NamedTuple
 
@@ -148,7 +149,7 @@ def measure(site: Site, workload: Workload, task: Task, effort: Effort, name: st
                 f"  {cost.per_cpu_second:,.0f} a CPU-second: {cost.documents:,} in {cost.process_seconds:.2f} s"
                 f" + Redis {cost.redis_seconds:.2f} s, wall {cost.wall_seconds:.2f} s"
             )
-    return statistics.median(cost.per_cpu_second for cost in costs)
+    return reduce(Cost.plus, costs).per_cpu_second  # a median would leave out Redis's rewrites of its log
 
 
 def print_rates(task: Task, rates: Mapping[str, Mapping[str, float]]) -> None:
@@ -170,7 +171,7 @@ def print_rates(task: Task, rates: Mapping[str, Mapping[str, float]]) -> None:
 @click.option("--task", "tasks", multiple=True, default=tuple(TASKS), type=click.Choice(TASKS))
 @click.option("--seconds", default=2.0, type=click.FloatRange(0.1), help="Least CPU time of a run of predictions.")
 @click.option("--backlog", type=click.IntRange(1), help="Records in a backlog, instead of a size that suits.")
-@click.option("--repeats", default=1, type=click.IntRange(1), help="Runs to take the median of.")
+@click.option("--repeats", default=1, type=click.IntRange(1), help="Runs to add up.")
 @click.option("--profiler", help="Runs beside each measurement, such as 'py-spy record -p {pid} -o {name}.svg'.")
 def main(
     data: Path,
