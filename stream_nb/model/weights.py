@@ -14,7 +14,8 @@ from stream_nb.model.tables import CountTable
 from stream_nb.model.vectors import CHUNK
 
 _CACHE_BYTES = 48 << 20
-_MOST_ROWS = 1 << 17
+_MOST_ROWS = 1 << 20  # a large model has so many common features; unused rows take no memory
+_MOST_PACKED = _REMEMBERED = 1 << 17  # packed rows; sets of counts whose row can be found again
 _LAST_TICKET = (1 << 32) - 1 - _MOST_ROWS
 NEVER_COMMON = 1 << 62
 _NARROW = 24  # lanes; wider rows are packed
@@ -33,9 +34,9 @@ class WeightCache:
         self._table = table
         self._dtype = np.dtype(dtype)
         self.common = NEVER_COMMON  # changed only together with a reset
-        self._memo = np.zeros(2 * _MOST_ROWS, np.uint64)
-        self._fresh = np.zeros(_MOST_ROWS, np.uint64)
-        self._places = np.zeros((_MOST_ROWS, 2), np.int64)  # see `pack`
+        self._memo = np.zeros(2 * _REMEMBERED, np.uint64)
+        self._fresh = np.empty(_MOST_ROWS, np.uint64)
+        self._places = np.zeros((_MOST_PACKED, 2), np.int64)  # see `pack`
         self._state = np.array([0, 1, 1], np.int64)  # see `find_rows`
         self._scratch = np.zeros(SCRATCH_SHAPE, np.uint64)
         self._width = 0
@@ -54,9 +55,10 @@ class WeightCache:
             vector = CHUNK // self._dtype.itemsize if width <= _NARROW else 32
             lanes = -(-width // vector) * vector
             height = min(_MOST_ROWS, max(2, _CACHE_BYTES // (lanes * self._dtype.itemsize)))
-            self._weights = np.zeros((height, lanes), self._dtype)
+            self._weights = np.empty((height, lanes), self._dtype)
+            self._weights[0] = 0  # of unknown features
             self._most_packed = lanes // _SPARSE
-            self._lanes = np.zeros(height * lanes // 2, np.uint32)
+            self._lanes = np.zeros(height * lanes // 2 * (width > _NARROW), np.uint32)
             self._values = np.zeros(self._lanes.shape, self._dtype)
 
     def sums(self, tokens: Tokens, weigh: Weigh) -> Weights:
@@ -102,11 +104,10 @@ class WeightCache:
 
     def _room(self) -> int:
         """How many more rows are sure to fit."""
-        used = int(self._state[1])
-        room = min(_MOST_ROWS - used, len(self._weights) - self._full)
+        used, room = int(self._state[1]), len(self._weights) - self._full
         if self._width <= _NARROW:
             return room
-        return min(room, (len(self._lanes) - int(self._places[used - 1, 1])) // self._most_packed)
+        return min(room, _MOST_PACKED - used, (len(self._lanes) - int(self._places[used - 1, 1])) // self._most_packed)
 
     def _fill(self, first: int, end: int, weigh: Weigh) -> None:
         new = self._weights[self._full : self._full + end - first]
