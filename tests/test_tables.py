@@ -152,11 +152,12 @@ def test_counts_pass_32_bits():
 
 @pytest.mark.parametrize("method", ["multinomial", "calibrated"])
 @pytest.mark.parametrize("classes", [5, 39])
-def test_a_full_cache_of_weights_changes_no_score(method, classes, monkeypatch):
+@pytest.mark.parametrize(("limit", "size"), [("_CACHE_BYTES", 400), ("_USUAL_ROWS", 4)])
+def test_a_full_cache_of_weights_changes_no_score(method, classes, limit, size, monkeypatch):
     rows = [(" ".join(f"w{j}" for j in range(i, 2 * i)), f"c{i % classes}") for i in range(1, 40)]
     roomy = Learner(method=method).learn(rows)
     expected = roomy.scores(text for text, _ in rows).probabilities
-    monkeypatch.setattr(weights, "_CACHE_BYTES", 400)
+    monkeypatch.setattr(weights, limit, size)
     monkeypatch.setattr(weights, "_LAST_TICKET", 50)
     cramped = Learner(method=method).learn(rows)
     np.testing.assert_allclose(cramped.scores(text for text, _ in rows).probabilities, expected, rtol=1e-4)

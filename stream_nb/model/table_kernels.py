@@ -194,9 +194,9 @@ def find_rows(
 
     Features of one table with equal counts share a row, through `memo`, unless
     their total reaches `common`. `state` is the first ticket, the rows
-    in use and the rows there are. Returns where it stopped. `fresh` gets an id for each new row, to be filled.
+    in use and the rows there are. Returns where it stopped. `fresh` gets an id for each new row, in turn.
     """
-    base = state[0]
+    base, first_new = state[0], state[1]
     for start in range(first, len(ids), AT_ONCE):
         keys, found = ids[start : start + AT_ONCE], rows[start:]
         places, values = find_many(slots, keys, salt, scratch)
@@ -217,7 +217,7 @@ def find_rows(
                     row = state[1]
                     if row == state[2]:
                         return start + i
-                    fresh[row], state[1] = keys[i], row + 1
+                    fresh[row - first_new], state[1] = keys[i], row + 1
                     memo[seen], memo[seen + uint64(1)] = signature, base + row
                 slots[at] = block << uint64(32) | uint64(base + row)
             found[i] = row

@@ -14,8 +14,8 @@ from stream_nb.model.tables import CountTable
 from stream_nb.model.vectors import CHUNK
 
 _CACHE_BYTES = 48 << 20
-_MOST_ROWS = 1 << 20  # a large model has so many common features; unused rows take no memory
-_MOST_PACKED = _REMEMBERED = 1 << 17  # packed rows; sets of counts whose row can be found again
+_MOST_ROWS = 1 << 20  # a large model has so many common features
+_USUAL_ROWS = 1 << 17  # narrow rows get room for more only if they need it
 _LAST_TICKET = (1 << 32) - 1 - _MOST_ROWS
 NEVER_COMMON = 1 << 62
 _NARROW = 24  # lanes; wider rows are packed
@@ -34,9 +34,9 @@ class WeightCache:
         self._table = table
         self._dtype = np.dtype(dtype)
         self.common = NEVER_COMMON  # changed only together with a reset
-        self._memo = np.zeros(2 * _REMEMBERED, np.uint64)
-        self._fresh = np.empty(_MOST_ROWS, np.uint64)
-        self._places = np.zeros((_MOST_PACKED, 2), np.int64)  # see `pack`
+        self._memo = np.zeros(2 * _USUAL_ROWS, np.uint64)
+        self._fresh = np.zeros(_USUAL_ROWS, np.uint64)
+        self._places = np.zeros((_USUAL_ROWS, 2), np.int64)  # see `pack`
         self._state = np.array([0, 1, 1], np.int64)  # see `find_rows`
         self._scratch = np.zeros(SCRATCH_SHAPE, np.uint64)
         self._width = 0
@@ -54,9 +54,8 @@ class WeightCache:
             self._width = width
             vector = CHUNK // self._dtype.itemsize if width <= _NARROW else 32
             lanes = -(-width // vector) * vector
-            height = min(_MOST_ROWS, max(2, _CACHE_BYTES // (lanes * self._dtype.itemsize)))
-            self._weights = np.empty((height, lanes), self._dtype)
-            self._weights[0] = 0  # of unknown features
+            height = min(_USUAL_ROWS, max(2, _CACHE_BYTES // (lanes * self._dtype.itemsize)))
+            self._weights = np.zeros((height, lanes), self._dtype)
             self._most_packed = lanes // _SPARSE
             self._lanes = np.zeros(height * lanes // 2 * (width > _NARROW), np.uint32)
             self._values = np.zeros(self._lanes.shape, self._dtype)
@@ -69,7 +68,7 @@ class WeightCache:
         done = 0
         while True:
             used = int(state[1])
-            state[2] = used + min(self._room(), _BLOCK // weights.shape[1] + 1)
+            state[2] = used + min(self._room(), len(self._fresh), _BLOCK // weights.shape[1] + 1)
             stop = find_rows(
                 table.slots,
                 table.pool,
@@ -92,7 +91,7 @@ class WeightCache:
             if stop == len(ids):
                 return sums[:, : self._width]
             if not self._room():
-                self.reset()
+                weights = self._make_room()
             done = stop
 
     def blocks(self, tokens: Tokens, weigh: Weigh) -> Iterator[tuple[slice, Weights]]:
@@ -107,12 +106,20 @@ class WeightCache:
         used, room = int(self._state[1]), len(self._weights) - self._full
         if self._width <= _NARROW:
             return room
-        return min(room, _MOST_PACKED - used, (len(self._lanes) - int(self._places[used - 1, 1])) // self._most_packed)
+        return min(room, _USUAL_ROWS - used, (len(self._lanes) - int(self._places[used - 1, 1])) // self._most_packed)
+
+    def _make_room(self) -> Weights:
+        weights = self._weights
+        if self._width <= _NARROW and len(weights) < _MOST_ROWS and 2 * weights.nbytes <= _CACHE_BYTES:
+            self._weights = np.pad(weights, ((0, len(weights)), (0, 0)))
+        else:
+            self.reset()
+        return self._weights
 
     def _fill(self, first: int, end: int, weigh: Weigh) -> None:
         new = self._weights[self._full : self._full + end - first]
         new[:] = 0
-        weigh(self._fresh[first:end], new)
+        weigh(self._fresh[: end - first], new)
         if self._width <= _NARROW:
             self._full = end
         else:
