@@ -1,4 +1,4 @@
-"""A fetch of labeled records, cut into slices that one Redis call each can take."""
+"""A fetch of labeled records, cut into slices that one commit each can take."""
 
 from collections.abc import Mapping, Sequence
 from itertools import pairwise

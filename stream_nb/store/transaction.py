@@ -1,4 +1,4 @@
-"""Committing a revision of some ledger entries in one Lua call."""
+"""Committing a revision of some ledger entries in one Redis transaction."""
 
 import secrets
 from collections.abc import Iterable, Mapping
