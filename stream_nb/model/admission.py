@@ -28,8 +28,9 @@ class Admission:
         reasons, known = {}, self._spellings
         if any(claims.features) or not known.issuperset(claims.labels):
             for row, (label, features) in enumerate(zip(claims.labels, claims.features, strict=True)):
-                unjudged = label is not None and (features or label not in known) and row not in skip
-                if unjudged and (reason := self._judge(label or "", {} if replayed(row) else features or {})):
+                if label is None or row in skip or (label in known and not features):
+                    continue
+                if reason := self._judge(label, features if features and not replayed(row) else {}):
                     reasons[row] = reason
         return reasons
 
