@@ -14,7 +14,7 @@ from stream_nb.errors import InvalidInput
 from stream_nb.model.documents import MAX_MAGNITUDE
 
 MAX_NESTING = 256
-DEEP_BYTES = 2 * MAX_NESTING  # JSON that is no longer cannot be nested too deeply
+DEEP_BYTES = 2 * MAX_NESTING  # JSON must be longer than this to be nested too deeply
 MAX_ID_LENGTH = 2000
 MAX_NAME_LENGTH = 500  # of a class or a source
 MAX_FEATURES = 10_000

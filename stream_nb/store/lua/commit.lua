@@ -1,5 +1,5 @@
 -- Changes claims, counts and offsets together, or nothing if what the caller read has changed.
--- The caller has just stored its new pages, in the same MULTI: passing them through Lua would double Redis's work.
+-- The caller has just stored its new pages, in the same MULTI: Lua would copy and hash every byte of them.
 -- KEYS: meta, offsets, ledger, hashes, pages, commits, copies, waiting, classes, spellings, quality, history, journal
 -- ARGV: the fence that the caller read, the encoded delta (or ''), the last commit that its index knows,
 --       the hashes of the ids that it read, then sections, each led by its length, in the order taken below.
