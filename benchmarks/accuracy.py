@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from stream_nb.files.options import FileOptions
 from stream_nb.files.reader import read_rows
-from stream_nb.model.metrics import Quality, Summary
+from stream_nb.model.quality import Quality, Summary
 
 BATCH = 20
 CORPORA = ("sms", "davidson", "cold", "spamassassin", "banking77", "adult")

@@ -17,12 +17,12 @@ from confluent_kafka.admin import AdminClient
 from redis import Redis
 
 from benchmarks.workload import Record
-from stream_nb.cluster.client import partition_of
+from stream_nb.kafka.client import partition_of
 from stream_nb.local.own_process import WorkerProcess
 from stream_nb.local.process import ChildServer
 from stream_nb.local.servers import KafkaServer, RedisServer
+from stream_nb.service.admin.status import ModelStatus, model_status
 from stream_nb.service.deployment import Deployment
-from stream_nb.service.status import ModelStatus, model_status
 from stream_nb.settings import Role, load_settings
 
 PATIENCE = 600

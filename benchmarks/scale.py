@@ -21,7 +21,7 @@ from benchmarks.tables import print_hardware, print_table, progress
 from benchmarks.workload import Record, new_record, number_of, record_of
 from stream_nb import store
 from stream_nb.local.process import HOST, free_port
-from stream_nb.service import removal
+from stream_nb.service.admin import removal
 
 WORD_LETTERS, SHORT_WORDS, FLOOD_WORDS = 7, 15, 100
 VOCABULARY = 50_000

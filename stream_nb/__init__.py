@@ -4,11 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from stream_nb.errors import InvalidInput
-from stream_nb.model.spec import ModelSpec, Policy
+from stream_nb.spec import ModelSpec, Policy
 
 if TYPE_CHECKING:
     from stream_nb.classifier import Classifier
-    from stream_nb.model.prediction import Prediction
+    from stream_nb.messages.prediction import Prediction
 
 __all__ = ["Classifier", "InvalidInput", "ModelSpec", "Policy", "Prediction"]
 

@@ -11,26 +11,27 @@ import msgspec
 import numpy as np
 from msgspec.structs import asdict, replace
 
-from stream_nb.archive import Archive, Header, write_archive
+from stream_nb.arrays import Ints
 from stream_nb.clock import now
+from stream_nb.counts.delta import Delta
 from stream_nb.errors import InvalidInput
-from stream_nb.labeling import Arrival, Labeling
-from stream_nb.messages import NO_CONTENT, Labeled, Unlabeled, as_name, convert
-from stream_nb.model import upkeep
-from stream_nb.model.admission import Admission
-from stream_nb.model.batch import Batch
-from stream_nb.model.claim_columns import OFFSET, PARTITION, Claims
-from stream_nb.model.claims import Claim, with_document
-from stream_nb.model.delta import Delta, Ints
-from stream_nb.model.exclusions import Erasure, Removals, Rollback, pseudonym
-from stream_nb.model.memory_ledger import PAGE, MemoryLedger
+from stream_nb.features.batch import Batch
+from stream_nb.ledger import upkeep
+from stream_nb.ledger.admission import Admission
+from stream_nb.ledger.archive import Archive, Header, write_archive
+from stream_nb.ledger.claim import Claim, with_document
+from stream_nb.ledger.claim_batch import OFFSET, PARTITION, Claims
+from stream_nb.ledger.exclusions import Erasure, Removals, Rollback, pseudonym
+from stream_nb.ledger.memory import PAGE, MemoryLedger
+from stream_nb.messages.inputs import NO_CONTENT, Labeled, Unlabeled, as_name, convert
+from stream_nb.messages.labeling import Arrival, Labeling
+from stream_nb.messages.prediction import Prediction
+from stream_nb.messages.prediction_json import predict_json
+from stream_nb.model.evidence import Evidence
 from stream_nb.model.model import Scores
-from stream_nb.model.prediction import Evidence, Prediction
-from stream_nb.model.predictions import predict_json
-from stream_nb.model.ranking import top_features
-from stream_nb.model.recipe import Recipe
-from stream_nb.model.spec import ModelSpec
+from stream_nb.model.top_features import top_features
 from stream_nb.settings import Limits, Settings
+from stream_nb.spec import ModelSpec, Recipe
 
 Document = str | Mapping[str, Any]
 ClassName = str | int | bool | None
@@ -77,7 +78,7 @@ class Classifier:
         return self._ledger.model.features
 
     def counts(self, word: str) -> dict[str, int]:
-        return self._ledger.model.counts(word)
+        return self._ledger.model.word_counts(word)
 
     def learn(
         self, documents: Document | Iterable[Document], labels: ClassName | Iterable[ClassName] = None

@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Meta, field
 
 from stream_nb.errors import InvalidInput
-from stream_nb.model.spec import ModelSpec, Positive, Table, milliseconds
+from stream_nb.spec import ModelSpec, Positive, Table, milliseconds
 
 ENV_PREFIX = "STREAM_NB_"
 CONFIG_VARIABLE = "STREAM_NB_CONFIG"

@@ -3,13 +3,13 @@
 from collections.abc import Iterable
 from typing import get_args
 
-from stream_nb.model.batch import Batch
-from stream_nb.model.calibration import refit
-from stream_nb.model.documents import Document
+from stream_nb.counts.counting import Tally
+from stream_nb.documents import Document
+from stream_nb.features.batch import Batch
+from stream_nb.messages.prediction_json import predict_json
+from stream_nb.model.calibrated.refit import refit
 from stream_nb.model.model import Model
-from stream_nb.model.predictions import predict_json
-from stream_nb.model.spec import Method, ModelSpec, Tokenizer
-from stream_nb.model.tally import Tally
+from stream_nb.spec import MethodName, ModelSpec, Tokenizer
 
 _FEW_AND_MANY_CLASSES = 2, 30  # which are scored by different kernels
 
@@ -32,7 +32,7 @@ def warm_up(specs: Iterable[ModelSpec], *, refits: bool = False) -> None:
 def warm_up_every_model() -> None:
     specs = [
         ModelSpec(method, tokenizer, alpha=alpha)
-        for method in get_args(Method)
+        for method in get_args(MethodName)
         for tokenizer in get_args(Tokenizer)
         for alpha in (0.0, 1.0)
     ]
@@ -40,7 +40,7 @@ def warm_up_every_model() -> None:
 
 
 if __name__ == "__main__":
-    from stream_nb.cluster.records import warm_up_records
+    from stream_nb.kafka.records import warm_up_records
 
     warm_up_records()
     warm_up_every_model()

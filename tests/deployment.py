@@ -14,9 +14,9 @@ from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
 from stream_nb import Classifier
 from stream_nb.cli.main import cli
 from stream_nb.local.own_process import WorkerProcess
+from stream_nb.service.admin.queries import load_model
+from stream_nb.service.admin.status import read_status
 from stream_nb.service.deployment import Deployment
-from stream_nb.service.queries import load_model
-from stream_nb.service.status import read_status
 from stream_nb.settings import load_settings
 
 MULTINOMIAL = '[models.default]\nmethod = "multinomial"\n'

@@ -2,13 +2,13 @@
 
 from collections import Counter
 
-from stream_nb.model.batch import Batch
-from stream_nb.model.calibration import choose_sample, refit
-from stream_nb.model.delta import Delta
-from stream_nb.model.documents import Document
+from stream_nb.counts.counting import Tally
+from stream_nb.counts.delta import Delta
+from stream_nb.documents import Document
+from stream_nb.features.batch import Batch
+from stream_nb.model.calibrated.refit import choose_sample, refit
 from stream_nb.model.model import Model
-from stream_nb.model.spec import ModelSpec
-from stream_nb.model.tally import Tally
+from stream_nb.spec import ModelSpec
 
 
 def documents_of(items):

@@ -12,8 +12,8 @@ from testcontainers.core.container import DockerContainer
 from testcontainers.core.docker_client import DockerClient
 
 from stream_nb.local import programs
-from stream_nb.local.process import HOST, START_SECONDS, STOP_SECONDS
-from stream_nb.local.servers import SINGLE_NODE, KafkaServer, RedisServer, free_port
+from stream_nb.local.process import HOST, START_SECONDS, STOP_SECONDS, free_port
+from stream_nb.local.servers import SINGLE_NODE, KafkaServer, RedisServer
 
 KAFKA_IMAGE = "apache/kafka:4.4.0"
 REDIS_IMAGE = "redis:7.4.6-alpine"

@@ -13,7 +13,7 @@ import pytest
 
 from stream_nb import Classifier
 from stream_nb.cli.main import cli
-from stream_nb.model.prediction import Prediction
+from stream_nb.messages.prediction import Prediction
 from stream_nb.settings import Settings, load_settings
 
 ROOT = Path(__file__).parent.parent

@@ -6,7 +6,7 @@ import msgspec
 import pytest
 
 from stream_nb import Classifier
-from stream_nb.service.queries import load_model
+from stream_nb.service.admin.queries import load_model
 from tests.deployment import digest_of
 
 FOLDERS = sorted((Path(__file__).parent / "formats").iterdir())

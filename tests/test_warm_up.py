@@ -8,7 +8,7 @@ import pytest
 from numba.core.registry import CPUDispatcher
 
 from stream_nb.classifier import Classifier
-from stream_nb.model.spec import ModelSpec
+from stream_nb.spec import ModelSpec
 from stream_nb.warm_up import warm_up
 
 

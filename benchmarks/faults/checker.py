@@ -13,8 +13,8 @@ from benchmarks.faults.waiting import Violation, wait_until_none
 from stream_nb import Classifier
 from stream_nb.errors import Unavailable
 from stream_nb.model.model import Model
+from stream_nb.service.admin.queries import load_model
 from stream_nb.service.deployment import Deployment
-from stream_nb.service.queries import load_model
 
 # Each model is named after its method. The calibrated one counts a word once in a document.
 MODELS: dict[str, Callable[[list[str]], Iterable[str]]] = {"multinomial": list, "calibrated": set}
@@ -27,8 +27,8 @@ def miscount(model: Model, claims: list[Claim]) -> str | None:
     if model.documents != expected.documents:
         return f"{method} has the documents {model.documents}, not {dict(sorted(expected.documents.items()))}"
     for word in WORDS:
-        if model.counts(word) != expected.of(word):
-            return f"{method} counts {word!r} as {model.counts(word)}, not {expected.of(word)}"
+        if model.word_counts(word) != expected.of(word):
+            return f"{method} counts {word!r} as {model.word_counts(word)}, not {expected.of(word)}"
     # Pairs, grams and any stray feature are the product's own idea, so those are compared with one clean pass.
     clean = Classifier(model.spec)
     clean.learn([claim.text for claim in claims], [claim.label for claim in claims])

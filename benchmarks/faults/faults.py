@@ -7,7 +7,7 @@ from kafka.admin import ConfigResource, ConfigResourceType
 
 from benchmarks.faults.scene import SESSION_SECONDS, Scene
 from benchmarks.faults.waiting import Violation, wait_until_none
-from stream_nb.cluster.client import partition_of
+from stream_nb.kafka.client import partition_of
 
 Fault = Callable[[Scene], None]
 

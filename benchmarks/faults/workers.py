@@ -21,10 +21,10 @@ STOP_SECONDS = 20
 SIGNATURE_HEADERS = [f"bit{place}" for place in range(7)]
 
 OFFSET_CHECKS = {
-    "service/slices.py": ("raise Behind", "pass"),
+    "service/learning/slices.py": ("raise Behind", "pass"),
     "store/lua/commit.lua": ("unchanged(offsets, offsets_read, new_offsets)", "true"),
     # Meant for compaction, but it too would stop a worker that skipped records.
-    "service/marks.py": ("if marked_origin == origin and", "if False and"),
+    "service/learning/committed_offsets.py": ("if marked_origin == origin and", "if False and"),
 }
 
 

@@ -29,7 +29,7 @@ skip_missing_option = click.option(
 @with_deployment
 def export(deployment: Deployment, file: Path, counts_only: bool, model: str | None, as_json: bool) -> None:
     """Write a model to FILE, which only you can read."""
-    from stream_nb.service.transfer import export_model
+    from stream_nb.service.admin.export_import import export_model
 
     name = deployment.settings.model_named(model)
     with progress("Exporting"):
@@ -51,7 +51,7 @@ def import_(
     deployment: Deployment, file: Path, replace: bool, skip_missing: bool, model: str | None, as_json: bool
 ) -> None:
     """Fill an empty model from FILE, written by `export` or by the Python API. Keep the file for rebuilds."""
-    from stream_nb.service.transfer import import_model
+    from stream_nb.service.admin.export_import import import_model
 
     name = deployment.settings.model_named(model)
     with progress("Importing"):
@@ -72,7 +72,7 @@ def import_(
 @with_deployment
 def rebuild(deployment: Deployment, model: str | None, wait: bool, skip_missing: bool, as_json: bool) -> None:
     """Have the workers relearn from Kafka. The old model scores until the new one is ready."""
-    from stream_nb.service import builds
+    from stream_nb.service.upkeep import builds
 
     names = [deployment.settings.model_named(model)] if model else list(deployment.settings.models)
     deployment.cluster.ensure_topics()
@@ -90,7 +90,7 @@ def rebuild(deployment: Deployment, model: str | None, wait: bool, skip_missing:
 
 
 def _wait_for(deployment: Deployment, names: list[str]) -> None:
-    from stream_nb.service.status import read_lag
+    from stream_nb.service.admin.status import read_lag
 
     lowest, moved = read_lag(deployment).labeled, time.monotonic()
     with progress("Records relearned", lowest) as advance:

@@ -69,7 +69,7 @@ def demo(settings: Settings, data: str | None, model: str | None, as_json: bool,
     from stream_nb.cli.topics import describe
     from stream_nb.files.reader import read_rows
     from stream_nb.local.rounds import checked_messages, play_rounds
-    from stream_nb.sample import moderation_sample
+    from stream_nb.local.sample import moderation_sample
     from stream_nb.service.deployment import Deployment
 
     name = settings.model_named(model)

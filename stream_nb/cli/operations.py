@@ -10,12 +10,12 @@ import msgspec
 
 from stream_nb.cli.common import json_option, moment, progress, say, say_json, with_deployment
 from stream_nb.errors import InvalidInput, StreamNBError
-from stream_nb.messages import typed_time
+from stream_nb.messages.inputs import typed_time
 
 if TYPE_CHECKING:
-    from stream_nb.cluster.dead_letters import DeadLetter
+    from stream_nb.kafka.dead_letters import DeadLetter
+    from stream_nb.service.admin.resending import Outcome
     from stream_nb.service.deployment import Deployment
-    from stream_nb.service.resending import Outcome
 
 LISTED = 20
 SHOWN_BYTES = 200
@@ -26,7 +26,7 @@ SHOWN_BYTES = 200
 @with_deployment
 def doctor(deployment: Deployment, as_json: bool) -> None:
     """Check a deployment and name the remedies. Exits with 1 if it finds a problem."""
-    from stream_nb.service.doctor import examine
+    from stream_nb.service.admin.doctor import examine
 
     findings = []
     for finding in examine(deployment):
@@ -64,7 +64,7 @@ def dead_letters(
     as_json: bool,
 ) -> None:
     """List the records that were set aside, or send them again."""
-    from stream_nb.service.resending import Resender, Selection, position_of, select
+    from stream_nb.service.admin.resending import Resender, Selection, position_of, select
 
     if yes and not resend:
         raise InvalidInput("--yes confirms --resend; give both, or neither")

@@ -22,10 +22,10 @@ if TYPE_CHECKING:
 @with_deployment
 def predict(deployment: Deployment, text: str | None, features: str | None, model: str | None, as_json: bool) -> None:
     """Score TEXT with the live model, and show the evidence."""
-    from stream_nb.model.batch import Batch
-    from stream_nb.model.documents import Document
-    from stream_nb.model.predictions import predict_json
-    from stream_nb.service.queries import load_model
+    from stream_nb.documents import Document
+    from stream_nb.features.batch import Batch
+    from stream_nb.messages.prediction_json import predict_json
+    from stream_nb.service.admin.queries import load_model
 
     if text is None and features is None:
         raise InvalidInput("there is nothing to score; give TEXT, --features or both")
@@ -55,9 +55,9 @@ def predict(deployment: Deployment, text: str | None, features: str | None, mode
 @with_deployment
 def counts(deployment: Deployment, word: str, model: str | None, as_json: bool) -> None:
     """Show how often WORD was counted in each class."""
-    from stream_nb.service.queries import load_model
+    from stream_nb.service.admin.queries import load_model
 
-    found = load_model(deployment, deployment.settings.model_named(model)).counts(word)
+    found = load_model(deployment, deployment.settings.model_named(model)).word_counts(word)
     if as_json:
         return say_json(found)
     for label, count in found.items():
@@ -72,8 +72,8 @@ def counts(deployment: Deployment, word: str, model: str | None, as_json: bool) 
 @with_deployment
 def top(deployment: Deployment, label: str | None, limit: int, model: str | None, as_json: bool) -> None:
     """Rank each class's features by their log-likelihood ratio against the other classes."""
-    from stream_nb.model.documents import class_key
-    from stream_nb.service import queries
+    from stream_nb.documents import class_key
+    from stream_nb.service.admin import queries
 
     name = deployment.settings.model_named(model)
     with progress("Ranking features"):

@@ -9,12 +9,12 @@ import msgspec
 
 from stream_nb.cli.common import json_option, listing, progress, say, say_json, with_deployment
 from stream_nb.errors import InvalidInput
-from stream_nb.messages import typed_time
+from stream_nb.messages.inputs import typed_time
 
 if TYPE_CHECKING:
-    from stream_nb.model.exclusions import Erasure, Rollback
+    from stream_nb.ledger.exclusions import Erasure, Rollback
+    from stream_nb.service.admin.removal import Preview
     from stream_nb.service.deployment import Deployment
-    from stream_nb.service.removal import Preview
 
 yes_option = click.option("--yes", is_flag=True, help="Do it. Without this, only show what it would do.")
 
@@ -37,7 +37,7 @@ def rollback(
     deployment: Deployment, source: str, since: int | None, until: int | None, yes: bool, as_json: bool
 ) -> None:
     """Remove a source's claims from every model, bringing back those that they had overruled."""
-    from stream_nb.service.removal import plan_rollback
+    from stream_nb.service.admin.removal import plan_rollback
 
     effects = _carry_out(deployment, plan_rollback(deployment, source, since, until), yes)
     if as_json:
@@ -54,8 +54,8 @@ def rollback(
 @with_deployment
 def erase(deployment: Deployment, authors: tuple[str, ...], ids: tuple[str, ...], yes: bool, as_json: bool) -> None:
     """Remove documents' counts, claims and text from every model, and say what other copies remain."""
-    from stream_nb.service.removal import plan_erasure
-    from stream_nb.service.retention import remaining_copies
+    from stream_nb.service.admin.removal import plan_erasure
+    from stream_nb.service.admin.retention import remaining_copies
 
     if not authors and not ids:
         raise InvalidInput("there is nothing to erase; give --author or --id")
@@ -89,7 +89,7 @@ def drop(deployment: Deployment, model: str, yes: bool, as_json: bool) -> None:
 
 
 def _carry_out(deployment: Deployment, planned: list[Rollback] | list[Erasure], yes: bool) -> Preview:
-    from stream_nb.service.removal import preview, remove
+    from stream_nb.service.admin.removal import preview, remove
 
     with progress("Reading the ledgers"):
         effects = preview(deployment, planned)

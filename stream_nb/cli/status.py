@@ -10,8 +10,8 @@ import click
 from stream_nb.cli.common import json_option, listing, moment, say, say_json, with_deployment
 
 if TYPE_CHECKING:
+    from stream_nb.service.admin.status import ModelStatus
     from stream_nb.service.deployment import Deployment
-    from stream_nb.service.status import ModelStatus
 
 SHOWN_CLASSES = 10
 
@@ -21,7 +21,7 @@ SHOWN_CLASSES = 10
 @with_deployment
 def status(deployment: Deployment, as_json: bool) -> None:
     """Show what each model has learned, how well it does, and how far behind the workers are."""
-    from stream_nb.service.status import settled_status
+    from stream_nb.service.admin.status import settled_status
 
     found = settled_status(deployment)
     if as_json:

@@ -16,8 +16,8 @@ from stream_nb.errors import InvalidInput
 from stream_nb.files.options import FILE_SOURCE, FileOptions
 
 if TYPE_CHECKING:
-    from stream_nb.cluster.client import Outgoing
-    from stream_nb.model.prediction import Prediction
+    from stream_nb.kafka.client import Outgoing
+    from stream_nb.messages.prediction import Prediction
     from stream_nb.service.deployment import Deployment
 
 PAGE_RECORDS, PAGE_BYTES = 10_000, 16_000_000
@@ -103,7 +103,7 @@ def tail(
 
 
 def _predictions(deployment: Deployment, last: int | None, follow: bool) -> Iterator[Prediction]:
-    from stream_nb.model.prediction import Prediction
+    from stream_nb.messages.prediction import Prediction
 
     cluster, topic = deployment.cluster, deployment.settings.topic("predictions")
     for record in cluster.follow([topic], last) if follow else (record for _, record in cluster.latest(topic, last)):

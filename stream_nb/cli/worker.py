@@ -11,7 +11,7 @@ from stream_nb.logs import configure_logging
 from stream_nb.settings import Settings
 
 if TYPE_CHECKING:
-    from stream_nb.streaming.worker import WorkerRole
+    from stream_nb.worker.worker import WorkerRole
 
 
 @click.command(epilog="Example: stream-nb worker --role predict")
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 def worker(settings: Settings, role: "WorkerRole") -> None:
     """Run one worker. Start more to share the partitions."""
     del sys.argv[1:]  # importing Faust reads options of its own from there
-    from stream_nb.streaming.worker import Worker
+    from stream_nb.worker.worker import Worker
 
     configure_logging()
     status = Worker(settings, role).run()

@@ -14,8 +14,8 @@ from matplotlib.ticker import StrMethodFormatter
 
 from stream_nb.evaluation.thresholds import Curve
 from stream_nb.evaluation.trial import Checkpoint
-from stream_nb.model.metrics import MICRO, Summary
-from stream_nb.model.prediction import Evidence
+from stream_nb.model.evidence import Evidence
+from stream_nb.model.quality import MICRO, Summary
 
 BLUE, GREY = "#2563eb", "#9ca3af"
 SIZE = (5.2, 3.6)

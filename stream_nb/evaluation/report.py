@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from html import escape
 from importlib.resources import files
 
+from stream_nb.documents import class_key
 from stream_nb.evaluation import charts, tables
 from stream_nb.evaluation.trial import Trial
-from stream_nb.model.documents import class_key
-from stream_nb.model.metrics import Summary
+from stream_nb.model.quality import Summary
 
 CHARTED_CLASSES = 6
 CHARTED_FEATURES = 12

@@ -7,7 +7,7 @@ import msgspec
 
 from stream_nb.evaluation.thresholds import CONFIDENCE, Threshold, fewest_flagged
 from stream_nb.evaluation.trial import Trial
-from stream_nb.model.metrics import Summary
+from stream_nb.model.quality import Summary
 
 MATRIX_CLASSES = 8
 LISTED_MISTAKES = 15

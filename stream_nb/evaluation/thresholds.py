@@ -10,7 +10,7 @@ from msgspec import Struct
 from numpy.typing import NDArray
 from scipy.special import betaincinv
 
-from stream_nb.model.metrics import class_columns
+from stream_nb.model.quality import class_columns
 
 CONFIDENCE = 0.95
 # Short enough to type, and finer near 1: ..., 0.89, 0.9, 0.905, ..., 0.99, 0.9905, ..., 0.999999.

@@ -7,19 +7,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stream_nb.classifier import Classifier
+from stream_nb.documents import class_key
 from stream_nb.errors import InvalidInput
 from stream_nb.evaluation.thresholds import Curves, Threshold, threshold_for
 from stream_nb.files.options import FILE_SOURCE
 from stream_nb.files.reader import Row
-from stream_nb.labeling import short_label_entry
-from stream_nb.messages import Labeled, convert, labels_of
-from stream_nb.model.documents import class_key
-from stream_nb.model.memory_ledger import PAGE
-from stream_nb.model.metrics import Quality, Summary
-from stream_nb.model.prediction import Prediction
-from stream_nb.model.prediction_kernels import TIE_TOLERANCE
-from stream_nb.model.spec import ModelSpec
+from stream_nb.ledger.memory import PAGE
+from stream_nb.messages.inputs import Labeled, convert, labels_of
+from stream_nb.messages.labeling import short_label_entry
+from stream_nb.messages.policy import TIE_TOLERANCE
+from stream_nb.messages.prediction import Prediction
+from stream_nb.model.quality import Quality, Summary
 from stream_nb.settings import Settings
+from stream_nb.spec import ModelSpec
 
 HISTORY_POINTS = 80
 MAX_UNNAMED_MODELS = 100

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from stream_nb.documents import class_key
 from stream_nb.errors import InvalidInput
-from stream_nb.messages import entry_label
-from stream_nb.model.documents import class_key
-from stream_nb.model.prediction import Prediction
+from stream_nb.messages.inputs import entry_label
+from stream_nb.messages.prediction import Prediction
+from stream_nb.service.admin.status import model_status, read_lag
 from stream_nb.service.deployment import Deployment
 from stream_nb.service.publishing import Publisher
-from stream_nb.service.status import model_status, read_lag
 
 FIRST_ROUND, LARGEST_ROUND = 20, 10_000
 

@@ -1,1 +1,1 @@
-"""The maths and the claim rules. Nothing here knows of Kafka, Redis or asyncio."""
+"""From counts to probabilities. Start at `model`, then `naive_bayes`. No I/O."""

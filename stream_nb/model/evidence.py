@@ -1,72 +1,8 @@
-"""The features that decided a prediction, by name."""
+"""A named feature and its weight. Loads without numba."""
 
-from collections.abc import Container
-from itertools import pairwise
-
-import numpy as np
-
-from stream_nb.model.batch import Batch, Noted, Tokens
-from stream_nb.model.delta import Floats, Ints
-from stream_nb.model.documents import Content
-from stream_nb.model.evidence_kernels import group_by_word, strongest
-from stream_nb.model.fields import code, read_fields
-from stream_nb.model.method import Method
-from stream_nb.model.prediction import Evidence
-from stream_nb.model.spec import ModelSpec
-from stream_nb.model.text.features import DOCUMENT
-from stream_nb.model.text.naming import SHOWN
-
-_DIGITS = 6
+import msgspec
 
 
-def noted_text(spec: ModelSpec, batch: Batch) -> Noted:
-    return batch.noted(spec.tokenizer, rich=spec.method == "calibrated")
-
-
-def field_name(document: Content, name: str) -> str:
-    return f"{_shortened(name)}={_shortened(code((document.features or {})[name]))}"
-
-
-def explain(
-    spec: ModelSpec, method: Method, columns: Container[int], batch: Batch, classes: Ints, limit: int
-) -> list[list[Evidence]]:
-    """A feature's weight is what it adds to the score of the document's class, less the mean for the other classes."""
-    noted, fields = noted_text(spec, batch), read_fields(spec, batch.documents, columns)
-    groups, firsts, times = _groups(spec, noted)
-    owners = noted.places[:, DOCUMENT][noted.words[firsts]]
-    weights = method.explain_text(groups, owners, classes[owners]) * times
-    if fields:
-        owners = np.append(owners, fields.documents)
-        weights = np.append(weights, method.explain_fields(fields, classes[fields.documents]))
-    chosen, starts = strongest(weights, owners, len(batch), limit)
-    names = noted.names(firsts[chosen[chosen < len(firsts)]])
-    if fields:
-        words, documents = iter(names), fields.documents.tolist()
-        names = [
-            next(words) if entry < 0 else field_name(batch.documents[documents[entry]], fields.names[entry])
-            for entry in (chosen - len(firsts)).tolist()
-        ]
-    evidence = list(map(Evidence, names, _rounded(weights[chosen]).tolist()))
-    return [evidence[start:end] for start, end in pairwise(starts.tolist())]
-
-
-def _groups(spec: ModelSpec, noted: Noted) -> tuple[Tokens, Ints, Ints | int]:
-    """The ids that are shown as one; each group's first position in the text's ids; and how often it counts."""
-    ids = noted.tokens.ids
-    if spec.method == "calibrated":
-        grouped, starts, firsts = group_by_word(ids, noted.words, len(noted.places))
-        return Tokens(grouped, starts), firsts, 1
-    repeats = np.zeros(len(ids), np.int64)
-    _, firsts, times = np.unique(ids + noted.places[:, DOCUMENT].view(np.uint64), return_index=True, return_counts=True)
-    repeats[firsts] = times
-    firsts = np.flatnonzero(repeats)
-    return Tokens(ids[firsts], np.arange(len(firsts) + 1)), firsts, 1 if spec.method == "bernoulli" else repeats[firsts]
-
-
-def _rounded(weights: Floats) -> Floats:
-    scale = 10 ** np.maximum(_DIGITS - 1 - np.floor(np.log10(np.abs(weights))), 0)
-    return np.asarray(np.rint(weights * scale) / scale)
-
-
-def _shortened(text: str) -> str:
-    return text if len(text) <= SHOWN else text[:SHOWN] + "…"
+class Evidence(msgspec.Struct, gc=False):
+    feature: str
+    weight: float

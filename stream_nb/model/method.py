@@ -6,18 +6,17 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_nb.model.batch import Tokens
-from stream_nb.model.delta import Delta, Floats, Ints
-from stream_nb.model.documents import Content
-from stream_nb.model.evidence_kernels import find_leads
-from stream_nb.model.fields import Fields
-from stream_nb.model.spec import ModelSpec
-
-Flags = NDArray[np.bool_]
+from stream_nb.arrays import Flags, Floats, Ints
+from stream_nb.counts.delta import Delta
+from stream_nb.documents import Content
+from stream_nb.features.batch import Tokens
+from stream_nb.features.structured import Fields
+from stream_nb.model.explain_kernels import find_leads
+from stream_nb.spec import ModelSpec
 
 
 class Method(Protocol):
-    def notice(self, delta: Delta, classes_changed: bool) -> None:
+    def on_delta(self, delta: Delta, classes_changed: bool) -> None:
         """Called after each delta is counted."""
 
     def prior(self) -> Floats:

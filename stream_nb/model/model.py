@@ -7,20 +7,20 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from stream_nb.model.batch import Batch, word_id
-from stream_nb.model.calibrated import Calibrated
-from stream_nb.model.counts import Counts
-from stream_nb.model.delta import Calibration, Delta, Floats
-from stream_nb.model.documents import Document
-from stream_nb.model.evidence import explain
-from stream_nb.model.features import text_tokens
-from stream_nb.model.fields import KINDS, Kind, column_id
-from stream_nb.model.method import Flags, Method, softmax
-from stream_nb.model.prediction import Evidence
-from stream_nb.model.spec import ModelSpec
-from stream_nb.model.tables import SURPLUS, in_table, table_of
-from stream_nb.model.text.hashing import PAIR
-from stream_nb.model.textbook import Bernoulli, Complement, Multinomial
+from stream_nb.arrays import Flags, Floats
+from stream_nb.counts.counts import Counts
+from stream_nb.counts.delta import Calibration, Delta
+from stream_nb.documents import Document
+from stream_nb.features.batch import Batch, word_id
+from stream_nb.features.extract import text_tokens
+from stream_nb.features.ids import PAIR, SURPLUS, kind_of, with_kind
+from stream_nb.features.structured import VALUE_TYPES, ValueType, column_id
+from stream_nb.model.calibrated.scoring import Calibrated
+from stream_nb.model.evidence import Evidence
+from stream_nb.model.explain import explain
+from stream_nb.model.method import Method, softmax
+from stream_nb.model.naive_bayes import Bernoulli, Complement, Multinomial
+from stream_nb.spec import ModelSpec
 
 _METHODS: dict[str, Callable[[ModelSpec, Counts], Method]] = {
     "calibrated": Calibrated,
@@ -46,48 +46,48 @@ class Model:
         self.spec = spec
         self.lock = threading.RLock()
         self.version = 0
-        self.tables = Counts(with_spectrum=spec.method == "bernoulli")
+        self.counts = Counts(with_count_of_counts=spec.method == "bernoulli")
         self.calibration: Calibration | None = None
-        self._method = _METHODS.get(spec.method, Multinomial)(spec, self.tables)
+        self._method = _METHODS.get(spec.method, Multinomial)(spec, self.counts)
 
     def apply(self, delta: Delta) -> None:
-        classes_changed = self.tables.apply(delta)
+        classes_changed = self.counts.apply(delta)
         self.calibration = delta.calibration or self.calibration
-        self._method.notice(delta, classes_changed)
+        self._method.on_delta(delta, classes_changed)
 
     def snapshot(self) -> Iterator[Delta]:
         """Pieces of about 1 MB which, applied to an empty model, give this one. Apply nothing until the last."""
-        pieces = self.tables.pieces()
+        pieces = self.counts.pieces()
         yield replace(next(pieces), calibration=self.calibration)
         yield from pieces
 
     @property
     def documents(self) -> dict[str, int]:
-        return dict(zip(self.tables.names, self.tables.documents.tolist(), strict=True))
+        return dict(zip(self.counts.names, self.counts.documents.tolist(), strict=True))
 
     @property
     def features(self) -> int:
-        return self.tables.features
+        return self.counts.features
 
     def digest(self) -> str:
         """Equal for equal counts, however they came about."""
-        return self.tables.digest()
+        return self.counts.digest()
 
-    def counts(self, word: str) -> dict[str, int]:
+    def word_counts(self, word: str) -> dict[str, int]:
         """How often each class has the word; for the Bernoulli and calibrated methods, in how many documents."""
         if id_ := word_id(word, self.spec.tokenizer):
             ids = np.array([id_], np.uint64)
-            ids = np.append(ids, in_table(SURPLUS, ids))
+            ids = np.append(ids, with_kind(SURPLUS, ids))
         else:
             ids = Batch([Document(text=word)]).rich(self.spec.tokenizer).ids
-            pairs = table_of(ids) == PAIR
+            pairs = kind_of(ids) == PAIR
             ids = ids[pairs & (pairs.sum() == 1)]
-        _, classes, counts = self.tables.read(ids)
-        sums = np.bincount(classes, counts, len(self.tables.names))
-        return dict(zip(self.tables.names, map(int, sums), strict=True))
+        _, classes, cells = self.counts.read(ids)
+        sums = np.bincount(classes, cells, len(self.counts.names))
+        return dict(zip(self.counts.names, map(int, sums), strict=True))
 
-    def kind_of(self, feature_name: str) -> Kind | None:
-        rows = {kind: self.tables.columns.rows(column_id(feature_name, kind)) for kind in KINDS}
+    def value_type_of(self, feature_name: str) -> ValueType | None:
+        rows = {kind: self.counts.columns.rows(column_id(feature_name, kind)) for kind in VALUE_TYPES}
         return max(rows, key=rows.__getitem__) if any(rows.values()) else None
 
     def refit_due(self, quiet: bool = False) -> bool:
@@ -95,22 +95,22 @@ class Model:
 
         Pass `quiet` once labels have stopped coming: the weights then catch up with nearly any change.
         """
-        tables, fitted = self.tables, self.calibration
-        if self.spec.method != "calibrated" or len(tables.keys) < 2:
+        counts, fitted = self.counts, self.calibration
+        if self.spec.method != "calibrated" or len(counts.keys) < 2:
             return False
         if fitted is None:
             return True
-        turnover = abs(tables.turnover - fitted.turnover) / max(sum(fitted.documents), 1)
+        turnover = abs(counts.turnover - fitted.turnover) / max(sum(fitted.documents), 1)
         if turnover >= (_QUIET_REFIT_AFTER if quiet else _REFIT_AFTER):
             return True
         # Among many classes a small one is always changing.
-        if turnover < (len(tables.keys) - 8) / 1000:
+        if turnover < (len(counts.keys) - 8) / 1000:
             return False
         before = np.array(fitted.documents)
-        return tables.keys != fitted.classes or bool((abs(tables.documents - before) >= _REFIT_AFTER * before).any())
+        return counts.keys != fitted.classes or bool((abs(counts.documents - before) >= _REFIT_AFTER * before).any())
 
     def score(self, batch: Batch) -> Scores:
-        names, documents = self.tables.names, batch.documents
+        names, documents = self.counts.names, batch.documents
         shape, informed = (len(batch), len(names)), np.zeros(len(batch), bool)
         if len(names) < 2:
             return Scores(names, np.ones(shape), informed)
@@ -129,15 +129,15 @@ class Model:
         self, batch: Batch, rows: Sequence[int], class_indexes: Sequence[int], limit: int = 10
     ) -> list[list[Evidence]]:
         """For each row, the features that most favour its class over the others, strongest first."""
-        if len(self.tables.names) < 2:
+        if len(self.counts.names) < 2:
             return [[] for _ in rows]
         step = min(self._step(), _EXPLAINED_AT_ONCE)
         evidence = []
         for first in range(0, len(rows), step):
             some = Batch([batch.documents[row] for row in rows[first : first + step]])
             classes = np.array(class_indexes[first : first + step])
-            evidence += explain(self.spec, self._method, self.tables.columns, some, classes, limit)
+            evidence += explain(self.spec, self._method, self.counts.columns, some, classes, limit)
         return evidence
 
     def _step(self) -> int:
-        return _CHUNK_SCORES // len(self.tables.names) + 1
+        return _CHUNK_SCORES // len(self.counts.names) + 1

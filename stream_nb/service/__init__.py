@@ -1,1 +1,1 @@
-"""What a deployment does with Kafka and Redis together. Synchronous, and free of Faust."""
+"""What a deployment does with Kafka and Redis together, without Faust. Start at `deployment`."""

@@ -8,7 +8,7 @@ from stream_nb.errors import Unavailable
 from stream_nb.logs import report_outage
 from stream_nb.service.deployment import Deployment
 from stream_nb.store.build import Superseded
-from stream_nb.store.journal import Diverged
+from stream_nb.store.follower import Diverged
 from stream_nb.store.replica import Replica
 
 RETRY_INTERVAL = 0.5
@@ -26,10 +26,10 @@ class Background:
         self._on_failure = on_failure
         self.stopping = threading.Event()
 
-    def patiently(self, work: Callable[[], Result], wanted: Callable[[], bool] = lambda: True) -> Result:
+    def retry(self, work: Callable[[], Result], still_assigned: Callable[[], bool] = lambda: True) -> Result:
         """Tries until it succeeds. Raises `Stopped` once it is no longer wanted."""
         reloads = 0
-        while wanted() and not self.stopping.is_set():
+        while still_assigned() and not self.stopping.is_set():
             try:
                 return work()
             except (Superseded, Diverged):
@@ -45,7 +45,7 @@ class Background:
         def loop() -> None:
             try:
                 while not self.stopping.wait(pause):
-                    self.patiently(work)
+                    self.retry(work)
             except Stopped:
                 pass
             except Exception as error:

@@ -3,15 +3,16 @@
 from types import TracebackType
 from typing import Literal, Self
 
-from stream_nb.cluster.client import Cluster, Log
-from stream_nb.cluster.control import ControlLog
-from stream_nb.labeling import short_label_entry
-from stream_nb.messages import Decoder, Message
-from stream_nb.model.recipe import Recipe
+from stream_nb.kafka.client import Cluster, TopicInstance
+from stream_nb.kafka.control import ControlLog
+from stream_nb.messages.decoding import Decoder
+from stream_nb.messages.inputs import Message
+from stream_nb.messages.labeling import short_label_entry
 from stream_nb.settings import Settings
+from stream_nb.spec import Recipe
 from stream_nb.store.catalog import Catalog
 from stream_nb.store.connection import Database
-from stream_nb.store.recent import RecentIndex
+from stream_nb.store.document_index import DocumentIndex
 
 Kind = Literal["labeled", "unlabeled"]
 
@@ -23,7 +24,7 @@ class Deployment:
         self.database = Database(settings.redis_url)
         self.control = ControlLog(self.cluster, settings.topic("control"))
         self.catalogs = {name: Catalog(self.database, settings.name, name) for name in settings.models}
-        self.recent = RecentIndex(self.database, settings.name, settings.late_documents)
+        self.recent = DocumentIndex(self.database, settings.name, settings.late_documents)
         self.counters_key = f"{{{settings.name}}}:unlabeled"
         self.short_label = short_label_entry([settings.learns(name) for name in settings.models])
 
@@ -44,7 +45,7 @@ class Deployment:
     def group(self, role: Literal["learn", "predict"]) -> str:
         return f"{self.settings.name}.{role}"
 
-    def logs(self, kind: Kind) -> list[Log]:
+    def logs(self, kind: Kind) -> list[TopicInstance]:
         return self.cluster.logs(self.settings.topics_of(kind))
 
     def recipe(self, model: str) -> Recipe:

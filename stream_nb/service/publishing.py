@@ -6,11 +6,11 @@ from typing import IO, Any
 import msgspec
 
 from stream_nb.clock import now
-from stream_nb.cluster.client import Outgoing
+from stream_nb.documents import class_key
 from stream_nb.errors import InvalidInput, StreamNBError
-from stream_nb.labeling import check_labeled
-from stream_nb.messages import NO_CONTENT, Labeled, Unlabeled, as_name
-from stream_nb.model.documents import class_key
+from stream_nb.kafka.client import Outgoing
+from stream_nb.messages.inputs import NO_CONTENT, Labeled, Unlabeled, as_name
+from stream_nb.messages.labeling import check_labeled
 from stream_nb.service.deployment import Deployment
 
 

@@ -1,1 +1,1 @@
-"""What Redis holds: ledgers, count tables, offsets and the index of recent documents."""
+"""Redis: no other package sends it a command. Start at `build`, then `transaction`."""

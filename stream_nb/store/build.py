@@ -9,8 +9,8 @@ import msgspec
 from msgspec import Struct
 
 from stream_nb.errors import StreamNBError, Unavailable
-from stream_nb.model.exclusions import NO_HORIZON, Horizon
-from stream_nb.model.recipe import Recipe
+from stream_nb.ledger.exclusions import NO_HORIZON, Horizon
+from stream_nb.spec import Recipe
 from stream_nb.store.connection import Database
 
 WAITING_AT_ONCE = 1000

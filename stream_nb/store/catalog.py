@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from stream_nb.errors import StreamNBError, Unavailable
-from stream_nb.model.recipe import Recipe
+from stream_nb.spec import Recipe
 from stream_nb.store.build import Build, Fence, Plan, Progress, Superseded
 from stream_nb.store.connection import Database
 

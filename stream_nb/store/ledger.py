@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
-from stream_nb.model.claim_columns import NO_CLAIMS, Claims
-from stream_nb.model.claims import Entries, Position
-from stream_nb.model.delta import Delta
-from stream_nb.model.exclusions import Exclusions, Horizon, Removals
+from stream_nb.counts.delta import Delta
+from stream_nb.ledger.claim import Entries, Position
+from stream_nb.ledger.claim_batch import NO_CLAIMS, Claims
+from stream_nb.ledger.exclusions import Exclusions, Horizon, Removals
+from stream_nb.ledger.revision import Revision
 from stream_nb.model.model import Model
-from stream_nb.model.revision import Revision
-from stream_nb.store.journal import Follower
+from stream_nb.store.follower import Follower
 from stream_nb.store.transaction import Transaction
 
 RemovalsBelow = Callable[[int], Removals]  # at least those below this offset of the control topic

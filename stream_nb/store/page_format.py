@@ -9,8 +9,8 @@ import msgspec
 import numpy as np
 from msgspec import Struct
 
-from stream_nb.model.claim_columns import NO_CLAIMS, Claims
-from stream_nb.model.delta import Ints, narrow
+from stream_nb.arrays import Ints, narrow
+from stream_nb.ledger.claim_batch import NO_CLAIMS, Claims
 
 # Roughly in bytes; a text counts by its characters.
 # Larger pages make a new label cheaper, and a correction, which writes its page again, dearer.

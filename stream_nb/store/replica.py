@@ -5,10 +5,10 @@ import time
 from contextlib import suppress
 
 from stream_nb.model.model import Model
-from stream_nb.model.spec import COUNTING_VERSION, ModelSpec
+from stream_nb.spec import COUNTING_VERSION, ModelSpec
 from stream_nb.store.build import Build, State, Superseded
 from stream_nb.store.catalog import Catalog
-from stream_nb.store.journal import Diverged, Follower
+from stream_nb.store.follower import Diverged, Follower
 
 CHECK_INTERVAL = 0.2
 CATCHING_UP_INTERVAL = 0.05

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from stream_nb.model.claim_columns import NO_CLAIMS, Claims, hash_ids
-from stream_nb.model.delta import Delta
-from stream_nb.model.documents import class_key
-from stream_nb.model.revision import Revision
-from stream_nb.model.spec import ModelSpec
-from stream_nb.model.tally import Tally
+from stream_nb.counts.counting import Tally
+from stream_nb.counts.delta import Delta
+from stream_nb.documents import class_key
+from stream_nb.ledger.claim_batch import NO_CLAIMS, Claims, hash_ids
+from stream_nb.ledger.revision import Revision
+from stream_nb.spec import ModelSpec
 from stream_nb.store.build import Build, Progress, State
 from stream_nb.store.page_format import PAGE_SIZE, Page, decode_pages, encode_pages
-from stream_nb.store.pages import NOTHING_READ, Pages, Reading
+from stream_nb.store.page_index import NOTHING_READ, PageIndex, Reading
 
 _flat = chain.from_iterable
 
@@ -29,7 +29,7 @@ class Transaction:
         self.tallies: dict[str, int] = {}  # increments to fields of `Meta`
         self.quality: dict[str, int] = {}
         self.delta: Delta | None = None
-        self._pages: Pages | None = None
+        self._pages: PageIndex | None = None
         self._reading = NOTHING_READ
         self._replaced: set[int] = set()
         self._written: list[Page] = []
@@ -38,7 +38,7 @@ class Transaction:
         self._copies_read: dict[bytes, int] = {}
         self._copies: dict[bytes, int] = {}
 
-    def revise(self, pages: Pages, reading: Reading, revision: Revision, spec: ModelSpec) -> None:
+    def revise(self, pages: PageIndex, reading: Reading, revision: Revision, spec: ModelSpec) -> None:
         self._pages, self._reading = pages, reading
         if not len(revision):
             return

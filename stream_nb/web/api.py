@@ -8,12 +8,13 @@ from fastapi.concurrency import run_in_threadpool
 from msgspec import Meta, Struct
 
 from stream_nb.errors import InvalidInput
-from stream_nb.messages import MAX_NAME_LENGTH, Labeled, Unlabeled, typed_time
-from stream_nb.model.prediction import Evidence, EvidenceMode, Prediction
-from stream_nb.model.spec import ModelSpec
-from stream_nb.service import queries, removal
+from stream_nb.messages.inputs import MAX_NAME_LENGTH, Labeled, Unlabeled, typed_time
+from stream_nb.messages.prediction import EvidenceMode, Prediction
+from stream_nb.model.evidence import Evidence
+from stream_nb.service.admin import queries, removal
+from stream_nb.service.admin.status import Status, read_status
 from stream_nb.service.deployment import Deployment
-from stream_nb.service.status import Status, read_status
+from stream_nb.spec import ModelSpec
 from stream_nb.web.bodies import MAX_LIST, decode, read_body
 from stream_nb.web.feed import MAX_SHOWN, Explained, Feed, SetAside
 from stream_nb.web.labels import Labeler, Receipt

@@ -10,11 +10,11 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from stream_nb.cluster.client import TooLarge
 from stream_nb.errors import InvalidInput, StreamNBError, Unavailable
+from stream_nb.kafka.client import TooLarge
 from stream_nb.service.deployment import Deployment
 from stream_nb.store.build import Superseded
-from stream_nb.store.journal import Diverged
+from stream_nb.store.follower import Diverged
 from stream_nb.store.replica import Replica
 from stream_nb.web import api
 from stream_nb.web.access import Access

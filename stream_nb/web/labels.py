@@ -5,10 +5,10 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from stream_nb.errors import InvalidInput
-from stream_nb.messages import EARLIEST_TIME, MAX_NAME_LENGTH, as_name, position_id
+from stream_nb.messages.inputs import EARLIEST_TIME, MAX_NAME_LENGTH, as_name, position_id
+from stream_nb.service.admin.removal import plan_undo
 from stream_nb.service.deployment import Deployment
 from stream_nb.service.publishing import Publisher
-from stream_nb.service.removal import plan_undo
 from stream_nb.web.bodies import decode, invalid_item, split_messages
 
 NO_SOURCE = "the label has no `source`; say who decided, so that it can be ranked and rolled back"

@@ -5,10 +5,10 @@ from typing import Any
 
 from msgspec import Struct
 
-from stream_nb.model.batch import describe
-from stream_nb.model.documents import Content
-from stream_nb.model.prediction import Evidence
-from stream_nb.model.spec import ModelSpec
+from stream_nb.documents import Content
+from stream_nb.features.batch import describe
+from stream_nb.model.evidence import Evidence
+from stream_nb.spec import ModelSpec
 
 SHOWN_CHARACTERS = 5000
 SHOWN_FEATURES = 200

@@ -4,11 +4,12 @@ import asyncio
 from collections.abc import Mapping
 
 from stream_nb.errors import Unavailable
-from stream_nb.messages import NO_CONTENT, Decoder, Unlabeled
-from stream_nb.model.batch import Batch
+from stream_nb.features.batch import Batch
+from stream_nb.messages.decoding import Decoder
+from stream_nb.messages.inputs import NO_CONTENT, Unlabeled
+from stream_nb.messages.prediction import EvidenceMode
+from stream_nb.messages.prediction_json import predict_json
 from stream_nb.model.model import Model
-from stream_nb.model.prediction import EvidenceMode
-from stream_nb.model.predictions import predict_json
 from stream_nb.settings import Settings
 from stream_nb.store.replica import Replica
 from stream_nb.web.bodies import invalid_item, split_messages

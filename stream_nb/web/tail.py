@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from stream_nb.cluster.client import Cluster, MissingTopic
+from stream_nb.kafka.client import Cluster, MissingTopic
 from stream_nb.web.recent_answers import RecentAnswers
 
 Value = TypeVar("Value")

@@ -1,1 +1,0 @@
-"""Kafka, for everything but the two agents: topics, offsets, the control log and dead letters."""

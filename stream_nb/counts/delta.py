@@ -1,0 +1,146 @@
+"""A change to a model, as Redis stores it. Loads without numba."""
+
+from typing import Self
+
+import msgspec
+import numpy as np
+from msgspec import Struct, field
+
+from stream_nb.arrays import Ids, Ints, narrow
+
+
+class Cells(Struct, eq=False):
+    """Counts by feature id and class number, as three columns."""
+
+    ids: Ids = field(default_factory=lambda: np.empty(0, np.uint64))
+    classes: Ints = field(default_factory=lambda: np.empty(0, np.int64))
+    counts: Ints = field(default_factory=lambda: np.empty(0, np.int64))
+
+
+class MomentDelta(Struct, array_like=True):
+    """What one class holds of one named feature. The sums are exact integers; see `columns.SCALE`."""
+
+    column: int
+    class_number: int
+    rows: int
+    total: int
+    squares: int
+
+
+class Windows(Struct, frozen=True):
+    """How to look through an unusually long text."""
+
+    harmless: str  # a class key
+    size: int  # characters
+    longest: int  # characters of a text that is still scored only as a whole
+    tail: list[float]  # the log odds against the harmless class that half, a quarter, ... of its texts exceed
+
+
+class Calibration(Struct, frozen=True):
+    """The result of a refit, and the state of the model that it was fitted to."""
+
+    classes: list[str]  # class keys, sorted
+    documents: list[int]
+    turnover: int
+    shares: list[list[float]]  # by table and class
+    weights: list[float]
+    biases: list[float]
+    corrected: bytes = b""  # feature ids, rising
+    corrections: bytes = b""  # float32, by feature and class
+    windows: Windows | None = None
+
+
+class Delta(Struct, eq=False):
+    """A change to the count tables. Deltas add up in any order; only the last calibration counts."""
+
+    classes: list[str] = []
+    documents: list[int] = []
+    texts: list[int] = []  # of those documents, the ones with text
+    surplus: list[int] = []  # and the ones left uncounted as copies
+    turnover: int = 0  # labels learned, plus labels unlearned times `tally.UNDOING`
+    cells: Cells = field(default_factory=Cells)
+    moments: list[MomentDelta] = []
+    calibration: Calibration | None = None
+
+    def encode(self) -> bytes:
+        cells = self.cells
+        stored = _Stored(
+            self.classes,
+            self.documents,
+            self.texts,
+            self.surplus,
+            self.turnover,
+            cells.ids.astype("<u8", copy=False).tobytes(),
+            _sized(cells.classes),
+            _sized(cells.counts),
+            [(m.column, m.class_number, m.rows, _pack(m.total), _pack(m.squares)) for m in self.moments],
+            self.calibration,
+        )
+        return msgspec.msgpack.encode(stored)
+
+    @classmethod
+    def decode(cls, data: bytes) -> Self:
+        """Raises ValueError if the data is not a delta."""
+        stored = _DECODER.decode(data)
+        ids = np.frombuffer(stored.ids, "<u8").astype(np.uint64)
+        cells = Cells(ids, _widen(stored.cell_classes), _widen(stored.counts))
+        moments = [
+            MomentDelta(column, number, rows, _unpack(total), _unpack(squares))
+            for column, number, rows, total, squares in stored.moments
+        ]
+        # The kernels index with these unchecked.
+        if not (len(ids) == len(cells.classes) == len(cells.counts) and ids.all()):
+            raise ValueError("the delta's cells are damaged")
+        return cls(
+            stored.classes,
+            stored.documents,
+            stored.texts,
+            stored.surplus,
+            stored.turnover,
+            cells,
+            moments,
+            stored.calibration,
+        )
+
+
+_Sized = tuple[int, bytes]
+
+
+class _Stored(Struct, array_like=True):
+    classes: list[str]
+    documents: list[int]
+    texts: list[int]
+    surplus: list[int]
+    turnover: int
+    ids: bytes
+    cell_classes: _Sized
+    counts: _Sized
+    moments: list[tuple[int, int, int, _Sized, _Sized]]
+    calibration: Calibration | None
+
+
+_DECODER = msgspec.msgpack.Decoder(_Stored)
+
+
+def _sized(values: Ints) -> _Sized:
+    small = narrow(values)
+    return small.itemsize, small.tobytes()
+
+
+def _widen(stored: _Sized) -> Ints:
+    size, data = stored
+    if size not in (1, 2, 4, 8):
+        raise ValueError("the delta's cells are damaged")
+    return np.frombuffer(data, f"<i{size}").astype(np.int64)
+
+
+def _pack(number: int) -> _Sized:
+    """A long integer as its count of trailing zero bits, which are most of it, and the rest."""
+    zeros = max((number & -number).bit_length() - 1, 0)
+    rest = number >> zeros
+    return zeros, rest.to_bytes(rest.bit_length() // 8 + 1, "little", signed=True)
+
+
+def _unpack(stored: _Sized) -> int:
+    zeros, rest = stored
+    return int.from_bytes(rest, "little", signed=True) << zeros

@@ -1,0 +1,95 @@
+"""Sparse counts by feature and class, which grow and shrink with what is counted."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_nb.arrays import Ids, Ints
+from stream_nb.counts import table_kernels as kernels
+from stream_nb.counts.delta import Cells
+from stream_nb.native.allocator import release_buffers
+from stream_nb.native.probing import new_salt, rehash
+
+MAX_CLASSES = kernels.CLASS_MASK + 1
+
+_FREE_LISTS = 18
+_SPARSE_BELOW = 1 << 22  # slots; a small table is kept emptier, which shortens its probes
+_LARGE = 1 << 22  # words; so large an array is mapped on its own, and grows without a copy
+_MOVED_AT_ONCE = 1 << 19  # words of slots
+
+
+class CellRows(NamedTuple):
+    """The cells of some features. `owners` are positions among those features, in rising order."""
+
+    owners: Ints
+    classes: Ints
+    counts: Ints
+
+
+class CountTable:
+    """
+    >>> table = CountTable()
+    >>> _ = table.add(Cells(np.array([7, 7, 9], np.uint64), np.array([0, 0, 1]), np.array([1, 2, 5])))
+    >>> table.read(np.array([7, 8, 9], np.uint64))
+    CellRows(owners=array([0, 2]), classes=array([0, 1]), counts=array([3, 5]))
+    """
+
+    def __init__(self, expected: int = 0) -> None:
+        capacity = 1 << max(expected, 64).bit_length()
+        self.salt = new_salt()
+        self.slots = np.zeros(2 * capacity, np.uint64)
+        self.pool = np.zeros(capacity, np.int64)
+        self.pool[0] = _FREE_LISTS
+        self._size = 0
+
+    def add(self, cells: Cells) -> tuple[Ints, NDArray[np.int8]]:
+        """Returns each cell's count before, and whether its feature came (1) or went (-1)."""
+        size = len(cells.ids)
+        before, births = np.zeros(size, np.int64), np.zeros(size, np.int8)
+        done = 0
+        while True:
+            capacity = len(self.slots) // 2
+            limit = capacity // 2 if capacity < _SPARSE_BELOW else capacity * 3 // 4
+            done, room = kernels.add_cells(
+                self.slots,
+                self.pool,
+                self.salt,
+                limit - self._size,
+                cells.ids,
+                cells.classes,
+                cells.counts,
+                done,
+                before,
+                births,
+            )
+            self._size = limit - room
+            if done == size:
+                return before, births
+            large = len(self.pool if room else self.slots) >= _LARGE
+            if large:
+                release_buffers()
+            if room:
+                self.pool.resize(len(self.pool) + len(self.pool) // (8 if large else 2), refcheck=False)
+            else:
+                self._double_slots()
+
+    def _double_slots(self) -> None:
+        """The old slots are given back as they are moved, and the new take memory only as they are reached."""
+        old, self.slots = self.slots, np.zeros(2 * len(self.slots), np.uint64)
+        for start in reversed(range(0, len(old), _MOVED_AT_ONCE)):
+            rehash(old[start:], self.slots, self.salt)
+            old.resize(start, refcheck=False)
+
+    def read(self, ids: Ids) -> CellRows:
+        return CellRows(*kernels.read_cells(self.slots, self.pool, self.salt, ids))
+
+    def scan(self, cells: int) -> Iterator[tuple[Ids, CellRows]]:
+        """Every feature with its cells, in pieces of about so many cells."""
+        step = 2 * max(1, cells * (len(self.slots) // 2) // int(self.pool[0]))
+        for start in range(0, len(self.slots), step):
+            keys = self.slots[start : start + step : 2]
+            ids = keys[keys != 0]
+            if len(ids):
+                yield ids, self.read(ids)

@@ -1,0 +1,1 @@
+"""From documents to feature ids and values. Start at `extract`."""

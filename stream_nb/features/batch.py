@@ -1,0 +1,144 @@
+"""Documents and their features."""
+
+import unicodedata
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_nb.documents import Content, Contents
+from stream_nb.features.ids import GRAM, KIND_SHIFT, PAIR
+from stream_nb.features.text.characters import Characters, tables
+from stream_nb.features.text.feature_names import LONGEST_NAME, spell
+from stream_nb.features.text.repeats import new_sieve
+from stream_nb.features.text.tokenize import PLACE_COLUMNS, ROWS, SPARE, TEXT_END, TEXT_START, tokenize
+from stream_nb.spec import Tokenizer
+
+_HUGE = 1 << 15  # characters
+_NO_SIEVE = new_sieve(0, 0)
+_NO_NOTES = np.empty(0, np.int64), np.empty((0, PLACE_COLUMNS), np.int64), np.empty(0, np.uint32)
+
+
+class Tokens(NamedTuple):
+    """Document i owns ids[starts[i]:starts[i + 1]]. An id is never 0, and its top three bits name its table."""
+
+    ids: NDArray[np.uint64]
+    starts: NDArray[np.int64]
+
+    def part(self, documents: slice) -> "Tokens":
+        starts = self.starts[documents.start : documents.stop + 1]
+        return Tokens(self.ids[starts[0] : starts[-1]], starts - starts[0])
+
+
+class FeatureSpan(NamedTuple):
+    """A word or a pair, and the part of the text that it came from."""
+
+    id: int
+    name: str
+    start: int
+    end: int
+
+
+class TokensWithSpans(NamedTuple):
+    """Features, with the words that they came from."""
+
+    tokens: Tokens
+    words: NDArray[np.int64]  # each id's row of `places`; for a pair, its second word's
+    places: NDArray[np.int64]  # see PLACE_COLUMNS
+    letters: Characters
+    tokenizer: Tokenizer
+
+    def names(self, positions: NDArray[np.int64]) -> list[str]:
+        """Of the ids at these positions. A gram goes by the name of its word."""
+        out = np.empty(len(positions) * (LONGEST_NAME + 1), np.uint32)
+        size = spell(self.tokens.ids, self.words, self.places, self.letters, positions, out)
+        # Lone surrogates are replaced, so that any name can be printed.
+        lines = str(out[:size].data, "utf-32-le", "replace")
+        names = lines.split("\n")[:-1]
+        if self.tokenizer == "whitespace" or lines.isascii():
+            return names
+        return [name if name.isascii() else unicodedata.normalize("NFC", name) for name in names]
+
+
+class Batch:
+    """Documents, with each tokenisation made once and shared by the models."""
+
+    def __init__(self, documents: Sequence[Content]) -> None:
+        self.documents = documents
+        self.texts = documents.texts if isinstance(documents, Contents) else [document.text for document in documents]
+        self._tokens: dict[tuple[Tokenizer, bool], Tokens] = {}
+
+    def __len__(self) -> int:
+        return len(self.texts)
+
+    def words(self, tokenizer: Tokenizer) -> Tokens:
+        """Every word, repeats kept."""
+        return self._tokenized(tokenizer, rich=False)
+
+    def rich(self, tokenizer: Tokenizer) -> Tokens:
+        """Words, adjacent pairs and the 4-grams inside words, each once per document."""
+        return self._tokenized(tokenizer, rich=True)
+
+    def noted(self, tokenizer: Tokenizer, rich: bool) -> TokensWithSpans:
+        return _run(self._texts(), tokenizer, rich, noted=True)
+
+    def _texts(self) -> list[str]:
+        return self.texts if all(self.texts) else [text or "" for text in self.texts]  # type: ignore[return-value]
+
+    def _tokenized(self, tokenizer: Tokenizer, rich: bool) -> Tokens:
+        if (tokenizer, rich) not in self._tokens:
+            self._tokens[tokenizer, rich] = _run(self._texts(), tokenizer, rich, noted=False).tokens
+        return self._tokens[tokenizer, rich]
+
+
+def _run(texts: list[str], tokenizer: Tokenizer, rich: bool, noted: bool) -> TokensWithSpans:
+    lengths = np.fromiter(map(str.__len__, texts), np.int64, len(texts))  # which refuses anything but a str
+    identities = np.fromiter(map(id, texts), np.int64, len(texts))
+    longest, total = int(lengths.max(initial=0)), int(lengths.sum())
+    growth = 1  # folding can lengthen a text, up to 18 times
+    while True:
+        # Generous, but not for a huge text: arrays that are too large for the allocator to keep are slow to fill.
+        room = (longest + 2 * min(longest, _HUGE) + 64) * growth
+        rows = np.empty((ROWS, room + SPARE), np.uint32)
+        hashes = np.empty(room + SPARE, np.uint64)
+        candidates = np.empty(2 * room * rich, np.uint64)
+        sieve = new_sieve(len(candidates), total) if rich else _NO_SIEVE
+        ids = np.empty((3 if rich else 1) * (total - longest) * growth + 2 * room, np.uint64)
+        notes, places, letters = _NO_NOTES
+        if noted:
+            most = total * growth + room
+            notes, letters = np.empty(len(ids), np.int64), np.empty(most, np.uint32)
+            places = np.empty((most, PLACE_COLUMNS), np.int64)
+        starts = np.zeros(len(texts) + 1, np.int64)
+        words = tokenize(
+            identities, starts, *tables(tokenizer), rows, hashes, candidates, *sieve, ids, notes, places, letters
+        )
+        if words >= 0:
+            return TokensWithSpans(
+                Tokens(ids[: starts[-1]], starts), notes[: starts[-1]], places[:words], letters, tokenizer
+            )
+        growth *= 3
+
+
+def describe(text: str, tokenizer: Tokenizer, rich: bool) -> list[FeatureSpan]:
+    """The words of one text and, if `rich`, its pairs, in the order that `Batch` gives them.
+
+    >>> [feature.name for feature in describe("FREE cash", "unicode", rich=True)]
+    ['free', 'cash', 'free cash']
+    """
+    noted = _run([text], tokenizer, rich, noted=True)
+    table = noted.tokens.ids >> np.uint64(KIND_SHIFT)
+    positions = np.flatnonzero(table != GRAM)
+    last = noted.words[positions]
+    starts, ends = noted.places[last - (table[positions] == PAIR), TEXT_START], noted.places[last, TEXT_END]
+    ids = noted.tokens.ids[positions]
+    return list(map(FeatureSpan, ids.tolist(), noted.names(positions), starts.tolist(), ends.tolist()))
+
+
+def word_id(word: str, tokenizer: Tokenizer) -> int | None:
+    """The id of what a user calls one word, which may be a link's host. None if it is not one word."""
+    features = describe(word, tokenizer, rich=False)
+    if len(features) > 1 and "." in word:
+        features = describe(f"http://{word}", tokenizer, rich=False)
+    return features[0].id if len(features) == 1 else None

@@ -1,0 +1,72 @@
+"""The feature ids that each method counts."""
+
+import numpy as np
+
+from stream_nb.arrays import Ids, Ints, starts_of
+from stream_nb.features.batch import Batch, Tokens
+from stream_nb.features.ids import BIN, with_kind
+from stream_nb.features.structured import Fields
+from stream_nb.features.text.repeats import drop_repeats
+from stream_nb.spec import ModelSpec
+
+MOST_LEARNED = 4096  # features of one text, for the calibrated method
+# Bits of a number's mantissa that each of its bins keeps: an octave, a quarter of one, a sixteenth, the value itself.
+_BIN_BITS = np.array([0, 2, 4, 52], np.uint64)
+_BLOCK = 1 << 16  # ids; keeps temporary arrays small
+
+
+def text_tokens(spec: ModelSpec, batch: Batch) -> Tokens:
+    if spec.method == "calibrated":
+        return batch.rich(spec.tokenizer)
+    words = batch.words(spec.tokenizer)
+    return Tokens(*drop_repeats(*words)) if spec.method == "bernoulli" else words
+
+
+def learned_tokens(spec: ModelSpec, batch: Batch) -> Tokens:
+    """As `text_tokens`, but a huge text gives the calibrated method only its features of lowest hash."""
+    tokens = text_tokens(spec, batch)
+    lengths = np.diff(tokens.starts)
+    if spec.method != "calibrated" or lengths.max(initial=0) <= MOST_LEARNED:
+        return tokens
+    keep = np.ones(len(tokens.ids), bool)
+    for row in np.flatnonzero(lengths > MOST_LEARNED):
+        start, end = tokens.starts[row : row + 2]
+        ranks = with_kind(0, tokens.ids[start:end])
+        keep[start + np.argpartition(ranks, MOST_LEARNED)[MOST_LEARNED:]] = False
+    return Tokens(tokens.ids[keep], starts_of(np.minimum(lengths, MOST_LEARNED)))
+
+
+def field_tokens(spec: ModelSpec, fields: Fields, documents: int) -> tuple[Tokens, Ints]:
+    """The ids of categories; for the calibrated method, of booleans and of numbers' bins too. And each one's entry."""
+    if spec.method != "calibrated":
+        entries = fields.of_type("category")
+        ids = fields.ids[entries]
+    else:
+        numbers = fields.of_type("number")
+        grid = np.zeros((len(fields.ids), len(_BIN_BITS)), np.uint64)
+        grid[:, 0] = fields.ids
+        bits = (fields.values[numbers, None] + 0.0).view(np.uint64)  # the sum makes -0.0 zero
+        column = mix(fields.columns[numbers, None].view(np.uint64) << np.uint64(8) | _BIN_BITS)
+        grid[numbers] = with_kind(BIN, mix(mix(bits >> np.uint64(52) - _BIN_BITS) ^ column))
+        entries, ids = np.nonzero(grid)[0], grid[grid != 0]
+    return Tokens(ids, starts_of(np.bincount(fields.documents[entries], minlength=documents))), entries
+
+
+def owners_of(tokens: Tokens) -> Ints:
+    """The document of each id."""
+    return np.repeat(np.arange(len(tokens.starts) - 1), np.diff(tokens.starts))
+
+
+def set_hashes(tokens: Tokens) -> Ids:
+    """A hash of each document's set of features."""
+    sums = np.zeros(len(tokens.ids) + 1, np.uint64)
+    for start in range(0, len(tokens.ids), _BLOCK):
+        sums[start + 1 : start + 1 + _BLOCK] = mix(tokens.ids[start : start + _BLOCK])
+    np.cumsum(sums, out=sums)
+    return np.diff(sums[tokens.starts])
+
+
+def mix(values: Ids) -> Ids:
+    for _ in range(2):
+        values = (values ^ values >> np.uint64(32)) * np.uint64(0x9E3779B97F4A7C15)
+    return values ^ values >> np.uint64(32)

@@ -1,0 +1,20 @@
+"""The kinds of feature. The top three bits of a feature's id name its kind."""
+
+import numpy as np
+
+from stream_nb.arrays import Ids, Ints
+
+KIND_SHIFT = 61
+WORD, PAIR, GRAM = 0, 1, 2  # from text
+CATEGORY, BIN = 3, 4  # from `features`
+SURPLUS = 7  # the words of copies that were left uncounted
+FEATURE_KINDS = 8
+
+
+def kind_of(ids: Ids) -> Ints:
+    return (ids >> np.uint64(KIND_SHIFT)).view(np.int64)
+
+
+def with_kind(kind: int, ids: Ids) -> Ids:
+    """The same ids, as features of another kind."""
+    return ids & np.uint64((1 << KIND_SHIFT) - 1) | np.uint64(kind << KIND_SHIFT)

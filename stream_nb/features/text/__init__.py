@@ -1,0 +1,1 @@
+"""From text to feature ids. Start at `tokenize`."""

@@ -1,0 +1,247 @@
+"""First pass: one document's code points become characters, with stacked accents and look-alikes undone."""
+
+import numpy as np
+
+from stream_nb.features.text.characters import (
+    ACCENT_BASES,
+    CASED,
+    CODE,
+    EXPANDS,
+    FIRST_ACCENT,
+    IN_WORD,
+    JOINS_LEFT,
+    JOINS_RIGHT,
+    LAST_ACCENT,
+    LATIN,
+    LENGTH_BITS,
+    LETTER,
+    MARK,
+    OTHER_CASED,
+    UNSPACED,
+    UPPER,
+    Characters,
+    Tables,
+)
+from stream_nb.native.intrinsics import BLOCK, flagged, trailing_zeros
+from stream_nb.native.jit import inlined, jit_helper, signed, unsigned
+from stream_nb.native.pystrings import Text, code_point
+
+RUN = 128  # code points folded one for one, in the hope that none expands
+MOST_MARKS = 6  # on one letter; no script needs more
+NONE, REAL, DECORATION = range(3)
+DOT_ABOVE = 0x307
+SMALL_I = ord("i")
+
+
+@inlined
+def fold(text: Text, tables: Tables, chars: Characters, origins: Characters, room: int) -> int:
+    """Fills `chars`, and `origins` with their places in `text`. Returns how many, or -1 if over `room`."""
+    size = signed(0)
+    seen = 0
+    for start in range(0, text.length, RUN):
+        length = min(RUN, text.length - start)
+        flags = np.uint32(0)
+        for offset in range(length):
+            character = tables.characters[code_point(text, start + offset)]
+            chars[unsigned(size + offset)] = character
+            flags = np.uint32(flags | character)
+        if flags & EXPANDS:
+            size, expanded_flags = _expand(text, start, start + length, tables, chars, origins, size, room)
+            if size < 0:
+                return -1
+            seen |= expanded_flags
+        else:
+            for offset in range(RUN):
+                origins[unsigned(size + offset)] = start + offset
+            size += length
+            seen |= int(flags)
+    chars[size] = 0
+    if seen & MARK:
+        size = _strip_decoration(tables, chars, origins, size)
+        chars[size] = 0
+    if seen & CASED == CASED and _any_word_mixed(chars, size):
+        _unmask_look_alikes(tables, chars, size)
+    return size
+
+
+@jit_helper
+def _expand(
+    text: Text,
+    start: int,
+    stop: int,
+    tables: Tables,
+    chars: Characters,
+    origins: Characters,
+    size: int,
+    room: int,
+) -> tuple[int, int]:
+    """Folds a run in which some code points give no character, several, or a mark. Returns the size and flags seen."""
+    seen = 0
+    for place in range(start, stop):
+        character = tables.characters[code_point(text, place)]
+        if not character & EXPANDS:
+            chars[unsigned(size)], origins[unsigned(size)] = character, place
+            size += 1
+            seen |= character
+            continue
+        first = (character & CODE) >> LENGTH_BITS
+        length = character & ((1 << LENGTH_BITS) - 1)
+        if size + length + text.length - place > room:
+            return -1, seen
+        for index in range(first, first + length):
+            character = tables.expansions[unsigned(index)]
+            seen |= character
+            origins[unsigned(size)] = place
+            if character & MARK:
+                size = _attach_mark(character & CODE, tables, chars, size)
+            else:
+                chars[unsigned(size)] = character
+                size += 1
+    return size, seen
+
+
+@jit_helper
+def _attach_mark(mark: int, tables: Tables, chars: Characters, size: int) -> int:
+    """Adds a mark to the last letter, in canonical order. Marks on anything but a letter are dropped."""
+    base = size - 1
+    while base >= 0 and chars[base] & MARK:
+        if chars[base] & CODE == mark:
+            return size
+        base -= 1
+    if base < 0 or size - base > MOST_MARKS or not chars[base] & (LETTER | UNSPACED):
+        return size
+    if mark == DOT_ABOVE and chars[base] & CODE == SMALL_I:  # left over from folding the Turkish capital
+        return size
+    if not chars[base] & CASED and FIRST_ACCENT <= mark <= LAST_ACCENT:
+        return size
+    slot = size
+    while slot - 1 > base and 0 < tables.mark_order[mark] < tables.mark_order[chars[slot - 1] & CODE]:
+        chars[slot] = chars[slot - 1]
+        slot -= 1
+    chars[slot] = mark | MARK | IN_WORD
+    if chars[base] & UNSPACED:  # the letter and its marks are a token of their own
+        for index in range(base, size):
+            chars[index] |= JOINS_RIGHT
+        chars[size] &= ~JOINS_RIGHT
+    return size + 1
+
+
+@jit_helper
+def _word_end(chars: Characters, begin: int) -> int:
+    end = begin + 1
+    while chars[unsigned(end - 1)] & JOINS_RIGHT and chars[unsigned(end)] & JOINS_LEFT:
+        end += 1
+    return end
+
+
+@jit_helper
+def _accents(tables: Tables, chars: Characters, begin: int, end: int) -> int:
+    """Whether a word's accents are NONE, REAL or DECORATION, which no language writes."""
+    verdict = NONE
+    base = stacked = 0
+    for index in range(begin, end):
+        if not chars[index] & MARK:
+            base, stacked = chars[index], 0
+        elif base & CASED:
+            stacked += 1
+            letter, mark = base & CODE, chars[index] & CODE
+            if not (
+                stacked <= (2 if base & LATIN else 3)  # Vietnamese; ancient Greek
+                and letter < ACCENT_BASES
+                and FIRST_ACCENT <= mark <= LAST_ACCENT
+                and tables.real_accents[letter, mark - FIRST_ACCENT]
+            ):
+                return DECORATION
+            verdict = REAL
+    return verdict
+
+
+@jit_helper
+def _next_marked_word(chars: Characters, start: int, size: int) -> int:
+    """Where the first word with a mark begins, from `start`; `size` if there is none."""
+    for base in range(start, size, BLOCK):
+        marks = flagged(chars, base, MARK)
+        if marks:
+            begin = min(base + trailing_zeros(marks), size)
+            while begin > start and chars[unsigned(begin - 1)] & JOINS_RIGHT and chars[unsigned(begin)] & JOINS_LEFT:
+                begin -= 1
+            return begin
+    return size
+
+
+@jit_helper
+def _strip_decoration(tables: Tables, chars: Characters, origins: Characters, size: int) -> int:
+    """A decorated word loses all its accents. So do the other words, unless they outnumber the decorated ones."""
+    kept = real = decorated_words = signed(0)
+    begin = _next_marked_word(chars, signed(0), size)
+    while begin < size:
+        end = _word_end(chars, begin)
+        accents = _accents(tables, chars, begin, end)
+        real += accents == REAL
+        decorated_words += accents == DECORATION
+        begin = _next_marked_word(chars, end, size)
+    if not decorated_words:
+        return size
+    begin = signed(0)
+    while begin < size:
+        end = _word_end(chars, begin)
+        decorated = _accents(tables, chars, begin, end) >= (DECORATION if real > decorated_words else REAL)
+        for index in range(begin, end):
+            if not (decorated and chars[index] & MARK):
+                chars[kept] = chars[index]
+                origins[kept] = origins[index]
+                kept += 1
+        begin = end
+    return kept
+
+
+@jit_helper
+def _twin(tables: Tables, character: int) -> int:
+    code = character & CODE
+    return int(tables.twins[1 if character & UPPER else 0, code]) if code < tables.twins.shape[1] else 0
+
+
+@jit_helper
+def _scripts(tables: Tables, chars: Characters, begin: int, end: int) -> tuple[int, int]:
+    """The scripts of a word's letters, and of those among them that cannot pass for another script."""
+    present = certain = 0
+    for index in range(begin, end):
+        present |= chars[index] & CASED
+        if not _twin(tables, chars[index]):
+            certain |= chars[index] & CASED
+    return present, certain
+
+
+@jit_helper
+def _any_word_mixed(chars: Characters, size: int) -> bool:
+    scripts = previous = signed(0)
+    for index in range(size):
+        character = signed(chars[index])
+        scripts = scripts * (previous >> 1 & character & JOINS_LEFT != 0) | character & CASED
+        if scripts == CASED:
+            return True
+        previous = character
+    return False
+
+
+@jit_helper
+def _unmask_look_alikes(tables: Tables, chars: Characters, size: int) -> None:
+    """Rewrites each mixed-script word in one script: the one its letters prove, else the document's."""
+    latin_lead = 0
+    begin = signed(0)
+    while begin < size:
+        end = _word_end(chars, begin)
+        certain = _scripts(tables, chars, begin, end)[1]
+        latin_lead += (certain == LATIN) - (certain == OTHER_CASED)
+        begin = end
+    begin = signed(0)
+    while begin < size:
+        end = _word_end(chars, begin)
+        present, certain = _scripts(tables, chars, begin, end)
+        script = LATIN if certain & LATIN or (not certain and latin_lead >= 0) else OTHER_CASED
+        # Beside disguised words, one made wholly of look-alikes is disguised too.
+        if present == CASED or (not certain and latin_lead > 0):
+            for index in range(begin, end):
+                if chars[index] & CASED & ~script and _twin(tables, chars[index]):
+                    chars[index] = _twin(tables, chars[index])
+        begin = end

@@ -1,0 +1,133 @@
+"""Second pass: characters become words, with links, spaced letters and stretched letters resolved."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_nb.features.text.characters import (
+    CODE,
+    IN_TOKEN,
+    JOINS_LEFT,
+    JOINS_RIGHT,
+    LETTER,
+    MARK,
+    UNSPACED,
+    Characters,
+)
+from stream_nb.features.text.hashing import hash_word
+from stream_nb.features.text.links import COLON, DOT, HYPHEN, SLASH, find_link, may_start_link
+from stream_nb.features.text.spacing import SPACED_OUT, close_gaps, guess_words, runs_on, spaced_run
+from stream_nb.features.text.workspace import Workspace
+from stream_nb.native.intrinsics import BLOCK, differing, flagged, matching, ones, store_widened
+from stream_nb.native.jit import inlined, jit_helper, signed, unsigned
+
+_STRIDE = BLOCK - 4  # the rest of a block is what its last characters look ahead at
+# For each byte, the places of its ones, as the bytes of a number.
+_BIT_PLACES = np.array([int.from_bytes([n for n in range(8) if byte >> n & 1], "little") for byte in range(256)])
+
+
+@inlined
+def find_words(work: Workspace, size: int, room: int) -> tuple[int, int]:
+    """Returns the number of words, and of the guesses that follow them as far as there is room."""
+    chars, origins, begins, ends, alerts, hashes = work
+    found = _split(work, size)
+    kept = word = alert = run_ons = no_link_before = no_spacing_before = unspaced_begin = signed(0)
+    unspaced_end = signed(-1)
+    enough = SPACED_OUT
+    while word < found:
+        begin, end = signed(begins[unsigned(word)]), signed(ends[unsigned(word)])
+        word += 1
+        if alerts[unsigned(alert)] < end:
+            host_begin = host_end = begin
+            if end >= no_link_before and chars[begin] & JOINS_LEFT and may_start_link(chars, end):
+                host_begin, host_end, no_link_before = find_link(chars, begin, end)
+            if host_end > host_begin:
+                begin, end = host_begin, host_end
+                while word < found and begins[word] < no_link_before:
+                    word += 1
+            elif chars[begin] & UNSPACED:
+                # One such letter says too little, so the words are the overlapping pairs.
+                follows = begin == unspaced_end
+                previous_begin, unspaced_begin, unspaced_end = unspaced_begin, begin, end
+                if follows:
+                    begin = previous_begin
+                elif chars[end] & UNSPACED:
+                    continue
+            else:
+                if word > no_spacing_before:
+                    stop, oddness = spaced_run(work, word - 1, found)
+                    if oddness >= enough:
+                        if runs_on(work, word - 1, stop, size):
+                            alerts[run_ons] = kept  # in the place of an alert that is being dealt with
+                            run_ons += 1
+                            alert = max(alert, run_ons)
+                        end = close_gaps(work, word - 1, stop)
+                        word = stop
+                        enough = 1  # in a document that spaces its letters, short words are spaced too
+                    else:
+                        no_spacing_before = stop - 1
+                end = _unstretch(chars, origins, begin, end)
+            while alerts[unsigned(alert)] < ends[unsigned(word - 1)]:
+                alert += 1
+        begins[unsigned(kept)], ends[unsigned(kept)], hashes[unsigned(kept)] = begin, end, hash_word(chars, begin, end)
+        kept += 1
+    total = kept
+    for run_on in range(run_ons):
+        total = guess_words(work, signed(alerts[run_on]), total, room)
+    return kept, total - kept
+
+
+@inlined
+def _split(work: Workspace, size: int) -> int:
+    """Finds tokens and alerts a block at a time, with one bit per character: no branch depends on a word's length."""
+    chars, _, begins, ends, alerts, _ = work
+    begun = ended = alerted = joined_to_last_block = signed(0)
+    for base in range(0, size, _STRIDE):
+        inside = (1 << min(size - base, _STRIDE)) - 1
+        in_token, joins_left = flagged(chars, base, IN_TOKEN) & inside, flagged(chars, base, JOINS_LEFT)
+        joins_next = flagged(chars, base, JOINS_RIGHT) & joins_left >> 1
+        firsts, lasts = in_token & ~(joins_next << 1 | joined_to_last_block), in_token & ~joins_next
+        joined_to_last_block = joins_next >> (_STRIDE - 1) & 1
+        begun = _list_bits(firsts, base, begins, begun)
+        ended = _list_bits(lasts, base + 1, ends, ended)
+
+        repeated, marks = ~differing(chars, base, CODE), flagged(chars, base, MARK)
+        stretched = repeated & repeated >> 1 & flagged(chars, base, LETTER)
+        dotted = (matching(chars, base, -1, DOT) | matching(chars, base, -1, HYPHEN)) & joins_left >> 1
+        scheme = matching(chars, base, -1, COLON) & matching(chars, base, -1, SLASH) >> 1
+        linked = joins_left & (dotted | scheme) >> 1
+        before_long_word = joins_left >> 2 & joins_left >> 3 & ~marks >> 3
+        lone = firsts & joins_left & (lasts & ~before_long_word | marks >> 1)
+        unusual = stretched | linked | lone | flagged(chars, base, UNSPACED)
+        alerted = _list_bits(unusual & inside, base, alerts, alerted)
+    alerts[alerted] = size
+    return begun
+
+
+@jit_helper
+def _list_bits(bits: int, base: int, places: NDArray[np.uint32], count: int) -> int:
+    """A byte at a time, from a table, so that no branch depends on the bits."""
+    for shift in range(0, BLOCK, 8):
+        byte = bits >> shift & 0xFF
+        store_widened(places, count, _BIT_PLACES[unsigned(byte)], base + shift)
+        count += ones(byte)
+    return count
+
+
+@jit_helper
+def _unstretch(chars: Characters, origins: Characters, begin: int, end: int) -> int:
+    """Three or more of a letter become one. A word of nothing else, such as "www", keeps three."""
+    kept = index = begin
+    last_origin = origins[end - 1]
+    while index < end:
+        stop = index + 1
+        while stop < end and chars[index] & LETTER and not (chars[stop] ^ chars[index]) & CODE:
+            stop += 1
+        copies = stop - index
+        if copies >= 3:
+            copies = 3 if copies == end - begin else 1
+        for _ in range(copies):
+            chars[kept], origins[kept] = chars[index], origins[index]
+            kept += 1
+        index = stop
+    origins[kept - 1] = last_origin
+    return kept

@@ -1,0 +1,1 @@
+"""Kafka, for everything but the two agents. Start at `client`."""

@@ -1,0 +1,61 @@
+"""Records that can never be processed, set aside with the reason."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from stream_nb.errors import Unavailable
+from stream_nb.kafka.client import Cluster, Outgoing, TooLarge
+from stream_nb.logs import warn_now_and_then
+
+LARGE_BYTES = 16_000  # sent one at a time, so that a refusal is known to be theirs
+
+
+class DeadLetter(NamedTuple):
+    error: str
+    topic: str
+    partition: int
+    offset: int
+    key: bytes | None
+    value: bytes | None
+
+    @classmethod
+    def from_record(cls, record: Any) -> "DeadLetter":
+        headers = {name: (value or b"").decode(errors="replace") for name, value in record.headers}
+        numbers = [int(text) if text.isdecimal() else -1 for text in (headers.get(n, "") for n in cls._fields[2:4])]
+        return cls(headers.get("error", ""), headers.get("topic", ""), numbers[0], numbers[1], record.key, record.value)
+
+    def outgoing(self, topic: str) -> Outgoing:
+        headers = [(name, str(getattr(self, name))[:1000].encode()) for name in self._fields[:4]]
+        # kafka-python wants a key or a value; an empty key says nothing.
+        return Outgoing(topic, b"" if self.key is self.value is None else self.key, self.value, headers)
+
+
+def send_dead_letters(cluster: Cluster, topic: str, letters: Sequence[DeadLetter]) -> None:
+    if not letters:
+        return
+    alone = [letter for letter in letters if _size(letter) > LARGE_BYTES]
+    try:
+        cluster.publish(letter.outgoing(topic) for letter in letters if _size(letter) <= LARGE_BYTES)
+    except TooLarge:
+        alone = list(letters)
+    for letter in alone:
+        _send_what_fits(cluster, topic, letter)
+    first = letters[0]
+    warn_now_and_then(
+        f"dead letters from {first.topic}",
+        f"dead-lettered {len(letters)} records, from {first.topic} partition {first.partition} offset {first.offset} "
+        "on; `stream-nb dead-letters` says why, and lists any that follow",
+    )
+
+
+def _size(letter: DeadLetter) -> int:
+    return len(letter.key or b"") + len(letter.value or b"")
+
+
+def _send_what_fits(cluster: Cluster, topic: str, letter: DeadLetter) -> None:
+    for attempt in (letter, letter._replace(value=None), letter._replace(key=None, value=None)):
+        with suppress(TooLarge):
+            cluster.publish([attempt.outgoing(topic)])
+            return
+    raise Unavailable(f"{topic} refuses even a small record; raise its max.message.bytes")

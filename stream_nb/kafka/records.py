@@ -1,0 +1,194 @@
+"""A fetch's records as columns, and the batches that answer them."""
+
+import struct
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from aiokafka import codec
+from aiokafka.record.default_records import DefaultRecordBatchBuilder
+from crc32c import crc32c
+
+from stream_nb.arrays import Ints
+from stream_nb.clock import now
+from stream_nb.errors import StreamNBError
+from stream_nb.kafka.record_kernels import (
+    END,
+    HEADERS,
+    KEY,
+    KEY_END,
+    RECORD_OVERHEAD,
+    VALUE,
+    VALUE_END,
+    find_headers,
+    read_records,
+    write_lines,
+    write_replies,
+)
+from stream_nb.messages.decoding import MAX_NESTING, Decoder
+from stream_nb.messages.inputs import Message, Unlabeled
+
+# A batch's header: what comes before its checksum's reach, then the rest.
+_FRAME = struct.Struct(">qiibI")  # base offset, length, leader epoch, magic, checksum
+_CHECKED = struct.Struct(">hiqqqhii")  # attributes, last offset delta, two timestamps, producer (3 fields), records
+_HEADER = struct.Struct(_FRAME.format + _CHECKED.format[1:])
+_MAGIC, _BEFORE_LENGTH_COUNTS = 2, 12
+_CODEC_BITS, _APPEND_TIME_BIT = 0x07, 0x08
+_DECOMPRESS = {1: codec.gzip_decode, 2: codec.snappy_decode, 3: codec.lz4_decode, 4: codec.zstd_decode}
+
+
+Partition = tuple[str, int]  # a topic, and a number
+
+
+class StoredBatch(Protocol):
+    """A batch of records as the broker keeps it, its checksum verified."""
+
+    @property
+    def raw(self) -> memoryview: ...
+
+
+class _Rebuilt(NamedTuple):
+    raw: memoryview
+
+
+class PartitionFetch(NamedTuple):
+    """One partition's share of a fetch. It may hold no record, and still move past transaction markers."""
+
+    topic: str
+    partition: int
+    start: int
+    end: int
+    batches: Sequence[StoredBatch]
+
+    @classmethod
+    def of(cls, records: Sequence[Any]) -> "PartitionFetch":
+        """From kafka-python's records of one partition."""
+        first, builder = records[0], DefaultRecordBatchBuilder(_MAGIC, 0, False, -1, -1, -1, 2**31 - 1)
+        for record in records:
+            builder.append(
+                record.offset - first.offset, max(record.timestamp, 0), record.key, record.value, record.headers
+            )
+        raw = memoryview(builder.build())
+        raw[:8] = first.offset.to_bytes(8)
+        return cls(first.topic, first.partition, first.offset, records[-1].offset + 1, [_Rebuilt(raw)])
+
+
+class Records(NamedTuple):
+    data: bytes
+    table: Ints  # a row for each record, which says where its parts are in `data`
+
+    def keys(self) -> list[bytes | None]:
+        spans = zip(self.table[:, KEY].tolist(), self.table[:, KEY_END].tolist(), strict=True)
+        return [None if start < 0 else self.data[start:end] for start, end in spans]
+
+    def values(self) -> list[bytes]:
+        """Of records that are not tombstones."""
+        data, starts, ends = self.data, self.table[:, VALUE].tolist(), self.table[:, VALUE_END].tolist()
+        return [data[start:end] for start, end in zip(starts, ends, strict=True)]
+
+    def key(self, row: int) -> bytes | None:
+        return self.part(row, row + 1).keys()[0]
+
+    def value(self, row: int) -> bytes:
+        return self.data[self.table.item(row, VALUE) : self.table.item(row, VALUE_END)]
+
+    def decode(self, decoder: Decoder[Message]) -> tuple[list[Message], dict[int, str]]:
+        """As `Decoder.decode_all`, but mostly without a copy of each value."""
+        sizes = self.table[:, VALUE_END] - self.table[:, VALUE]
+        lines, brackets = np.empty(sizes.sum() + len(sizes), np.uint8), np.empty(len(sizes), np.int64)
+        if not decoder.reads_keys and write_lines(np.frombuffer(self.data, np.uint8), self.table, lines, brackets):
+            bracketed = {row: self.value(row) for row in np.flatnonzero(brackets > MAX_NESTING).tolist()}
+            if messages := decoder.decode_lines(lines.data, len(sizes), sizes.max(initial=0), bracketed):
+                return messages, {}
+        return decoder.decode_all(self.keys() if decoder.reads_keys else None, self.values())
+
+    def headers_named(self, name: str) -> dict[int, bytes]:
+        """By row, the value of the last such header, unless it is null."""
+        spans = np.full((len(self.table), 2), -1)
+        find_headers(np.frombuffer(self.data, np.uint8), self.table, np.frombuffer(name.encode(), np.uint8), spans)
+        return {row: self.data[slice(*spans[row])] for row in np.flatnonzero(spans[:, 0] >= 0).tolist()}
+
+    def carried_bytes(self) -> Ints:
+        """The size of each record's key and headers."""
+        table = self.table
+        return np.where(table[:, KEY] < 0, 0, table[:, KEY_END] - table[:, KEY]) + table[:, END] - table[:, HEADERS]
+
+    def unload(self, rows: list[int]) -> None:
+        """These records' replies will carry no key and no headers."""
+        self.table[rows, KEY] = -1
+        self.table[rows, END] = self.table[rows, HEADERS]
+
+    def part(self, start: int, end: int) -> "Records":
+        return Records(self.data, self.table[start:end])
+
+
+NO_RECORDS = Records(b"", np.empty((0, END + 1), np.int64))
+
+
+def read_runs(runs: Sequence[PartitionFetch]) -> tuple[Records, list[int]]:
+    """All their records, and the row at which each run ends. Every run holds at least one batch."""
+    payloads, batches, at, count = [], [], 0, 0
+    for run in runs:
+        for stored in run.batches:
+            raw = stored.raw
+            if raw[16] != _MAGIC:
+                raise StreamNBError(f"{run.topic} holds records in a format older than Kafka 0.11; copy them anew")
+            base_offset, _, _, _, _, attributes, _, first_time, last_time, _, _, _, records = _HEADER.unpack_from(raw)
+            payload: bytes | memoryview = raw[_HEADER.size :]
+            if attributes & _CODEC_BITS and records:
+                payload = _DECOMPRESS[attributes & _CODEC_BITS](payload)
+            append_time = last_time if attributes & _APPEND_TIME_BIT else -1
+            batches.append((at, records, base_offset, first_time, append_time, run.start))
+            payloads.append(payload)
+            at, count = at + len(payload), count + records
+    data, table, rows_after = b"".join(payloads), np.empty((count, END + 1), np.int64), np.empty(len(batches), np.int64)
+    if not read_records(np.frombuffer(data, np.uint8), np.array(batches, np.int64), table, rows_after):
+        raise StreamNBError(f"Kafka sent records of {runs[0].topic} that cannot be read; check the broker's logs")
+    ends = [int(rows_after[last - 1]) for last in accumulate(len(run.batches) for run in runs)]
+    return Records(data, table[: ends[-1]]), ends
+
+
+class Replies(NamedTuple):
+    """A line of JSON for each of the records."""
+
+    to: Records
+    lines: bytes
+    line_starts: Ints  # with one more at the end
+
+    def part(self, start: int, end: int) -> "Replies":
+        return Replies(self.to.part(start, end), self.lines, self.line_starts[start : end + 1])
+
+
+def warm_up_records() -> None:
+    """Compiles the kernels, or loads them from numba's cache."""
+    empty = np.frombuffer(b"", np.uint8)
+    read_records(empty, np.empty((0, 6), np.int64), NO_RECORDS.table, np.empty(0, np.int64))
+    NO_RECORDS.headers_named("")
+    NO_RECORDS.decode(Decoder(Unlabeled, 0))
+    BatchWriter((), 0).write(Replies(Records(b"", np.zeros((1, END + 1), np.int64)), b"\n", np.arange(2)), 0)
+
+
+class BatchWriter:
+    """Makes batches of replies, each keyed like its record and carrying its passed headers."""
+
+    def __init__(self, passed_headers: Sequence[str], most_carried: int) -> None:
+        names = [name.encode() for name in passed_headers]
+        self._names, self._name_ends = np.frombuffer(b"".join(names), np.uint8), np.cumsum([0, *map(len, names)])[1:]
+        self._kept = np.empty(most_carried, np.uint8)
+        self._out = np.empty(0, np.uint8)
+
+    def write(self, replies: Replies, limit: int) -> tuple[bytes, int]:
+        """A batch of the first replies, of at most `limit` bytes unless one alone is larger; and how many it holds."""
+        first_line = replies.line_starts[1] - replies.line_starts[0]
+        if len(self._out) < (room := max(limit, _HEADER.size + first_line + len(self._kept) + RECORD_OVERHEAD)):
+            self._out = np.empty(room, np.uint8)
+        data, lines, out = np.frombuffer(replies.to.data, np.uint8), np.frombuffer(replies.lines, np.uint8), self._out
+        headers = self._names, self._name_ends
+        count, size = write_replies(
+            data, replies.to.table, lines, replies.line_starts, *headers, limit, self._kept, out, _HEADER.size
+        )
+        timestamp, view = now(), out.data[:size]
+        _CHECKED.pack_into(view, _FRAME.size, 0, count - 1, timestamp, timestamp, -1, -1, -1, count)
+        _FRAME.pack_into(view, 0, 0, size - _BEFORE_LENGTH_COUNTS, -1, _MAGIC, crc32c(view[_FRAME.size :]))
+        return bytes(view), count

@@ -1,0 +1,1 @@
+"""Which labels count. Start at `claim`, then `revision`."""

@@ -1,0 +1,59 @@
+"""Reasons for a model to refuse a well-formed claim."""
+
+from collections.abc import Callable, Container, Mapping, Sequence
+from typing import Any
+
+from stream_nb.documents import class_key
+from stream_nb.features.structured import value_type
+from stream_nb.ledger.claim_batch import Claims
+from stream_nb.model.model import Model
+
+
+class Admission:
+    """Judges a batch of claims in order, remembering the classes and features that it lets in."""
+
+    UNLISTED = "the class is not one of the model's `classes`; correct the label, or add it there"
+
+    def __init__(self, model: Model, allowed_classes: Sequence[str], class_limit: int) -> None:
+        self._model, self._allowed, self._limit = model, allowed_classes, class_limit
+        with model.lock:
+            self._spellings: set[str | None] = {None, *model.documents}
+        self._classes = {class_key(name) for name in self._spellings if name is not None}
+        self._kinds: dict[str, str | None] = {}
+
+    def refusals(
+        self, claims: Claims, replayed: Callable[[int], bool] = lambda _: False, skip: Container[int] = ()
+    ) -> dict[int, str]:
+        """The reason, by row. A replayed claim's feature types were judged when it first arrived."""
+        reasons, known = {}, self._spellings
+        if any(claims.features) or not known.issuperset(claims.labels):
+            for row, (label, features) in enumerate(zip(claims.labels, claims.features, strict=True)):
+                if label is None or row in skip or (label in known and not features):
+                    continue
+                if reason := self._judge(label, features if features and not replayed(row) else {}):
+                    reasons[row] = reason
+        return reasons
+
+    def _judge(self, label: str, features: Mapping[str, Any]) -> str | None:
+        key = class_key(label)
+        if self._allowed and key not in self._allowed:
+            return self.UNLISTED
+        if key not in self._classes and len(self._classes) >= self._limit:
+            return f"a new class would pass the limit of {self._limit}; check the label, or raise `limits.classes`"
+        new_kinds = {}
+        for name, value in features.items():
+            kind, known = value_type(self._model.spec, name, value), self._known_kind(name)
+            if known is None:
+                new_kinds[name] = kind
+            elif kind not in (known, None):
+                return f"the feature {name[:100]!r} is a {kind} here but was learned as a {known}; send that type"
+        self._kinds.update(new_kinds)
+        self._classes.add(key)
+        self._spellings.add(label)
+        return None
+
+    def _known_kind(self, name: str) -> str | None:
+        if name not in self._kinds:
+            with self._model.lock:
+                self._kinds[name] = self._model.value_type_of(name)
+        return self._kinds[name]

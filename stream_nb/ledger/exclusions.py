@@ -1,0 +1,124 @@
+"""Which claims a ledger must not hold: those rolled back, erased or evicted."""
+
+from collections.abc import Collection, Iterable
+from itertools import zip_longest
+
+import numpy as np
+from msgspec import Struct
+from numpy.typing import NDArray
+from xxhash import xxh3_128_hexdigest
+
+from stream_nb.ledger.claim import Claim, Position
+from stream_nb.ledger.claim_batch import OFFSET, PARTITION, TIME, TIMESTAMP, Claims
+
+Horizon = tuple[int, int, int]  # claims whose (time, offset, partition) is below it are evicted
+NO_HORIZON: Horizon = (-1, 0, 0)
+
+
+def pseudonym(name: str) -> str:
+    """Erasures are kept for ever, so they hold ids and authors only as hashes."""
+    return xxh3_128_hexdigest(name.encode())
+
+
+class Removal(Struct, frozen=True, tag_field="type"):
+    """Applies to what the topics held when it was made, and to nothing that arrived later."""
+
+    at: int
+    ends: dict[str, list[int]]  # by log, each partition's end offset
+
+    def precedes(self, claim: Claim) -> bool:
+        ends = self.ends.get(claim.log)
+        if ends is None:  # imported, or from a topic that has been made again
+            return claim.timestamp > self.at
+        return claim.partition >= len(ends) or claim.offset >= ends[claim.partition]
+
+
+class Rollback(Removal, frozen=True, tag="rollback"):
+    source: str
+    since: int | None = None
+    until: int | None = None
+    ids: tuple[str, ...] = ()  # pseudonyms; with none, it applies to every id
+
+    def spans(self, timestamp: int) -> bool:
+        return (self.since is None or timestamp >= self.since) and (self.until is None or timestamp <= self.until)
+
+
+class Erasure(Removal, frozen=True, tag="erasure"):
+    ids: tuple[str, ...] = ()
+    authors: tuple[str, ...] = ()
+
+
+class Removals:
+    """Indexed, so that a claim costs the same however many removals there have been."""
+
+    def __init__(self, removals: Iterable[Rollback | Erasure] = ()) -> None:
+        self._by_source: dict[str | None, list[Rollback]] = {}
+        self._narrowed: dict[str | None, dict[str, list[Rollback]]] = {}  # by source, then id
+        self._by_id: dict[str, list[Erasure]] = {}
+        self._by_author: dict[str, list[Erasure]] = {}
+        self._latest = -1
+        self._ends: dict[str, list[int]] = {}  # the furthest of any removal
+        for removal in removals:
+            self.add(removal)
+
+    def add(self, removal: Rollback | Erasure) -> None:
+        self._latest = max(self._latest, removal.at)
+        for log, ends in removal.ends.items():
+            self._ends[log] = list(map(max, zip_longest(self._ends.get(log, ()), ends, fillvalue=0)))
+        if isinstance(removal, Rollback):
+            for name in removal.ids:
+                self._narrowed.setdefault(removal.source, {}).setdefault(name, []).append(removal)
+            if not removal.ids:
+                self._by_source.setdefault(removal.source, []).append(removal)
+            return
+        for index, names in ((self._by_id, removal.ids), (self._by_author, removal.authors)):
+            for name in names:
+                index.setdefault(name, []).append(removal)
+
+    def __bool__(self) -> bool:
+        return bool(self._by_source or self._narrowed or self._by_id or self._by_author)
+
+    def may_cover(self, claims: Claims) -> NDArray[np.bool_]:
+        """False for claims that came after every removal."""
+        log, numbers = claims.logs[0], claims.numbers
+        if claims.logs.count(log) < len(claims) or numbers.min() < 0:
+            return np.ones(len(claims), bool)
+        ends = np.array([*self._ends.get(log, ()), 0])
+        before_end = numbers[:, OFFSET] < ends[numbers[:, PARTITION].clip(max=len(ends) - 1)]
+        return np.asarray(np.logical_or(before_end, numbers[:, TIMESTAMP] <= self._latest))
+
+    def cover(self, id: str, claim: Claim) -> bool:
+        rollbacks = self._by_source.get(claim.source, [])
+        if narrowed := self._narrowed.get(claim.source):
+            rollbacks = rollbacks + narrowed.get(pseudonym(id), [])
+        for rollback in rollbacks:
+            if rollback.spans(claim.timestamp) and not rollback.precedes(claim):
+                return True
+        erasures = self._by_id.get(pseudonym(id), []) if self._by_id else []
+        if self._by_author and claim.author is not None:
+            erasures = erasures + self._by_author.get(pseudonym(claim.author), [])
+        return bool(erasures) and not all(erasure.precedes(claim) for erasure in erasures)
+
+
+class Exclusions(Struct, frozen=True):
+    horizon: Horizon = NO_HORIZON
+    removals: Removals | None = None
+    abandoned: Collection[Position] = ()  # waiting claims that will never get a document
+
+    def __bool__(self) -> bool:
+        return bool(self.horizon != NO_HORIZON or self.removals or self.abandoned)
+
+    def too_old(self, claim: Claim) -> bool:
+        return claim.time <= self.horizon[0] and (claim.time, claim.offset, claim.partition) < self.horizon
+
+    def may_cover(self, claims: Claims) -> NDArray[np.bool_]:
+        """False for claims with a document that `cover` is sure to let in."""
+        old = np.less_equal(claims.numbers[:, TIME], self.horizon[0])
+        return np.asarray(old | self.removals.may_cover(claims) if self.removals and len(claims) else old)
+
+    def cover(self, id: str, claim: Claim) -> bool:
+        if self.too_old(claim):
+            return True
+        if self.abandoned and claim.waits and claim.position in self.abandoned:
+            return True
+        return self.removals.cover(id, claim) if self.removals else False

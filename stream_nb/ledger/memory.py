@@ -1,0 +1,71 @@
+"""A ledger and its model in this process's memory."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from stream_nb.counts.counting import Tally
+from stream_nb.counts.delta import Delta
+from stream_nb.ledger.claim import Entries
+from stream_nb.ledger.claim_batch import NO_CLAIMS, Claims
+from stream_nb.ledger.exclusions import NO_HORIZON, Exclusions, Horizon, Removals
+from stream_nb.ledger.revision import Revision
+from stream_nb.ledger.upkeep import window_start
+from stream_nb.model.model import Model
+from stream_nb.spec import ModelSpec
+
+PAGE = 4096
+
+
+class MemoryLedger:
+    def __init__(self, spec: ModelSpec, ranks: Mapping[str, int]) -> None:
+        self.model, self.ranks = Model(spec), ranks
+        self.entries: Entries = {}
+        self.horizon = NO_HORIZON
+        self._copies: dict[bytes, int] = {}
+
+    def size(self) -> int:
+        return len(self.entries)
+
+    def scan(self) -> Iterator[Entries]:
+        return self.read(list(self.entries))
+
+    def read(self, ids: Sequence[str]) -> Iterator[Entries]:
+        for start in range(0, len(ids), PAGE):
+            yield {id: self.entries[id] for id in ids[start : start + PAGE] if id in self.entries}
+
+    def add(self, claims: Claims) -> None:
+        exclusions = Exclusions(max(self.horizon, window_start(self.model.spec.window)))
+        for start in range(0, len(claims), PAGE):
+            page = claims.part(start, start + PAGE)
+            self._commit(Revision(next(self.read(page.ids)), page, self.ranks, exclusions))
+
+    def remove(self, removals: Removals, among: Sequence[str] | None = None) -> int:
+        """Returns the number of ids that lost a claim."""
+        return self._prune(self.scan() if among is None else self.read(among), Exclusions(removals=removals))
+
+    def evict(self, horizon: Horizon, by_budget: bool) -> None:
+        self.horizon = max(self.horizon, horizon)
+        self._prune(self.scan(), Exclusions(self.horizon))
+
+    def _prune(self, pages: Iterator[Entries], exclusions: Exclusions) -> int:
+        return sum(self._commit(Revision(page, NO_CLAIMS, self.ranks, exclusions)) for page in pages)
+
+    def _commit(self, revision: Revision) -> int:
+        if len(revision.batch):
+            tally = Tally(self.model.spec, revision.batch, revision.classes, revision.signs)
+            delta, copies = tally.delta([self._copies.get(key, 0) for key in tally.fingerprints])
+            self.append(delta)
+            for key, count in zip(tally.fingerprints, copies, strict=True):
+                self._copies[key] = count
+                if not count:
+                    del self._copies[key]
+        self.entries |= revision.added.by_id()
+        for id, entry in revision.entries.items():
+            self.entries[id] = entry
+            if not entry:
+                del self.entries[id]
+        return len(revision)
+
+    def append(self, delta: Delta) -> None:
+        with self.model.lock:
+            self.model.apply(delta)
+            self.model.version += 1

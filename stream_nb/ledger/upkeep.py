@@ -1,0 +1,138 @@
+"""Keeping a ledger within its budgets and its model calibrated, wherever the ledger lives."""
+
+import math
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Protocol
+
+import numpy as np
+from msgspec.structs import replace
+from numpy.typing import NDArray
+
+from stream_nb.clock import now
+from stream_nb.counts.delta import Delta
+from stream_nb.ledger.claim import Claim, Entries, counted
+from stream_nb.ledger.exclusions import Horizon
+from stream_nb.model.calibrated import refit as calibration
+from stream_nb.model.model import Model
+from stream_nb.spec import milliseconds
+
+KEPT_SHARE = 0.92  # of `max_labels`, after an eviction
+FEATURE_STEP = 0.05  # share of the ids evicted at a time, until the features fit
+MOST_CANDIDATES = 100_000
+SPARE_TEXT = 4  # times what a refit can afford is read for it, since copies are then left out
+WINDOW_DUTY = 50  # a scan for old labels takes at most one part in this of the time
+
+
+class Ledger(Protocol):
+    @property
+    def model(self) -> Model:
+        """Up to date with the ledger."""
+
+    @property
+    def ranks(self) -> Mapping[str, int]: ...
+
+    def size(self) -> int:
+        """How many ids it holds."""
+
+    def scan(self) -> Iterator[Entries]:
+        """Every entry, a page at a time."""
+
+    def read(self, ids: Sequence[str]) -> Iterator[Entries]: ...
+
+    def evict(self, horizon: Horizon, by_budget: bool) -> None:
+        """Removes the claims below `horizon`, and ignores such claims from now on."""
+
+    def append(self, delta: Delta) -> None:
+        """Applies a change that no claim accounts for."""
+
+
+def window_start(window: str | None) -> Horizon:
+    return (now() - milliseconds(window) if window else -1, 0, 0)
+
+
+def counted_claims(pages: Iterator[Entries], ranks: Mapping[str, int]) -> Iterator[tuple[str, Claim]]:
+    for page in pages:
+        for id, entry in page.items():
+            if claim := counted(entry, ranks):
+                yield id, claim
+
+
+def refit(ledger: Ledger) -> None:
+    """Fits the calibrated method's weights to the claims that count now."""
+    model = ledger.model
+    if model.spec.method != "calibrated":
+        return
+    turnover = model.counts.turnover  # labels that arrive during the scan may be missing from the sample
+    chosen = _sample(ledger)
+    claims = dict(counted_claims(ledger.read(chosen), ledger.ranks))
+    sample = [claims[id] for id in chosen if id in claims]
+    fitted = calibration.refit(ledger.model, sample, [claim.label or "" for claim in sample]).calibration
+    ledger.append(Delta(calibration=fitted and replace(fitted, turnover=turnover)))
+
+
+def _sample(ledger: Ledger) -> list[str]:
+    """Chosen as the scan goes, so that memory does not grow with the ledger. The result is the same."""
+    labels: dict[str, str] = {}
+    lengths: dict[str, int] = {}
+
+    def chosen() -> list[str]:
+        ids = list(labels)
+        return [ids[index] for index in calibration.choose_sample(ids, list(labels.values()))]
+
+    for id, claim in counted_claims(ledger.scan(), ledger.ranks):
+        labels[id], lengths[id] = claim.label or "", len(claim.text or "")
+        if len(labels) >= MOST_CANDIDATES:
+            kept = *chosen(), *{label: id for id, label in labels.items()}.values()  # and one of each class
+            labels, lengths = {id: labels[id] for id in kept}, {id: lengths[id] for id in kept}
+    ids = chosen()
+    return ids[: calibration.affordable([lengths[id] for id in ids], SPARE_TEXT)]
+
+
+class Evictor:
+    def __init__(self) -> None:
+        self._next_window_scan = 0.0
+
+    def run(self, ledger: Ledger) -> bool:
+        """Evicts what is past the window or a budget, and says whether anything was."""
+        return self._expire(ledger) | _trim(ledger)
+
+    def _expire(self, ledger: Ledger) -> bool:
+        window, began = ledger.model.spec.window, time.monotonic()
+        if window is None or began < self._next_window_scan:
+            return False
+        horizon = window_start(window)
+        expired = any(entry[0].time < horizon[0] for page in ledger.scan() for entry in page.values())
+        if expired:
+            ledger.evict(horizon, by_budget=False)
+        self._next_window_scan = began + WINDOW_DUTY * (time.monotonic() - began)
+        return expired
+
+
+def _trim(ledger: Ledger) -> bool:
+    spec = ledger.model.spec
+    if ledger.size() <= spec.max_labels and ledger.model.features <= spec.max_features:
+        return False
+    ages, evicted = _ages(ledger), 0
+
+    def evict_oldest(count: int) -> int:
+        last_time, offset, partition = ages[count - 1].tolist()
+        ledger.evict((last_time, offset, partition + 1), by_budget=True)
+        return count
+
+    if len(ages) > spec.max_labels:
+        evicted = evict_oldest(len(ages) - math.ceil(KEPT_SHARE * spec.max_labels))
+    while ledger.model.features > spec.max_features and evicted < len(ages):
+        step = math.ceil(FEATURE_STEP * (len(ages) - evicted))
+        evicted = evict_oldest(evicted + step)
+    return evicted > 0
+
+
+def _ages(ledger: Ledger) -> NDArray[np.int64]:
+    """A row for each id, oldest first: the time, offset and partition of its latest claim."""
+    pages = [np.empty((0, 3), np.int64)]
+    for page in ledger.scan():
+        latest = [entry[-1] for entry in page.values() if not all(claim.waits for claim in entry)]
+        pages.append(np.array([(c.time, c.offset, c.partition) for c in latest], np.int64).reshape(-1, 3))
+    ages = np.concatenate(pages)
+    return ages[np.lexsort(ages.T[::-1])]

@@ -1,0 +1,1 @@
+"""The wire format. Start at `inputs` for what comes in, and `prediction` for what goes out."""

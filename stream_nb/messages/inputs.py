@@ -1,0 +1,130 @@
+"""The messages that users send, and everything that makes one invalid."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+from msgspec import UNSET, Meta, Struct, UnsetType
+
+from stream_nb.documents import MAX_MAGNITUDE
+from stream_nb.errors import InvalidInput
+
+MAX_ID_LENGTH = 2000
+MAX_NAME_LENGTH = 500  # of a class or a source
+MAX_FEATURES = 10_000
+EARLIEST_TIME = 631_152_000_000  # 1990; an earlier time is most likely in seconds
+CLOCK_SLACK = 5 * 60_000
+
+Id = Annotated[str, Meta(max_length=MAX_ID_LENGTH)] | int
+Label = Annotated[str, Meta(max_length=MAX_NAME_LENGTH)] | bool | int | None
+Labels = dict[str, str | None]
+
+NO_CONTENT = "the message has no `text` and no `features`; give it one or both"
+
+
+class Unlabeled(Struct, gc=False, omit_defaults=True):
+    id: Id | None = None
+    text: str | None = None
+    features: dict[str, Any] | None = None
+    author: Id | None = None
+
+
+class Labeled(Unlabeled, gc=False):
+    label: Label | UnsetType = UNSET
+    labels: dict[str, Label] | None = None
+    source: Annotated[str, Meta(max_length=MAX_NAME_LENGTH)] | int | None = None
+    time: str | float | None = None
+
+
+Message = TypeVar("Message", bound=Unlabeled)
+
+
+def convert(message: object, shape: type[Message]) -> Message:
+    try:
+        return msgspec.convert(message, shape)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise InvalidInput(f"wrong type: {error}") from None
+
+
+def position_id(topic: str, partition: int, offset: int) -> str:
+    return f"{topic}:{partition}:{offset}"
+
+
+def as_name(value: str | int | None) -> str | None:
+    """An id, author or source as a string. An empty one is no name at all."""
+    return None if value is None else str(value) or None
+
+
+def class_name(label: str | bool | int | None) -> str | None:
+    if isinstance(label, str):
+        if name := label.strip():
+            return name
+        raise InvalidInput("the class name is empty; name a class, or use null to withdraw")
+    if label is None:
+        return None
+    if abs(label) >= 10**MAX_NAME_LENGTH:
+        raise InvalidInput(f"the class name is over {MAX_NAME_LENGTH} characters; shorten it")
+    return msgspec.json.encode(label).decode()
+
+
+def labels_of(message: Labeled, short_for: str) -> Labels:
+    """The class that the message gives for each entry. `label` is short for the entry `short_for`."""
+    if message.labels is None:
+        if message.label is UNSET:
+            raise InvalidInput("the message has no `label` or `labels`; add one, or send it as unlabeled")
+        return {short_for: class_name(message.label)}
+    labels = {entry: class_name(label) for entry, label in message.labels.items()}
+    if message.label is not UNSET:
+        name = class_name(message.label)
+        if labels.setdefault(short_for, name) != name:
+            raise InvalidInput(f"`label` and `labels.{short_for}` disagree; give only one")
+    return labels
+
+
+def entry_label(message: Mapping[str, Any], learns: str, sole: bool) -> str | None:
+    """The class that a message gives a model. `sole` says that all models learn the same entry."""
+    return labels_of(convert(message, Labeled), learns if sole else "default").get(learns)
+
+
+def parse_time(value: str | float) -> int:
+    """Epoch milliseconds, from those or from ISO 8601 with a zone."""
+    if isinstance(value, str):
+        try:
+            moment = datetime.fromisoformat(value)
+        except ValueError:
+            raise InvalidInput("the time is not ISO 8601; write it like 2030-01-31T12:00:00Z") from None
+        if moment.tzinfo is None:
+            raise InvalidInput("the time has no zone; end it with Z or an offset such as +01:00")
+        value = moment.timestamp() * 1000
+    if not EARLIEST_TIME <= value < 1e18:
+        raise InvalidInput("the time is before 1990 or out of range; as a number it must be in epoch milliseconds")
+    return round(value)
+
+
+def typed_time(text: str | None) -> int | None:
+    """From a command line or a query, where a number is text too."""
+    return None if text is None else parse_time(float(text) if text.isdecimal() else text)
+
+
+def claim_time(value: str | float, timestamp: int) -> int:
+    time = parse_time(value)
+    if time > timestamp + CLOCK_SLACK:
+        raise InvalidInput("`time` is more than 5 minutes past the record's timestamp; check the sender's clock")
+    return time
+
+
+def is_learnable(value: object) -> bool:
+    return value is None or isinstance(value, str) or (isinstance(value, int | float) and abs(value) <= MAX_MAGNITUDE)
+
+
+def learnable_features(features: dict[str, Any]) -> dict[str, Any]:
+    if len(features) > MAX_FEATURES:
+        raise InvalidInput(f"the message has more than {MAX_FEATURES} features; send fewer")
+    for name, value in features.items():
+        if not is_learnable(value):
+            allowed = "a finite number within ±1e100, a string, a boolean or null"
+            raise InvalidInput(f"the feature {name[:100]!r} must be {allowed}")
+        if isinstance(value, int) and not -(2**63) <= value < 2**64:  # the ledger stores 64-bit integers
+            features = {**features, name: float(value)}
+    return features

@@ -1,0 +1,151 @@
+"""Deciding on a batch of scores, and writing the decisions as JSON."""
+
+from fractions import Fraction
+
+import numpy as np
+
+from stream_nb.arrays import Bytes, Floats, Ints
+from stream_nb.features.text.hashing import absorb
+from stream_nb.messages.policy import (
+    ACTION,
+    NO_EVIDENCE,
+    NOT_READY,
+    OK,
+    RANKED,
+    REVIEW,
+    STATUS,
+)
+from stream_nb.native.intrinsics import CHUNK, copy_chunk, leading_zeros, store_eight
+from stream_nb.native.jit import jit_helper, kernel, signed, unsigned
+
+# The numbers of the pieces of JSON: one per status, one per action, these, and then each class's quoted name.
+ACTION_PIECES = 5
+OPENING, NULL, PROBABILITIES, AUDIT, EVIDENCE, CLASS_PIECES = range(9, 15)
+
+LONGEST_NUMBER = 14
+
+_QUOTE, _BACKSLASH, _COLON, _COMMA, _CLOSE, _NEWLINE, _POINT = b'"\\:,}\n.'
+_ZEROS = int.from_bytes(b"00000000", "little")
+_ZERO_POINT = int.from_bytes(b"0.000000", "little")
+_EXPONENT = int.from_bytes(b"e-", "little")
+_LIFT_BITS = 200  # multiplying by this power of two makes even subnormal numbers normal
+_LIFT = 2.0**_LIFT_BITS
+_DECADES = np.array([float(Fraction(2**_LIFT_BITS, 10**places)) for places in range(326)])
+_TO_EIGHT_DIGITS = np.array([10 ** (places + 7) / 2**_LIFT_BITS for places in range(326)])
+_FOUR_DIGITS = np.frombuffer(b"".join(b"%04d" % number for number in range(10_000)), "<u4")
+
+
+@kernel
+def write(
+    probabilities: Floats,
+    decisions: Ints,
+    listed: int,
+    pieces: Bytes,
+    piece_starts: Ints,
+    text: Bytes,
+    ids_start: int,
+    evidence_starts: Ints,
+    audit_share: float,
+    audit_seed: int,
+    out: Bytes,
+    ends: Ints,
+) -> int:
+    """`text` holds the model and version fields, then a JSON array of the ids, then each row's evidence, if any."""
+    classes = probabilities.shape[1]
+    end = signed(0)
+    id_end = ids_start
+    for row in range(len(decisions)):
+        status, action = decisions[row, STATUS], decisions[row, ACTION]
+        id_start = id_end + 1
+        id_end = _string_end(text, id_start)
+        end = _piece(out, end, pieces, piece_starts, OPENING)
+        end = _copy(out, end, text, id_start, id_end)
+        end = _copy(out, end, text, 0, ids_start)
+        end = _piece(out, end, pieces, piece_starts, status)
+        labeled = status in (OK, NO_EVIDENCE)
+        end = _piece(out, end, pieces, piece_starts, CLASS_PIECES + decisions[row, RANKED] if labeled else NULL)
+        end = _piece(out, end, pieces, piece_starts, PROBABILITIES)
+        if status < NOT_READY and listed:
+            for rank in range(listed):
+                index = rank if listed == classes else decisions[row, RANKED + rank]
+                end = _piece(out, end, pieces, piece_starts, CLASS_PIECES + index)
+                out[unsigned(end)] = _COLON
+                end = _probability(out, end + 1, probabilities[row, unsigned(index)])
+                out[unsigned(end)] = _COMMA
+                end += 1
+            end -= 1
+        out[unsigned(end)] = _CLOSE
+        end = _piece(out, end + 1, pieces, piece_starts, ACTION_PIECES + action)
+        if audit_share and action != REVIEW and _draw(text, id_start, id_end, audit_seed) < audit_share:
+            end = _piece(out, end, pieces, piece_starts, AUDIT)
+        if len(evidence_starts) and evidence_starts[row + 1] > evidence_starts[row]:
+            end = _piece(out, end, pieces, piece_starts, EVIDENCE)
+            end = _copy(out, end, text, evidence_starts[row], evidence_starts[row + 1])
+        out[unsigned(end)], out[unsigned(end + 1)] = _CLOSE, _NEWLINE
+        end += 2
+        ends[row] = end
+    return end
+
+
+@jit_helper
+def _string_end(text: Bytes, start: int) -> int:
+    if text[unsigned(start)] != _QUOTE:
+        raise TypeError("ids must be strings")
+    index = start + 1
+    while text[unsigned(index)] != _QUOTE:
+        if text[unsigned(index)] == _BACKSLASH:
+            index += 1
+        index += 1
+    return index + 1
+
+
+@jit_helper
+def _copy(out: Bytes, end: int, source: Bytes, start: int, stop: int) -> int:
+    copy_chunk(out, end, source, start)
+    done = CHUNK
+    while done < stop - start:
+        copy_chunk(out, end + done, source, start + done)
+        done += CHUNK
+    return end + stop - start
+
+
+@jit_helper
+def _piece(out: Bytes, end: int, pieces: Bytes, starts: Ints, number: int) -> int:
+    return _copy(out, end, pieces, starts[unsigned(number)], starts[unsigned(number + 1)])
+
+
+@jit_helper
+def _draw(text: Bytes, start: int, stop: int, seed: int) -> float:
+    """A number in [0, 1) that depends only on the seed and text[start:stop]."""
+    state = np.uint64(seed)
+    for index in range(start, stop):
+        state = absorb(state, np.uint64(text[unsigned(index)]))
+    return float(absorb(absorb(state, np.uint64(0)), np.uint64(0)) >> np.uint64(11)) / 2.0**53
+
+
+@jit_helper
+def _probability(out: Bytes, end: int, value: float) -> int:
+    """Eight significant digits, without trailing zeros: 0.25, 0.00012345678, 7.1e-24."""
+    if not 0 < value < 0.999999995:
+        store_eight(out, end, _ZERO_POINT + (value > 0))
+        return end + 3
+    lifted = value * _LIFT
+    exponent = (np.float64(lifted).view(np.int64) >> 52) - 1023 - _LIFT_BITS
+    places = -(exponent * 78913 >> 18)  # times log10(2): the first digit's decimal place, or one past it
+    places -= lifted >= _DECADES[unsigned(places - 1)]
+    number = int(lifted * _TO_EIGHT_DIGITS[unsigned(places)] + 0.5)
+    if number == 100_000_000:
+        number, places = 10_000_000, places - 1
+    high = unsigned(number) // unsigned(10_000)
+    digits = signed(_FOUR_DIGITS[high]) | signed(_FOUR_DIGITS[unsigned(number) - high * unsigned(10_000)]) << 32
+    length = 8 - (leading_zeros(digits ^ _ZEROS) >> 3)
+    if places <= 4:
+        store_eight(out, end, _ZERO_POINT)
+        store_eight(out, end + places + 1, digits)
+        return int(end + places + 1 + length)
+    store_eight(out, end + 1, digits)
+    out[unsigned(end)], out[unsigned(end + 1)] = digits & 0xFF, _POINT
+    end += length + (length > 1)
+    width = 2 + (places >= 100)
+    store_eight(out, end, _EXPONENT | signed(_FOUR_DIGITS[unsigned(places)]) >> 8 * (4 - width) << 16)
+    return int(end + 2 + width)

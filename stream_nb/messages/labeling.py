@@ -1,0 +1,128 @@
+"""From labeled messages to the claims that they make."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+from msgspec import UNSET
+from msgspec.structs import replace
+
+from stream_nb.arrays import Ints
+from stream_nb.errors import InvalidInput
+from stream_nb.ledger.claim_batch import NO_CLAIMS, TIME, TIMESTAMP, Claims
+from stream_nb.messages.inputs import Labeled, Labels, as_name, claim_time, class_name, labels_of, learnable_features
+
+
+def short_label_entry(entries: Collection[str]) -> str:
+    """The entry of `labels` that `label` stands for, given the entries that the models learn."""
+    return next(iter(entries)) if len(set(entries)) == 1 else "default"
+
+
+def check_labeled(message: Labeled, short_for: str, timestamp: int) -> tuple[Labels, int]:
+    """Its class for each entry, and its time. Raises if it is invalid, and otherwise makes its features storable."""
+    labels = labels_of(message, short_for)
+    message.features = message.features and learnable_features(message.features)
+    time = timestamp if message.time is None else claim_time(message.time, timestamp)
+    if message.text is None and message.features is None and as_name(message.id) is None:
+        raise InvalidInput("the message has no `text`, `features` or `id`, so there is nothing to label")
+    return labels, time
+
+
+class Arrival(NamedTuple):
+    """How some messages came, by row."""
+
+    logs: list[str]
+    numbers: Ints  # as `Claims` has them; the times are written here
+    unnamed: Callable[[int], str]  # the id of a message that has none
+    errors: Mapping[int, str] = {}  # for those that could not be read
+    # Where `label` was short for another entry than now: that entry, then those that inherit it.
+    meant: Mapping[int, Sequence[str]] = {}
+
+
+class Labeling:
+    """What some messages claim. Rows are counted over all that are added."""
+
+    def __init__(self, short_for: str) -> None:
+        self._short_for, self._claims = short_for, NO_CLAIMS
+        self._checked: dict[int, Labels] = {}  # the rows that are not just a text and a class; empty if invalid
+        self.errors: dict[int, str] = {}
+
+    def add(self, messages: Sequence[Labeled], arrival: Arrival) -> None:
+        labels = _class_names([message.label for message in messages])
+        message_labels: list[Labels | None] = [None] * len(messages)
+        arrival.numbers[:, TIME] = arrival.numbers[:, TIMESTAMP]
+        elaborate = [  # `check_labeled` has nothing to find in a message of only a text and a class
+            row
+            for row, m in enumerate(messages)
+            if m.text is None or m.labels is not None or m.features or m.time is not None
+        ]
+        classless = () if all(labels) else (row for row, label in enumerate(labels) if label is None)
+        for row in sorted({*elaborate, *classless, *arrival.meant, *arrival.errors}):
+            message = messages[row]
+            try:
+                own = self._check(message, row, arrival)
+            except InvalidInput as error:
+                own, self.errors[len(self._claims) + row] = {}, str(error)
+            self._checked[len(self._claims) + row] = own
+            if message.text is None and message.features is None:
+                message_labels[row] = own
+        ids: list[Any] = _names([message.id for message in messages])
+        claims = Claims(
+            arrival.numbers,
+            ids if all(ids) else [id or arrival.unnamed(row) for row, id in enumerate(ids)],
+            arrival.logs,
+            _names([message.source for message in messages]),
+            labels,
+            [message.text for message in messages],
+            [message.features for message in messages],
+            _names([message.author for message in messages]),
+            message_labels,
+        )
+        self._claims = self._claims.extended(claims)
+
+    def _check(self, message: Labeled, row: int, arrival: Arrival) -> Labels:
+        if row in arrival.errors:
+            raise InvalidInput(arrival.errors[row])
+        entry, *heirs = arrival.meant.get(row) or (self._short_for,)
+        labels, arrival.numbers[row, TIME] = check_labeled(message, entry, arrival.numbers.item(row, TIMESTAMP))
+        for heir in heirs if message.label is not UNSET else ():
+            labels.setdefault(heir, labels[entry])
+        return labels
+
+    @property
+    def ids(self) -> list[str]:
+        return self._claims.ids
+
+    def entries(self, row: int) -> Collection[str]:
+        """Those that the message has a label for."""
+        return self._checked.get(row, (self._short_for,))
+
+    def claims(self, entry: str) -> tuple[Ints, Claims]:
+        """The rows that have a label for this entry, and their claims."""
+        if not self._checked and entry == self._short_for:
+            return np.arange(len(self._claims)), self._claims
+        chosen = np.full(len(self._claims), entry == self._short_for)
+        chosen[list(self._checked)] = [entry in own for own in self._checked.values()]
+        claims = replace(self._claims, labels=self._claims.labels.copy())
+        for row, own in self._checked.items():
+            claims.labels[row] = own.get(entry)
+        return np.flatnonzero(chosen), claims.where(chosen)
+
+
+def _class_names(labels: list[Any]) -> list[str | None]:
+    """None where a label names no class."""
+    distinct, names = set(labels) - {UNSET}, {}
+    if not distinct.isdisjoint((True, False)):  # which equal 1 and 0, but are other classes
+        labels = [class_name(label) if type(label) is bool else label for label in labels]
+        distinct = set(labels) - {UNSET}
+    for label in distinct:
+        with suppress(InvalidInput):
+            names[label] = class_name(label)
+    return list(map(names.get, labels))
+
+
+def _names(values: list[Any]) -> list[str | None]:
+    if values.count(None) == len(values) or (set(map(type, values)) == {str} and all(values)):
+        return values
+    return list(map(as_name, values))

@@ -1,0 +1,130 @@
+"""Scores become prediction messages. Statuses, ties, policy, audits and evidence are decided here and only here."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple, get_args
+
+import numpy as np
+from msgspec.json import encode
+from xxhash import xxh32_intdigest
+
+from stream_nb.arrays import Bytes, Ints
+from stream_nb.documents import class_key
+from stream_nb.features.batch import Batch
+from stream_nb.messages import json_kernels as kernels
+from stream_nb.messages.policy import (
+    ACTION,
+    EXPLAINED,
+    INVALID,
+    KEY_LANES,
+    RANKED,
+    REVIEW,
+    STATUS,
+    TIE,
+    decide,
+    policy_rules,
+)
+from stream_nb.messages.prediction import Action, Encoded, EvidenceMode, Status
+from stream_nb.model.model import Model
+from stream_nb.native.intrinsics import CHUNK
+
+_SPARE = bytes(CHUNK)
+_NO_EVIDENCE = np.empty(0, np.int64)
+
+
+class _Wording(NamedTuple):
+    """The pieces of JSON that predictions are put together from."""
+
+    pieces: Bytes
+    starts: Ints
+    fixed_bytes: int
+    longest_class: int
+    class_indexes: dict[str, int]
+
+
+@lru_cache(maxsize=64)
+def _wording(classes: tuple[str, ...], shadow: bool) -> _Wording:
+    field = "shadow_action" if shadow else "action"
+    fixed = [f'"status":"{status}","label":' for status in get_args(Status)]
+    fixed += ["", *(f',"{field}":"{action}"' for action in get_args(Action))]
+    fixed += ['{"id":', "null", ',"probabilities":{', ',"audit":true', ',"evidence":']
+    names = [encode(name) for name in classes]
+    pieces = [*map(str.encode, fixed), *names]
+    return _Wording(
+        np.frombuffer(b"".join(pieces) + _SPARE, np.uint8),
+        np.cumsum([0, *map(len, pieces)]),
+        sum(map(len, fixed)),
+        max(map(len, names), default=0),
+        {class_key(name): index for index, name in enumerate(classes)},
+    )
+
+
+def _evidence(model: Model, batch: Batch, decisions: Ints, always: bool) -> tuple[bytes, Ints]:
+    """The rows' evidence as JSON, and the offset of each row's."""
+    wanted = np.flatnonzero(always | (decisions[:, ACTION] >= REVIEW))
+    if not len(wanted):
+        return b"", _NO_EVIDENCE
+    found = dict.fromkeys(wanted.tolist(), b"[]")
+    rows = wanted[decisions[wanted, STATUS] <= TIE].tolist()
+    if rows:
+        explained = model.evidence(batch, rows, decisions[rows, EXPLAINED].tolist())
+        found.update(zip(rows, map(encode, explained), strict=True))
+    lengths = np.zeros(len(decisions) + 1, np.int64)
+    lengths[wanted + 1] = list(map(len, found.values()))
+    return b"".join(found.values()), lengths.cumsum()
+
+
+def predict_json(
+    name: str,
+    model: Model,
+    batch: Batch,
+    ids: Sequence[str],
+    *,
+    evidence: EvidenceMode,
+    listed_classes: int,
+    invalid: Sequence[int] = (),
+) -> Encoded:
+    """One prediction per document. `invalid` lists the rows that stand in for dead-lettered records."""
+    count = len(batch)
+    if len(ids) != count:
+        raise ValueError(f"{count} documents need as many ids, not {len(ids)}")
+    policy = model.spec.policy
+    explanations, evidence_starts = b"", _NO_EVIDENCE
+    with model.lock:
+        classes, probabilities, informed = model.score(batch)
+        version = model.version
+        wording = _wording(classes, model.spec.shadow)
+        listed = max(0, min(listed_classes, len(classes)))
+        ranked = max(2, listed) if listed < len(classes) else 2  # a full list keeps the classes' own order
+        decisions = np.zeros((count, RANKED + ranked), np.int64)
+        if len(invalid):
+            decisions[list(invalid), STATUS] = INVALID
+        rules = policy_rules(policy, wording.class_indexes)
+        keys = np.zeros(len(classes) + -len(classes) % KEY_LANES, np.int64)
+        decide(probabilities, informed, rules, policy is not None, keys, decisions)
+        if evidence == "always" or (evidence == "flagged" and policy):
+            explanations, evidence_starts = _evidence(model, batch, decisions, evidence == "always")
+    quoted_name = encode(name)
+    head = b',"model":%b,"version":%d,' % (quoted_name, version)
+    quoted_ids = encode(ids if isinstance(ids, list) else list(ids))
+    text = b"".join((head, quoted_ids, explanations, _SPARE))
+    if explanations:
+        evidence_starts += len(head) + len(quoted_ids)
+    longest = len(head) + wording.fixed_bytes + (listed + 1) * (wording.longest_class + kernels.LONGEST_NUMBER + 2)
+    out = np.empty(count * longest + len(text), np.uint8)
+    ends = np.empty(count, np.int64)
+    size = kernels.write(
+        probabilities,
+        decisions,
+        listed,
+        wording.pieces,
+        wording.starts,
+        np.frombuffer(text, np.uint8),
+        len(head),
+        evidence_starts,
+        float(policy.audit) if policy else 0.0,
+        xxh32_intdigest(quoted_name),
+        out,
+        ends,
+    )
+    return Encoded(out[:size].tobytes(), ends)

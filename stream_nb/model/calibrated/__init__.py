@@ -1,0 +1,1 @@
+"""The default method. Start at `scoring`; docs/calibrated.md has its formulas."""

@@ -1,0 +1,181 @@
+"""The calibrated method: a softmax over a few sums of terms from the counts, with weights that `calibration` fits."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from stream_nb.arrays import Flags, Floats, Ids, Ints, Singles, starts_of
+from stream_nb.counts.counts import Counts
+from stream_nb.counts.delta import Calibration, Delta
+from stream_nb.documents import Content, Document
+from stream_nb.features.batch import Batch, Tokens
+from stream_nb.features.extract import field_tokens
+from stream_nb.features.ids import BIN, kind_of
+from stream_nb.features.structured import Fields, read_fields
+from stream_nb.model.calibrated import terms
+from stream_nb.model.calibrated.long_texts import score_by_windows
+from stream_nb.model.calibrated.terms import NORMS, TERMS
+from stream_nb.model.method import add_by_document, class_prior, lead
+from stream_nb.model.naive_bayes import gaussian
+from stream_nb.model.weight_cache import NEVER_COMMON, WeightCache
+from stream_nb.spec import ModelSpec
+
+SCORED_KINDS = BIN + 1
+COMMON = 16  # documents that a feature needs to get a correction of its own
+_LEAST_DENSITY = -6.0  # one far-off number must not decide alone
+
+
+def starting_weights() -> Floats:
+    """By table, norm and term; then the weights of the Gaussian densities and of the log prior."""
+    weights = np.zeros((SCORED_KINDS, NORMS, TERMS))
+    weights[:, 0, :: TERMS // 2] = 0.4, 0.3  # the plain log ratio, under each smoothing
+    return np.append(weights, [0.4, 1.0])
+
+
+def class_shares(counts: Counts) -> Floats:
+    """Each class's share of each table's counts."""
+    totals = np.maximum(counts.totals[:SCORED_KINDS], 0) + 1
+    return np.ascontiguousarray(totals / totals.sum(axis=1, keepdims=True))
+
+
+def cell_starts(owners: Ints, features: int) -> Ints:
+    return starts_of(np.bincount(owners, minlength=features))
+
+
+def densities(fields: Fields, entries: Ints, summaries: Floats) -> Floats:
+    """The Gaussian term of these entries, by class."""
+    documents, known = fields.documents[entries], summaries[3].any(axis=1)
+    scale = 1 / np.sqrt(np.maximum(np.bincount(documents, known), 1))
+    return np.asarray(np.maximum(gaussian(fields.values[entries], summaries), _LEAST_DENSITY) * scale[documents, None])
+
+
+class Calibrated:
+    def __init__(self, spec: ModelSpec, counts: Counts) -> None:
+        self._spec = spec
+        self._counts = counts
+        self._cache = WeightCache(counts.table, np.float32)
+        self._calibration: Calibration | None = None
+        self._weights = starting_weights()
+        self._biases = np.zeros(0)
+        self._corrected = np.empty(0, np.uint64)
+        self._corrections = np.zeros((0, 0), np.float32)
+        self._shares = self._fitted_shares = np.zeros((SCORED_KINDS, 0))
+        self._offsets: Floats | None = None
+
+    def on_delta(self, delta: Delta, classes_changed: bool) -> None:
+        self._offsets = None
+        if delta.calibration:
+            self._calibration = delta.calibration
+            self._weights = np.array(delta.calibration.weights)
+        if delta.calibration or classes_changed:
+            self._cache.reset(NORMS * len(self._counts.keys) + 1)
+            self._match_classes()
+            self._cache.common = COMMON if len(self._corrected) else NEVER_COMMON
+
+    def prior(self) -> Floats:
+        return class_prior(self._spec, self._counts.counted)
+
+    def score(self, tokens: Tokens, documents: Sequence[Content]) -> tuple[Floats, Flags]:
+        offsets = self._refresh()
+        scores, informed = self._score_tokens(tokens)
+        scores += offsets
+        self._look_through(documents, scores)
+        if fields := read_fields(self._spec, documents, self._counts.columns):
+            by_fields, known = self._score_tokens(field_tokens(self._spec, fields, len(documents))[0])
+            scores += by_fields
+            informed |= known
+            numbers, by_number, learned = self._score_numbers(fields)
+            add_by_document(scores, fields.documents[numbers], by_number)
+            informed[fields.documents[numbers[learned]]] = True
+        return scores, informed
+
+    def explain_text(self, groups: Tokens, owners: Ints, classes: Ints) -> Floats:
+        self._refresh()
+        masses, leads, width = np.empty(len(owners)), np.empty((NORMS, len(owners))), len(self._biases)
+        for block, rows in self._cache.blocks(groups, self._weigh):
+            masses[block] = rows[:, -1]
+            for norm in range(NORMS):
+                leads[norm, block] = lead(rows[:, norm * width : (norm + 1) * width], classes[block])
+        norms = terms.norms(np.bincount(owners, masses).astype(float))
+        return np.asarray(leads[0] * norms[:, 0][owners] + leads[1] * norms[:, 1][owners])
+
+    def explain_fields(self, fields: Fields, classes: Ints) -> Floats:
+        tokens, entries = field_tokens(self._spec, fields, 0)
+        by_entry = Tokens(tokens.ids, cell_starts(entries, len(classes)))
+        leads = self.explain_text(by_entry, fields.documents, classes)
+        numbers, by_number, _ = self._score_numbers(fields)
+        leads[numbers] += lead(by_number, classes[numbers])
+        return leads
+
+    def _match_classes(self) -> None:
+        """A class that came after the refit has no bias and no corrections."""
+        fitted, keys = self._calibration, self._counts.keys
+        self._biases, self._fitted_shares = np.zeros(len(keys)), np.ones((SCORED_KINDS, len(keys)))
+        if fitted:
+            places = {key: place for place, key in enumerate(fitted.classes)}
+            then = [places.get(key, -1) for key in keys]
+            self._biases = np.append(fitted.biases, 0)[then]
+            self._fitted_shares = np.pad(fitted.shares, ((0, 0), (0, 1)), constant_values=1)[:, then]
+            self._corrected = np.frombuffer(fitted.corrected, "<u8")
+            corrections = np.frombuffer(fitted.corrections, "<f4").reshape(len(self._corrected), len(places))
+            self._corrections = np.pad(corrections, ((0, 0), (0, 1)))[:, then]
+
+    def _refresh(self) -> Floats:
+        """Catches up with the counts, and returns what each class adds to every document."""
+        if self._offsets is None:
+            # Shares move in steps away from those of the refit, so that most deltas leave the cached weights standing.
+            step = 0.01 if len(self._biases) <= 8 else 0.06
+            drift = np.log(class_shares(self._counts) / self._fitted_shares)
+            shares = np.ascontiguousarray(self._fitted_shares * np.exp(np.trunc(drift / step) * step))
+            if not np.array_equal(shares, self._shares):
+                self._shares = shares
+                self._cache.reset()
+            # The fit sees the empirical prior. Another prior takes its place afterwards, or the biases would undo it.
+            empirical = np.log(self._counts.counted)
+            self._offsets = self._biases + (self._weights[-1] - 1) * empirical + np.log(self.prior())
+        return self._offsets
+
+    def _score_tokens(self, tokens: Tokens) -> tuple[Floats, Flags]:
+        sums = self._cache.sums(tokens, self._weigh)
+        return _normalised(sums, sums[:, -1]), sums[:, -1] > 0
+
+    def _look_through(self, documents: Sequence[Content], scores: Floats) -> None:
+        windows = self._calibration.windows if self._calibration else None
+        if not windows or windows.harmless not in self._counts.keys:
+            return
+        texts = {row: d.text for row, d in enumerate(documents) if d.text and len(d.text) > windows.longest}
+
+        def score(pieces: list[str]) -> Floats:
+            batch = Batch([Document(text=piece) for piece in pieces])
+            return self._score_tokens(batch.rich(self._spec.tokenizer))[0] + self._refresh()
+
+        if texts:
+            score_by_windows(windows, self._counts.keys.index(windows.harmless), texts, scores, score)
+
+    def _score_numbers(self, fields: Fields) -> tuple[Ints, Floats, Flags]:
+        numbers = fields.of_type("number")
+        summaries = self._counts.columns.summaries(fields.columns[numbers], self._counts.numbers)
+        return numbers, self._weights[-2] * densities(fields, numbers, summaries), summaries[3].any(axis=1)
+
+    def _weigh(self, ids: Ids, rows: Singles) -> None:
+        owners, classes, counts = self._counts.read(ids)
+        weights = self._weights[:-2].reshape(SCORED_KINDS, NORMS, TERMS)
+        terms.weigh(
+            kind_of(ids),
+            cell_starts(owners, len(ids)),
+            classes,
+            counts,
+            self._shares,
+            terms.smoothings(len(self._biases)),
+            weights,
+            rows,
+        )
+        if len(self._corrected):
+            places = np.searchsorted(self._corrected[:-1], ids)
+            corrected = (self._corrected[places] == ids) & (np.bincount(owners, counts, len(ids)) >= COMMON)
+            rows[corrected, : len(self._biases)] += self._corrections[places[corrected]]
+
+
+def _normalised(rows: Singles, mass: Singles) -> Floats:
+    classes, norms = rows.shape[1] // NORMS, terms.norms(mass)
+    return np.add(rows[:, :classes] * norms[:, :1], rows[:, classes:-1] * norms[:, 1:], dtype=float)

@@ -1,0 +1,67 @@
+"""The compiled loops that weigh and choose evidence."""
+
+from functools import partial
+
+import numpy as np
+
+from stream_nb.arrays import Floats, Ids, Ints
+from stream_nb.features.ids import KIND_SHIFT, PAIR
+from stream_nb.native.jit import allocating_kernel, signed, unsigned
+
+_NEGLIGIBLE = 1e-9
+
+
+@allocating_kernel
+def group_by_word(ids: Ids, words: Ints, word_count: int) -> tuple[Ids, Ints, Ints]:
+    """Each word with its grams, and each pair alone: the ids, where each group starts, and where its first id was."""
+    keys, places = np.empty(len(ids), np.uint32), np.zeros(2 * word_count, np.int64)
+    for i in range(len(ids)):
+        keys[i] = 2 * words[i] + (signed(ids[i] >> np.uint64(KIND_SHIFT)) == PAIR)
+        places[keys[i]] += 1
+    starts, firsts = np.zeros(len(places) + 1, np.int64), np.empty(len(places), np.int64)
+    ends = np.empty(len(places), np.int64)
+    groups = total = signed(0)
+    for key in range(len(places)):
+        size = places[key]
+        total += size
+        ends[key], places[key], starts[unsigned(groups + 1)] = total, groups, total
+        groups += size > 0
+    grouped = np.empty(len(ids), np.uint64)
+    for i in range(len(ids) - 1, -1, -1):
+        key = keys[unsigned(i)]
+        ends[key] -= 1
+        grouped[unsigned(ends[key])], firsts[unsigned(places[key])] = ids[unsigned(i)], i
+    return grouped, starts[: groups + 1], firsts[:groups]
+
+
+@partial(allocating_kernel, reorder_sums=True)
+def find_leads(shares: Floats, classes: Ints) -> Floats:
+    leads = np.empty(len(shares))
+    for row in range(len(shares)):
+        own, ahead = shares[row, unsigned(classes[row])], 0.0
+        for other in range(shares.shape[1]):
+            ahead += own - shares[row, other]
+        leads[row] = ahead / (shares.shape[1] - 1)
+    return leads
+
+
+@allocating_kernel
+def strongest(weights: Floats, owners: Ints, documents: int, limit: int) -> tuple[Ints, Ints]:
+    """The positions of each document's greatest weights, in falling order; and where each document's begin."""
+    chosen, starts = np.empty(documents * limit, np.int64), np.zeros(documents + 1, np.int64)
+    for i in range(len(weights)):
+        weight, first, held = weights[i], owners[i] * limit, starts[unsigned(owners[i] + 1)]
+        if abs(weight) > _NEGLIGIBLE:
+            place = held
+            while place and weights[unsigned(chosen[unsigned(first + place - 1)])] < weight:
+                if place < limit:
+                    chosen[unsigned(first + place)] = chosen[unsigned(first + place - 1)]
+                place -= 1
+            if place < limit:
+                chosen[unsigned(first + place)] = i
+            starts[unsigned(owners[i] + 1)] = min(held + 1, limit)
+    for document in range(documents):
+        for place in range(starts[document + 1]):
+            chosen[unsigned(starts[document] + place)] = chosen[unsigned(document * limit + place)]
+        starts[document + 1] += starts[document]
+    return chosen[: starts[documents]], starts

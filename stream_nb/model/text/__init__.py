@@ -1,1 +1,0 @@
-"""Text to feature ids."""

@@ -1,0 +1,164 @@
+"""Instructions that numba has no name for, as portable LLVM. None checks bounds: callers leave room to spare."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from stream_nb.native.jit import intrinsic, jit_helper
+
+BLOCK = 64  # characters that `matching` and `differing` look at
+CHUNK = 32  # bytes that `copy_chunk` copies and `add_chunks` adds
+
+_I8, _I32, _I64 = map(ir.IntType, (8, 32, 64))
+
+
+def _address(context: Any, builder: Any, array_type: Any, array: Any, index: Any, pointee: Any) -> Any:
+    data = context.make_array(array_type)(context, builder, array).data
+    return builder.bitcast(builder.gep(data, [index]), pointee.as_pointer())
+
+
+def _load(context: Any, builder: Any, array_type: Any, array: Any, index: Any, vector: Any) -> Any:
+    return builder.load(_address(context, builder, array_type, array, index, vector), typ=vector, align=1)
+
+
+def _spread(builder: Any, value: Any, lanes: int) -> Any:
+    vector = ir.VectorType(_I32, lanes)
+    first = builder.insert_element(vector(None), builder.trunc(value, _I32), _I32(0))
+    return builder.shuffle_vector(first, first, vector(None))
+
+
+@intrinsic
+def matching(_: Any, chars: Any, index: Any, mask: Any, value: Any) -> Any:
+    """Bit i is whether chars[index + i] & mask == value."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        block = _load(context, builder, chars, args[0], args[1], ir.VectorType(_I32, BLOCK))
+        masked = builder.and_(block, _spread(builder, args[2], BLOCK))
+        return builder.bitcast(builder.icmp_unsigned("==", masked, _spread(builder, args[3], BLOCK)), _I64)
+
+    return types.int64(chars, types.int64, types.int64, types.int64), generate
+
+
+@jit_helper
+def flagged(chars: Any, index: int, flag: int) -> Any:
+    return matching(chars, index, flag, flag)
+
+
+@intrinsic
+def differing(_: Any, chars: Any, index: Any, mask: Any) -> Any:
+    """Bit i is whether chars[index + i] and the next one differ under the mask."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        vector = ir.VectorType(_I32, BLOCK)
+        this = _load(context, builder, chars, args[0], args[1], vector)
+        following = _load(context, builder, chars, args[0], builder.add(args[1], _I64(1)), vector)
+        masked = builder.and_(builder.xor(this, following), _spread(builder, args[2], BLOCK))
+        return builder.bitcast(builder.icmp_unsigned("!=", masked, vector(None)), _I64)
+
+    return types.int64(chars, types.int64, types.int64), generate
+
+
+@intrinsic
+def eight_bytes(_: Any, chars: Any, index: Any, shift: Any) -> Any:
+    """Byte i is the low byte of chars[index + i] >> shift."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        eight = _load(context, builder, chars, args[0], args[1], ir.VectorType(_I32, 8))
+        shifted = builder.lshr(eight, _spread(builder, args[2], 8))
+        return builder.bitcast(builder.trunc(shifted, ir.VectorType(_I8, 8)), _I64)
+
+    return types.uint64(chars, types.int64, types.int64), generate
+
+
+@intrinsic
+def any_of_eight(_: Any, chars: Any, index: Any, mask: Any) -> Any:
+    """Whether any of chars[index : index + 8] has a bit of the mask."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        vector = ir.VectorType(_I32, 8)
+        masked = builder.and_(_load(context, builder, chars, args[0], args[1], vector), _spread(builder, args[2], 8))
+        return builder.icmp_unsigned(
+            "!=", builder.bitcast(builder.icmp_unsigned("!=", masked, vector(None)), _I8), _I8(0)
+        )
+
+    return types.boolean(chars, types.int64, types.int64), generate
+
+
+@intrinsic
+def store_eight(_: Any, target: Any, index: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> None:
+        builder.store(args[2], _address(context, builder, target, args[0], args[1], _I64), align=1)
+
+    return types.void(target, types.int64, types.int64), generate
+
+
+@intrinsic
+def store_widened(_: Any, target: Any, index: Any, eight: Any, base: Any) -> Any:
+    """target[index + i] = base + byte i of `eight`."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> None:
+        vector = ir.VectorType(_I32, 8)
+        widened = builder.zext(builder.bitcast(args[2], ir.VectorType(_I8, 8)), vector)
+        address = _address(context, builder, target, args[0], args[1], vector)
+        builder.store(builder.add(widened, _spread(builder, args[3], 8)), address, align=1)
+
+    return types.void(target, types.int64, types.int64, types.int64), generate
+
+
+@intrinsic
+def copy_chunk(_: Any, target: Any, index: Any, source: Any, start: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> None:
+        chunk = ir.VectorType(_I8, CHUNK)
+        value = _load(context, builder, source, args[2], args[3], chunk)
+        builder.store(value, _address(context, builder, target, args[0], args[1], chunk), align=1)
+
+    return types.void(target, types.int64, source, types.int64), generate
+
+
+@intrinsic
+def add_chunks(_: Any, sums: Any, weights: Any, rows: Any, lane: Any) -> Any:
+    """sums[lane:] += weights[row, lane:] for each of the rows in turn, over one chunk, which stays in a register."""
+    real = getattr(weights.dtype, "underlying_float", weights.dtype)  # of a complex number's two parts
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> None:
+        chunk = ir.VectorType(context.get_value_type(real), CHUNK * 8 // real.bitwidth)
+        width = builder.extract_value(context.make_array(weights)(context, builder, args[1]).shape, 1)
+        total = cgutils.alloca_once_value(builder, _load(context, builder, sums, args[0], args[3], chunk))
+        with cgutils.for_range(builder, context.make_array(rows)(context, builder, args[2]).nitems) as loop:
+            row = builder.zext(_load(context, builder, rows, args[2], loop.index, _I32), _I64)
+            own = _load(context, builder, weights, args[1], builder.add(builder.mul(row, width), args[3]), chunk)
+            builder.store(builder.fadd(builder.load(total), own), total)
+        builder.store(builder.load(total), _address(context, builder, sums, args[0], args[3], chunk), align=1)
+
+    return types.void(sums, weights, rows, types.int64), generate
+
+
+@intrinsic
+def ones(_: Any, value: Any) -> Any:
+    return types.int64(types.int64), lambda _, builder, __, args: builder.ctpop(args[0])
+
+
+@intrinsic
+def leading_zeros(_: Any, value: Any) -> Any:
+    return types.int64(types.int64), lambda _, builder, __, args: builder.ctlz(args[0], ir.IntType(1)(0))
+
+
+@intrinsic
+def trailing_zeros(_: Any, value: Any) -> Any:
+    return types.int64(types.int64), lambda _, builder, __, args: builder.cttz(args[0], ir.IntType(1)(0))
+
+
+@intrinsic
+def prefetch(_context: Any, array: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        pointer, word = ir.IntType(8).as_pointer(), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), pointer)
+        builder.call(
+            builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind), [address, *map(word, (0, 3, 1))]
+        )
+
+    return types.void(array, index), generate

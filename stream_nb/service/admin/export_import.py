@@ -1,0 +1,86 @@
+"""Moving a model between Redis and a file."""
+
+import hashlib
+from pathlib import Path
+
+from stream_nb.counts.delta import Delta
+from stream_nb.documents import class_key
+from stream_nb.errors import InvalidInput, StreamNBError
+from stream_nb.kafka.control import Origin
+from stream_nb.ledger import upkeep
+from stream_nb.ledger.archive import Archive, Header, write_archive
+from stream_nb.service.deployment import Deployment
+from stream_nb.service.upkeep import builds
+from stream_nb.service.upkeep.housekeeping import tidy_now
+from stream_nb.store import follower
+from stream_nb.store.build import Progress
+from stream_nb.store.page_index import PageIndex
+
+
+def export_model(deployment: Deployment, model: str, path: Path, counts_only: bool) -> Header:
+    catalog, spec = deployment.catalogs[model], deployment.settings.models[model]
+    build, newest = catalog.require(scoring=True), catalog.require()
+    if newest.plan.origin != build.plan.origin:  # after an import or --skip-missing, Kafka continues only the new one
+        build = newest
+    state, recipe = build.state(), build.plan.recipe  # the offsets first: claims past them are only met twice
+    counts_only |= build.plan.counts_only
+    classes = list(build.documents())
+    header = Header(model, recipe.applied_to(spec), recipe, state.meta.version, classes, counts_only)
+    if counts_only:
+        write_archive(path, header, counts=(piece.encode() for piece in follower.load(build, spec).model.snapshot()))
+    else:
+        header.horizon, header.offsets = state.fence.horizon, state.offsets
+        write_archive(path, header, PageIndex(build).scan(state))
+    return header
+
+
+def import_model(deployment: Deployment, model: str, path: Path, replace: bool, skip_missing: bool) -> bool:
+    """Returns whether reading resumes where the file left off. Nothing changes until the whole file has been read."""
+    archive, catalog, control = Archive(path), deployment.catalogs[model], deployment.control
+    header, head = archive.header, catalog.head()
+    if (
+        head.live
+        and not replace
+        and (catalog.build(head.live).state().meta.ids or catalog.build(head.live).documents())
+    ):
+        raise StreamNBError(f"model {model} is not empty; import into another model, or add --replace to discard it")
+    recipe = header.recipe if header.counts_only else deployment.recipe(model)
+    if unlisted := [name for name in header.classes if recipe.classes and class_key(name) not in recipe.classes]:
+        raise InvalidInput(f"{path} has the class {unlisted[0]!r}, which is not in the model's `classes`; add it there")
+    deployment.cluster.ensure_topics()
+    control.refresh()
+    if not skip_missing:
+        control.require_whole()
+
+    logs = deployment.logs("labeled")
+    starts = deployment.cluster.offsets(logs, "end" if header.counts_only else "first")
+    resumed = {key: offset for key, offset in header.offsets.items() if key in starts}
+    if skip_missing:
+        resumed = {key: max(offset, starts[key]) for key, offset in resumed.items()}
+    try:
+        builds.require_readable(deployment, model, resumed)
+    except StreamNBError:
+        raise StreamNBError(f"Kafka has lost labels that came after {path}; add --skip-missing to go on") from None
+    starts |= resumed
+
+    with path.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    origin = Origin(model, starts, True, f"{path.name} (SHA-256 {digest[:12]})", digest, control.first)
+    progress = {key: Progress(offset) for key, offset in starts.items()}
+    with builds.staged(deployment, model, recipe, -1, progress, header.horizon, header.counts_only) as build:
+        ledger = builds.ledger_of(deployment, model, build)
+        ledger.fill(archive.pages())
+        for piece in archive.counts() if header.counts_only else ():
+            try:
+                ledger.append(Delta.decode(piece))
+            except ValueError as error:
+                raise InvalidInput(f"{path} is damaged ({error}); use another copy") from None
+        if not header.counts_only:
+            upkeep.refit(ledger)
+        if model not in control.origins or control.origins[model][1] != origin:
+            control.publish([origin])
+        build.set_origin(control.origins[model][0])
+        while not catalog.install(build, catalog.head()):
+            pass
+    tidy_now(deployment, model)
+    return bool(resumed)

@@ -1,0 +1,26 @@
+"""Questions to a live model."""
+
+from stream_nb.errors import StreamNBError, Unavailable
+from stream_nb.ledger.upkeep import counted_claims
+from stream_nb.model.evidence import Evidence
+from stream_nb.model.model import Model
+from stream_nb.model.top_features import top_features
+from stream_nb.service.deployment import Deployment
+from stream_nb.store import follower
+from stream_nb.store.page_index import PageIndex
+
+
+def load_model(deployment: Deployment, name: str) -> Model:
+    catalog = deployment.catalogs[name]
+    build = catalog.require(scoring=True)
+    if build.id != catalog.head().live:
+        raise Unavailable(f"model {name} is still learning its topics; watch `stream-nb status`, and try again")
+    return follower.load(build, deployment.settings.models[name]).model
+
+
+def top(deployment: Deployment, name: str, model: Model, limit: int) -> dict[str, list[Evidence]]:
+    build = deployment.catalogs[name].require(scoring=True)
+    if build.plan.counts_only:
+        raise StreamNBError(f"model {name} holds only counts, so its features have no names; import a full export")
+    claims = counted_claims(PageIndex(build).scan(), build.plan.recipe.ranks)
+    return top_features(model, (claim for _, claim in claims), limit)

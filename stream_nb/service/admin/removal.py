@@ -1,0 +1,134 @@
+"""Rollback and erasure: preview, record in the control topic, then sweep."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from itertools import groupby, islice
+
+from msgspec import Struct
+
+from stream_nb.clock import now
+from stream_nb.errors import InvalidInput
+from stream_nb.ledger.claim import Claim, Entries, counted, merge
+from stream_nb.ledger.exclusions import Erasure, Removals, Rollback, pseudonym
+from stream_nb.service.deployment import Deployment
+from stream_nb.service.learning.label_reader import LabelReader
+from stream_nb.service.upkeep.housekeeping import tidy_now
+from stream_nb.spec import ModelSpec
+from stream_nb.store import follower
+from stream_nb.store.build import Build
+from stream_nb.store.ledger import RedisLedger
+from stream_nb.store.page_index import PageIndex
+
+IDS_PER_RECORD = 10_000
+READ_AT_ONCE = 500
+
+Test = Callable[[str, Claim], bool]
+
+
+class Effect(Struct):
+    """On one model."""
+
+    claims: int = 0
+    ids: int = 0
+    unlearned: dict[str, int] = {}  # documents that stop counting for each class
+    restored: dict[str, int] = {}  # and that count again, by a claim that had been overruled
+    counts_only: bool = False  # it has no ledger, so nothing can be taken out of it
+
+
+class Preview(Struct):
+    models: dict[str, Effect]
+    unread: int  # claims that are still only in Kafka; the effects include them
+
+
+def plan_rollback(deployment: Deployment, source: str, since: int | None, until: int | None) -> list[Rollback]:
+    if since is not None and until is not None and since > until:
+        raise InvalidInput("`since` is after `until`; swap them")
+    return [Rollback(now(), _ends(deployment), source, since, until)]
+
+
+def plan_undo(deployment: Deployment, source: str, id: str, timestamp: int) -> list[Rollback]:
+    """Of one claim. Unlike a withdrawal, it lets whatever that claim overruled count again."""
+    return [Rollback(now(), _ends(deployment), source, timestamp, timestamp, (pseudonym(id),))]
+
+
+def plan_erasure(deployment: Deployment, ids: list[str], authors: list[str]) -> list[Erasure]:
+    """An author's documents go with every claim on them, whether or not those name the author."""
+    at, ends, chosen = now(), _ends(deployment), set(ids)
+    for name, build in _builds(deployment).items() if authors else ():
+        chosen.update(_matching(deployment, name, build, lambda _, claim: claim.author in authors)[0])
+    hashes = sorted(map(pseudonym, chosen))
+    return [
+        Erasure(
+            at, ends, tuple(hashes[start : start + IDS_PER_RECORD]), () if start else tuple(map(pseudonym, authors))
+        )
+        for start in range(0, max(len(hashes), 1), IDS_PER_RECORD)
+    ]
+
+
+def preview(deployment: Deployment, planned: list[Rollback] | list[Erasure]) -> Preview:
+    removals, result = Removals(planned), Preview({}, 0)
+    for name, build in _builds(deployment).items():
+        entries, unread = _matching(deployment, name, build, removals.cover)
+        result.unread = max(result.unread, unread)
+        effect = result.models[name] = Effect(ids=len(entries), counts_only=build.plan.counts_only)
+        unlearned, restored = Counter[str](), Counter[str]()
+        for id, entry in entries.items():
+            kept = [claim for claim in entry if not removals.cover(id, claim)]
+            effect.claims += len(entry) - len(kept)
+            before, after = counted(entry, build.plan.recipe.ranks), counted(kept, build.plan.recipe.ranks)
+            if before is not after:
+                for tally, claim in ((unlearned, before), (restored, after)):
+                    tally.update([claim.label] if claim and claim.label else [])
+        effect.unlearned, effect.restored = dict(unlearned), dict(restored)
+    return result
+
+
+def remove(deployment: Deployment, planned: list[Rollback] | list[Erasure]) -> None:
+    """Safe once it is in the control topic: if this process dies, a worker finishes the sweep."""
+    deployment.control.publish(planned)
+    for name in deployment.catalogs:
+        tidy_now(deployment, name)
+    for catalog in deployment.retired_catalogs().values():
+        head = catalog.head()
+        for build in (catalog.build(id) for id in (head.live, head.next) if id):
+            if not build.plan.counts_only:
+                ledger = RedisLedger(follower.load(build, ModelSpec()), deployment.control.removals)
+                ledger.remove(deployment.control.removed_below)
+                ledger.follower.compact(force=True)
+
+
+def _ends(deployment: Deployment) -> dict[str, list[int]]:
+    """Of the unlabeled topics too, so that a late label cannot bring an erased document back."""
+    logs = deployment.logs("labeled") + deployment.logs("unlabeled")
+    written = deployment.cluster.offsets(logs, "written")
+    return {log.name: [written[key] for key in log.keys] for log in logs}
+
+
+def _builds(deployment: Deployment) -> dict[str, Build]:
+    return {name: catalog.require() for name, catalog in (deployment.catalogs | deployment.retired_catalogs()).items()}
+
+
+def _matching(deployment: Deployment, model: str, build: Build, test: Test) -> tuple[Entries, int]:
+    """Entries with a claim that passes the test, and how many such claims have yet to be learned."""
+    deployment.control.refresh()
+    earlier = deployment.control.removals()
+    to_come = _unread(deployment, build) if model in deployment.catalogs else ()  # a retired model reads no more
+    unread = [pair for pair in to_come if test(*pair) and not earlier.cover(*pair)]
+    entries: Entries = {}
+    for id, claim in unread:
+        entries.setdefault(id, []).append(claim)
+    for page in PageIndex(build).scan():
+        for id, entry in page.items():
+            if id in entries or any(test(id, claim) for claim in entry):
+                entries[id] = entries.get(id, []) + entry
+    return {id: merge(entry) for id, entry in entries.items()}, len(unread)
+
+
+def _unread(deployment: Deployment, build: Build) -> Iterator[tuple[str, Claim]]:
+    reached, reader, entry = build.state().offsets, LabelReader(deployment), build.plan.recipe.learns
+    ends = deployment.cluster.offsets(deployment.logs("labeled"), "end")
+    found = deployment.cluster.read((key, reached.get(key, 0), end) for key, end in ends.items())
+    for key, pairs in groupby(found, key=lambda pair: pair[0]):
+        while records := [record for _, record in islice(pairs, READ_AT_ONCE)]:
+            _, claims = reader.read_parsed(key, records).claims(entry)
+            yield from zip(claims.ids, claims, strict=True)

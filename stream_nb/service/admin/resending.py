@@ -1,0 +1,160 @@
+"""Choosing dead letters, and sending again those that the workers would now accept."""
+
+import heapq
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import islice
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec import Struct
+
+from stream_nb.errors import InvalidInput
+from stream_nb.kafka.client import Outgoing, TooLarge
+from stream_nb.kafka.dead_letters import DeadLetter
+from stream_nb.ledger.claim import Claim
+from stream_nb.messages.inputs import Labeled, Unlabeled, as_name, position_id
+from stream_nb.service.deployment import Deployment
+from stream_nb.service.learning.label_reader import ORIGINAL_HEADER, LabelReader, Original
+from stream_nb.service.publishing import Publisher
+
+PAGE = 500
+
+
+class Selection(NamedTuple):
+    topic: str | None = None
+    error: str | None = None  # a part of it
+    since: int | None = None
+    positions: frozenset[str] = frozenset()
+
+    def holds(self, time: int, letter: DeadLetter) -> bool:
+        return (
+            self.topic in (None, letter.topic)
+            and (self.error or "").casefold() in letter.error.casefold()
+            and (self.since is None or time >= self.since)
+            and (not self.positions or position_of(letter) in self.positions)
+        )
+
+
+class Held(Struct):
+    position: str
+    reason: str
+
+
+class Outcome(Struct):
+    sent: dict[str, int] = {}  # by destination
+    held: list[Held] = []
+
+
+def position_of(letter: DeadLetter) -> str:
+    return position_id(letter.topic, letter.partition, letter.offset)
+
+
+def select(deployment: Deployment, selection: Selection, limit: int | None) -> Iterable[tuple[int, DeadLetter]]:
+    """With the time that each was set aside. Given a limit, the latest, oldest first."""
+    last = limit if selection == Selection() else None
+    records = deployment.cluster.latest(deployment.settings.topic("dead-letters"), last)
+    letters = ((record.timestamp, DeadLetter.from_record(record)) for _, record in records)
+    chosen = (pair for pair in letters if selection.holds(*pair))
+    if limit is None:
+        return chosen
+    return heapq.nlargest(limit, chosen, key=lambda pair: (pair[0], pair[1].offset))[::-1]
+
+
+class Resender:
+    """A label goes back under its first position and time, so that it is the same claim however often it is sent."""
+
+    def __init__(self, deployment: Deployment) -> None:
+        self._deployment, self._settings = deployment, deployment.settings
+        self._publisher, self._reader = Publisher(deployment), LabelReader(deployment)
+        self._labeled = deployment.decoders("labeled", Labeled)
+        self._unlabeled = deployment.decoders("unlabeled", Unlabeled)
+
+    @cached_property
+    def _log_names(self) -> dict[str, str]:
+        return {log.topic: log.name for log in self._deployment.logs("unlabeled")}
+
+    def resend(self, letters: Iterable[DeadLetter], apply: bool) -> Outcome:
+        self._deployment.control.refresh()
+        outcome, remaining = Outcome(), _distinct(letters)
+        while page := list(islice(remaining, PAGE)):
+            originals, ready = self._originals(page), {}
+            for letter in page:
+                position = position_of(letter)
+                try:
+                    ready[position] = self._outgoing(letter, originals.get(position))
+                except InvalidInput as error:
+                    outcome.held.append(Held(position, str(error)))
+            refused = self._publish(ready) if apply else {}
+            outcome.held += [Held(*refusal) for refusal in refused.items()]
+            for position in ready.keys() - refused.keys():
+                outcome.sent[ready[position].topic] = outcome.sent.get(ready[position].topic, 0) + 1
+        return outcome
+
+    def _publish(self, records: dict[str, Outgoing]) -> dict[str, str]:
+        """Returns the reasons, by position, for those that do not fit."""
+        try:
+            self._deployment.cluster.publish(records.values())
+        except TooLarge as error:
+            if len(records) == 1:
+                return dict.fromkeys(records, str(error))
+            return {at: why for one in records.items() for at, why in self._publish(dict([one])).items()}
+        return {}
+
+    def _originals(self, letters: Sequence[DeadLetter]) -> dict[str, tuple[str, Any]]:
+        """The partition key and record of each label, by position. Only the record knows when it first arrived."""
+        cluster, logs = self._deployment.cluster, {log.topic: log for log in self._deployment.logs("labeled")}
+        first, ends = cluster.offsets(logs.values(), "first"), cluster.offsets(logs.values(), "end")
+        wanted: dict[str, list[int]] = {}
+        for letter in letters:
+            key = logs[letter.topic].key(letter.partition) if letter.topic in logs else ""
+            if key in first and first[key] <= letter.offset < ends[key]:
+                wanted.setdefault(key, []).append(letter.offset)
+        return {position_id(r.topic, r.partition, r.offset): (key, r) for key, r in cluster.read_at(wanted)}
+
+    def _outgoing(self, letter: DeadLetter, original: tuple[str, Any] | None) -> Outgoing:
+        if letter.value is None:
+            raise InvalidInput("its value was too large to keep here; send it again from where it came")
+        if letter.topic in self._unlabeled:
+            return self._document(letter, letter.value)
+        if letter.topic not in self._labeled:
+            raise InvalidInput("its topic is not one that this deployment reads; name it in [[inputs]]")
+        if original is None or original[1].value != letter.value:
+            raise InvalidInput("its topic no longer holds it, so its time is unknown; send it anew, with a `time`")
+        return self._label(*original)
+
+    def _document(self, letter: DeadLetter, value: bytes) -> Outgoing:
+        document = self._unlabeled[letter.topic].decode(letter.key, value)
+        document.id = as_name(document.id) or position_of(letter)
+        author = as_name(document.author)
+        first_seen = Claim(
+            0, self._log_names[letter.topic], letter.partition, letter.offset, 0, None, None, author=author
+        )
+        if self._deployment.control.removals().cover(document.id, first_seen):
+            raise InvalidInput("it has since been erased; if it should be scored, send it anew")
+        mapped = self._publisher.unlabeled(msgspec.to_builtins(document))
+        return Outgoing(mapped.topic, letter.key, value if letter.topic == mapped.topic else mapped.value)
+
+    def _label(self, key: str, record: Any) -> Outgoing:
+        labeling = self._reader.read_parsed(key, [record])
+        if not labeling.entries(0):
+            raise InvalidInput(labeling.errors.get(0, "its `labels` are empty, so there is nothing to learn"))
+        (id,), (_, (claim,)) = labeling.ids, labeling.claims(min(labeling.entries(0)))
+        if self._deployment.control.removals().cover(id, claim):
+            raise InvalidInput("it has since been rolled back or erased; if it should count, send it anew")
+        message = self._labeled[record.topic].decode(record.key, record.value)
+        named, message.id = as_name(message.id), id
+        mapped = self._publisher.labeled(msgspec.to_builtins(message))
+        # Left without an id, a label would take its new position for one, and count once more each time.
+        value = record.value if named and record.topic == mapped.topic else mapped.value
+        header = ORIGINAL_HEADER, msgspec.json.encode(Original(*claim.position, claim.timestamp))
+        return Outgoing(mapped.topic, record.key, value, [header])
+
+
+def _distinct(letters: Iterable[DeadLetter]) -> Iterator[DeadLetter]:
+    """A record may have been set aside more than once."""
+    seen = set()
+    for letter in letters:
+        if (position := position_of(letter)) not in seen:
+            seen.add(position)
+            yield letter

@@ -1,0 +1,178 @@
+"""What a deployment knows and how far behind it is. Loads no model."""
+
+import time
+from contextlib import suppress
+
+import msgspec
+from msgspec import Struct
+
+from stream_nb.kafka.client import ROLES, MissingTopic, partition_of
+from stream_nb.model.quality import MICRO, Quality, Summary
+from stream_nb.service.deployment import Deployment
+from stream_nb.store.build import Build, Superseded
+
+QUALITY_CAVEAT = "measured on labeled documents before they were learned; those are not a random sample of traffic"
+SETTLING_SECONDS = 5.0
+
+
+class HistoryPoint(Struct):
+    """The accuracy and log loss of the documents scored since the point before."""
+
+    time: int
+    documents: int
+    accuracy: float
+    log_loss: float
+
+
+class ModelStatus(Struct):
+    version: int = 0
+    ready: bool = False  # it has read what the labeled topics held when its build began
+    scoring: bool = False  # true during a rebuild too: the old build scores
+    settled: bool = False  # no removal, eviction or refit is pending
+    documents: dict[str, int] = {}
+    features: int = 0
+    method: str = ""
+    shadow: bool = False
+    counts_only: bool = False
+    waiting: int = 0  # ids whose label waits for its document
+    unmatched: int = 0
+    evicted: int = 0
+    expired: int = 0
+    ignored: int = 0  # claims that arrived too old
+    evicted_before: int | None = None  # claims older than this time are ignored
+    max_labels: int = 0
+    max_features: int = 0
+    window: str | None = None
+    dead_letters: int = 0
+    unused: int = 0  # messages that no model learns
+    tombstones: int = 0
+    notice: str | None = None
+    quality: Summary | None = None
+    quality_note: str = QUALITY_CAVEAT
+    history: list[HistoryPoint] = []
+
+
+class Lag(Struct):
+    labeled: int = 0
+    unlabeled: int = 0
+
+
+class Records(Struct):
+    """Ever written to each topic."""
+
+    labeled: int = 0
+    unlabeled: int = 0
+    predictions: int = 0
+    dead_letters: int = 0
+
+
+class LateIndex(Struct):
+    documents: int
+    since: int | None  # the timestamp of its oldest document
+    capacity: int
+
+
+class Status(Struct):
+    models: dict[str, ModelStatus]
+    lag: Lag
+    records: Records
+    late_index: LateIndex
+    unlabeled_tombstones: int
+
+
+def read_status(deployment: Deployment) -> Status:
+    lag, records = Lag(), Records()
+    try:
+        lag, records = read_lag(deployment), _records(deployment)  # first: what they cover is then in the counts
+    except MissingTopic as error:
+        if error.topic not in map(deployment.settings.topic, ROLES):  # its own are missing until something has run
+            raise
+    return Status(
+        {name: model_status(deployment, name) for name in deployment.settings.models},
+        lag,
+        records,
+        LateIndex(*deployment.recent.reach(), deployment.recent.capacity),
+        int(deployment.database.hash(deployment.counters_key).get("tombstones", 0)),
+    )
+
+
+def settled_status(deployment: Deployment) -> Status:
+    """Gives the upkeep that follows the last label a moment to finish, so that the figures agree."""
+    deadline, first = time.monotonic() + SETTLING_SECONDS, read_status(deployment)
+    status = first
+    while time.monotonic() < deadline and status.records.labeled == first.records.labeled and not status.lag.labeled:
+        if all(model.settled or not model.version for model in status.models.values()):
+            break
+        time.sleep(0.1)
+        status = read_status(deployment)
+    return status
+
+
+def read_lag(deployment: Deployment) -> Lag:
+    cluster, lag = deployment.cluster, Lag()
+    logs = deployment.logs("labeled")
+    first, ends = cluster.offsets(logs, "first"), cluster.offsets(logs, "end")
+    for catalog in deployment.catalogs.values():
+        reached, unsearched = {}, 0
+        with suppress(Superseded):
+            if build := catalog.learning():
+                state = build.state()
+                reached, unsearched = state.offsets, state.unsearched
+        unread = sum(max(0, end - reached.get(key, first[key])) for key, end in ends.items())
+        lag.labeled = max(lag.labeled, unread + unsearched)
+
+    logs = deployment.logs("unlabeled")
+    committed = cluster.committed(deployment.group("predict"))
+    first, ends = cluster.offsets(logs, "first"), cluster.offsets(logs, "end")
+    if committed or deployment.settings.start == "earliest":
+        for key, end in ends.items():
+            done = committed.get(partition_of(key))
+            lag.unlabeled += max(0, end - max(first[key], done.offset if done else 0))
+    return lag
+
+
+def _records(deployment: Deployment) -> Records:
+    cluster, settings = deployment.cluster, deployment.settings
+    topics = settings.topics_of("labeled"), settings.topics_of("unlabeled")
+    groups = (*topics, [settings.topic("predictions")], [settings.topic("dead-letters")])
+    return Records(*(sum(cluster.offsets(cluster.logs(group), "end").values()) for group in groups))
+
+
+def model_status(deployment: Deployment, name: str) -> ModelStatus:
+    while True:
+        with suppress(Superseded):
+            return _model_status(deployment, name)
+        time.sleep(0.05)
+
+
+def _model_status(deployment: Deployment, name: str) -> ModelStatus:
+    catalog, spec = deployment.catalogs[name], deployment.settings.models[name]
+    head = catalog.head()
+    status = ModelStatus(method=spec.method, shadow=spec.shadow, notice=head.notice or None)
+    status.max_labels, status.max_features, status.window = spec.max_labels, spec.max_features, spec.window
+    if not head.learning:
+        return status
+    build = catalog.build(head.live or head.next)
+    state = build.state()
+    meta = state.meta
+    status.scoring, status.ready = bool(head.live), bool(head.live) and not (head.next or head.wanted)
+    status.settled = status.ready and meta.settled >= meta.version and state.swept == state.fence
+    status.method, status.counts_only = build.plan.recipe.method, build.plan.counts_only
+    status.documents, status.waiting = build.documents(), state.waiting
+    for field in set(meta.__struct_fields__).intersection(status.__struct_fields__) - {"settled"}:
+        setattr(status, field, getattr(meta, field))
+    status.evicted_before = state.fence.horizon[0] if state.fence.horizon[0] >= 0 else None
+    sums = {key: int(count) for key, count in deployment.database.hash(build.keys.quality).items()}
+    status.quality, status.history = Quality.from_counters(sums).summary(status.documents), _history(build)
+    return status
+
+
+def _history(build: Build) -> list[HistoryPoint]:
+    points, before = [], (0, 0, 0)
+    for stored in build.database.call("LRANGE", build.keys.history, 0, -1):
+        seconds, documents, correct, loss = msgspec.json.decode(stored, type=tuple[int, int, int, int])
+        if new := documents - before[0]:
+            accuracy, log_loss = (correct - before[1]) / new, (loss - before[2]) / MICRO / new
+            points.append(HistoryPoint(seconds * 1000, documents, accuracy, log_loss))
+        before = documents, correct, loss
+    return points

@@ -1,0 +1,1 @@
+"""Finding the documents of labels that came without one. Start at `matcher`."""

@@ -1,0 +1,101 @@
+"""Feeds the index of recent documents, away from the prediction path."""
+
+from collections import Counter, deque
+from collections.abc import Iterator, Mapping
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from stream_nb.arrays import Ids
+from stream_nb.kafka.client import TopicInstance, topic_of
+from stream_nb.kafka.records import PartitionFetch
+from stream_nb.ledger.claim_batch import hash_ids
+from stream_nb.messages.inputs import Unlabeled, as_name, position_id
+from stream_nb.service.deployment import Deployment
+from stream_nb.store.document_index import Documents, places_in
+
+PENDING_RUNS = 2000  # older ones are dropped, and read again from Kafka
+REREAD_PAGE = 10_000
+NOTHING = Documents(np.empty(0, np.uint64), np.empty(0, np.uint64))
+
+
+class Seen(NamedTuple):
+    key: str
+    start: int
+    end: int
+    documents: Documents = NOTHING
+    since: int = 0
+
+
+class Indexer:
+    def __init__(self, deployment: Deployment, logs: Mapping[str, TopicInstance]) -> None:
+        self._deployment, self._index, self._logs = deployment, deployment.recent, logs
+        self._decoders = deployment.decoders("unlabeled", Unlabeled)
+        self._pending: deque[Seen] = deque(maxlen=PENDING_RUNS)
+        self._tallies: deque[tuple[str, int]] = deque(maxlen=100_000)
+
+    def note(self, run: PartitionFetch, hashes: Ids = NOTHING.hashes, offsets: ArrayLike = (), since: int = 0) -> None:
+        """`hashes` are those of the ids of the run's documents, and `since` is the first one's timestamp."""
+        if self._index.capacity:
+            key = self._logs[run.topic].key(run.partition)
+            self._pending.append(Seen(key, run.start, run.end, Documents(hashes, places_in(key, offsets)), since))
+
+    def count(self, what: str, number: int) -> None:
+        if number:
+            self._tallies.append((what, number))
+
+    def flush(self) -> None:
+        tallies: Counter[str] = Counter()
+        for _ in range(len(self._tallies)):
+            tallies.update(dict([self._tallies.popleft()]))
+        for what, number in tallies.items():
+            self._deployment.database.call("HINCRBY", self._deployment.counters_key, what, number)
+        if not self._pending:
+            return
+        stored = self._index.offsets()
+        seen = [self._pending.popleft() for _ in range(len(self._pending))]
+        reached, kept = dict(stored), list[Seen]()
+        for run in seen:
+            if reached.get(run.key, 0) < run.start:
+                stored = self._store(kept, stored, reached)
+                kept = []
+                for missed in self._reread(run.key, reached.get(run.key, 0), run.start):
+                    reached[run.key] = missed.end
+                    stored = self._store([missed], stored, reached)
+            if run.end > reached.get(run.key, 0):
+                kept.append(run)
+                reached[run.key] = run.end
+        self._store(kept, stored, reached)
+
+    def _store(self, runs: list[Seen], stored: dict[str, int], reached: dict[str, int]) -> dict[str, int]:
+        """If it fails, the offsets stay behind, and a later flush reads the gap from Kafka."""
+        moves = {key: (stored.get(key), offset) for key, offset in reached.items() if stored.get(key) != offset}
+        if moves:
+            parts = [NOTHING, *(run.documents for run in runs)]
+            documents = Documents(np.concatenate([p.hashes for p in parts]), np.concatenate([p.places for p in parts]))
+            self._index.add(documents, min((run.since for run in runs if run.since), default=0), moves)
+        return dict(reached)
+
+    def _reread(self, key: str, start: int, end: int) -> Iterator[Seen]:
+        """No further back than the partition's share of the index reaches."""
+        cluster, logs = self._deployment.cluster, self._deployment.logs("unlabeled")
+        first, ends = cluster.offsets(logs, "first"), cluster.offsets(logs, "end")
+        if key in first:
+            held = sum(ends.values()) - sum(first.values())
+            share = self._index.capacity * (ends[key] - first[key]) // max(held, 1) + 1
+            start = max(start, first[key], end - share)
+        records = (record for _, record in cluster.read([(key, start, end)]) if record.value is not None)
+        while page := list(islice(records, REREAD_PAGE)):
+            decoder = self._decoders[topic_of(key)]
+            messages, _ = decoder.decode_all([r.key for r in page], [r.value for r in page])
+            offsets = [record.offset for record in page]
+            ids = [
+                as_name(m.id) or position_id(r.topic, r.partition, r.offset)
+                for m, r in zip(messages, page, strict=True)
+            ]
+            yield Seen(
+                key, start, offsets[-1] + 1, Documents(hash_ids(ids), places_in(key, offsets)), page[0].timestamp
+            )
+        yield Seen(key, start, end)

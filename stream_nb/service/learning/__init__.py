@@ -1,0 +1,1 @@
+"""From labeled records to commits in Redis. Start at `learner`."""

@@ -1,0 +1,134 @@
+"""Learning: each model takes each labeled record exactly once."""
+
+import threading
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+from stream_nb.errors import HistoryLost, Unavailable
+from stream_nb.kafka.client import TopicInstance
+from stream_nb.kafka.records import Partition, PartitionFetch
+from stream_nb.service import metrics
+from stream_nb.service.deployment import Deployment
+from stream_nb.service.learning.committed_offsets import CommittedOffset, CommittedOffsets
+from stream_nb.service.learning.prepare_commit import Preparation
+from stream_nb.service.learning.slice_sizes import Oversized, SliceSizes
+from stream_nb.service.learning.slices import Behind, Slice
+from stream_nb.service.upkeep import builds
+from stream_nb.store.build import Progress, State
+from stream_nb.store.replica import Replica
+from stream_nb.store.transaction import Transaction
+
+TRIES = 3  # before a slice is made smaller
+
+
+class Learner:
+    """Any call may fail with `Unavailable` and be made again."""
+
+    def __init__(
+        self, deployment: Deployment, replicas: Mapping[str, Replica], logs: Mapping[str, TopicInstance]
+    ) -> None:
+        self._deployment, self._logs = deployment, logs
+        self._models = deployment.settings.models
+        self._marks, self._sizes = CommittedOffsets(), SliceSizes(self._models.values())
+        self._preparation = Preparation(deployment, replicas, self._marks)
+        self._working = threading.Lock()
+        self._reached: dict[str, tuple[int, dict[str, Progress]]] = {}
+
+    def positions(self, partitions: Collection[Partition]) -> dict[Partition, int]:
+        """Where to read from: the lowest of the models' offsets."""
+        with self._working:
+            deployment, keys = self._deployment, {self._logs[t].key(p): (t, p) for t, p in partitions}
+            self._marks.load(deployment, self._logs)
+            lowest: dict[Partition, int] = {}
+            for name in self._models:
+                with self._giving_up_rebuild(name):
+                    builds.origin_of(deployment, name)
+                    build = builds.learning_build(deployment, name)
+                    if build.plan.control != deployment.control.log.name:
+                        raise builds.history_lost(name, "the control topic was deleted and made again")
+                    stored = self._stored(name, build.state(), keys)
+                    own = {key: at.offset for key, at in stored.items() if key in keys or not self._is_current(key)}
+                    builds.require_readable(deployment, name, own)
+                for key, partition in keys.items():
+                    lowest[partition] = min(lowest.get(partition, stored[key].offset), stored[key].offset)
+            return lowest
+
+    def learn(
+        self, runs: Sequence[PartitionFetch], still_assigned: Callable[[], bool]
+    ) -> dict[Partition, CommittedOffset]:
+        """Raises `Behind` if reading must start again from `positions`. Returns the marks to commit."""
+        with self._working:
+            for topic in dict.fromkeys(run.topic for run in runs):
+                self._learn(
+                    Slice.merging(self._logs[topic], [run for run in runs if run.topic == topic]), still_assigned
+                )
+            self._preparation.forget()
+            keyed = {self._logs[run.topic].key(run.partition): run for run in runs}
+            for key, run in keyed.items():
+                level = {name: (origin, at[key]) for name, (origin, at) in self._reached.items()}
+                records = {name: (origin, at.records) for name, (origin, at) in level.items() if at.offset == run.end}
+                self._marks.advance(key, CommittedOffset(run.end, records))
+            return {(run.topic, run.partition): self._marks[key] for key, run in keyed.items()}
+
+    def _learn(self, whole: Slice, still_assigned: Callable[[], bool]) -> None:
+        left: Slice | None = whole
+        while left is not None:
+            if not still_assigned():
+                raise Behind
+            learned = (sum(at.records for at in reached.values()) for _, reached in self._reached.values())
+            part, rest = left.split(*self._sizes.limits(min(learned, default=0)))
+            try:
+                for name in self._models:
+                    with self._giving_up_rebuild(name):
+                        self._take(name, part)
+            except Oversized as error:
+                self._sizes.shrink(error)
+            else:
+                self._sizes.grow_past(part.size)
+                left = rest
+        metrics.records.labels("labeled").inc(whole.size)
+
+    def _is_current(self, key: str) -> bool:
+        return any(key.startswith(f"{found.name}:") for found in self._logs.values())
+
+    def _stored(self, name: str, state: State, keys: Iterable[str]) -> dict[str, Progress]:
+        starts = self._deployment.control.origins[name][1].offsets
+        return {key: Progress(starts.get(key, 0)) for key in keys} | state.progress
+
+    @contextmanager
+    def _giving_up_rebuild(self, name: str) -> Iterator[None]:
+        """A rebuild that cannot finish is no reason to stop the model that it was to replace."""
+        try:
+            yield
+        except HistoryLost as error:
+            catalog = self._deployment.catalogs[name]
+            head = catalog.head()
+            if not (head.live and head.next):
+                raise
+            catalog.abandon_next(head, str(error))
+            raise Unavailable(f"gave up a rebuild: {error}") from None
+
+    def _take(self, name: str, part: Slice) -> None:
+        for _ in range(TRIES):
+            if self._commit(name, part):
+                return
+        raise Oversized(part.size)
+
+    def _commit(self, name: str, part: Slice) -> bool:
+        build = builds.learning_build(self._deployment, name)
+        state, plan = build.state(), build.plan
+        stored = self._stored(name, state, map(part.log.key, part.spans))
+        unread, progress = part.unread(stored)
+        if progress:
+            self._marks.require_same_records(name, plan.origin, stored, progress, unread)
+            transaction = Transaction(build, state)
+            transaction.progress = progress
+            if unread.size:
+                self._preparation.fill(transaction, name, build, state, unread)
+                cells = len(transaction.delta.cells.ids) if transaction.delta else 0
+                self._sizes.note_cells(name, int(unread.value_bytes.sum()), cells)
+            if not transaction.commit():
+                return False
+        earlier = self._reached.get(name, (plan.origin, {}))
+        self._reached[name] = plan.origin, (earlier[1] if earlier[0] == plan.origin else {}) | stored | progress
+        return True

@@ -1,0 +1,87 @@
+"""Claims that a model refuses for what it holds already. That depends on order, so each refusal is recorded."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from stream_nb.arrays import Ints
+from stream_nb.kafka.control import EVERY_MODEL, Refusal
+from stream_nb.ledger.admission import Admission
+from stream_nb.ledger.claim import Claim
+from stream_nb.ledger.claim_batch import Claims
+from stream_nb.model.model import Model
+from stream_nb.service.deployment import Deployment
+from stream_nb.service.learning.committed_offsets import CommittedOffsets
+from stream_nb.service.learning.slices import Place, Slice
+from stream_nb.spec import Recipe
+from stream_nb.store.page_index import Reading
+
+# On one id. Its whole entry is read and written with each claim, so it must not grow for ever.
+CLAIMS_OF_A_SOURCE, CLAIMS, ENTRY_BYTES = 1000, 10_000, 8_000_000
+
+
+class Candidates(NamedTuple):
+    """One model's claims, and the records that they came in."""
+
+    claims: Claims
+    rows: Ints
+    part: Slice
+
+    def place(self, index: int) -> Place:
+        return self.part.place(self.rows.item(index))
+
+    def find(self, reasons: Mapping[Place, str]) -> dict[int, str]:
+        if not reasons:
+            return {}
+        keys = {partition: self.part.log.key(partition) for partition in self.part.spans}
+        partitions, offsets = self.part.partitions[self.rows].tolist(), self.part.offsets[self.rows].tolist()
+        places = zip(map(keys.__getitem__, partitions), offsets, strict=True)
+        return {index: reason for index, reason in enumerate(map(reasons.get, places)) if reason}
+
+
+def refusals(
+    deployment: Deployment,
+    name: str,
+    model: Model,
+    recipe: Recipe,
+    marks: CommittedOffsets,
+    read: Reading,
+    candidates: Candidates,
+) -> dict[int, str]:
+    """Reasons by index. New ones are in the control topic before this returns."""
+    control, claims = deployment.control, candidates.claims
+    unmatched = candidates.find(control.refusals_for(EVERY_MODEL)) if claims.any_without_document else {}
+    earlier = {index: reason for index, reason in unmatched.items() if claims[index].waits}
+    earlier |= candidates.find(control.refusals_for(name, recipe.learns))
+
+    def replayed(index: int) -> bool:
+        return marks.replayed(candidates.place(index))
+
+    new: dict[int, str] = {}
+    for index in np.flatnonzero(claims.among(read.entries)).tolist():
+        entry, size = read.entries[claims.ids[index]], len(read.pages[read.names.item(index)])
+        judged = (len(entry) >= CLAIMS_OF_A_SOURCE or size >= ENTRY_BYTES) and index not in earlier
+        if judged and not replayed(index) and (reason := _overfull(entry, size, claims[index])):
+            new[index] = reason
+    admission = Admission(model, recipe.classes, deployment.settings.limits.classes)
+    new |= admission.refusals(claims, replayed, skip=earlier.keys() | new.keys())
+
+    by_reason: dict[str, dict[str, list[int]]] = {}
+    for index, reason in new.items():
+        if reason != admission.UNLISTED:  # that one follows from the settings alone
+            key, offset = candidates.place(index)
+            by_reason.setdefault(reason, {}).setdefault(key, []).append(offset)
+    control.publish(Refusal(name, offsets, reason, recipe.learns) for reason, offsets in by_reason.items())
+    return earlier | new
+
+
+def _overfull(entry: list[Claim], size: int, claim: Claim) -> str | None:
+    if any(held.position == claim.position for held in entry):
+        return None
+    if len(entry) >= CLAIMS or sum(held.source == claim.source for held in entry) >= CLAIMS_OF_A_SOURCE:
+        return "this id has too many claims already; give each document its own id, or erase this one"
+    adds_content = claim.features or (claim.text and all(held.text != claim.text for held in entry))
+    if size >= ENTRY_BYTES and adds_content:
+        return "this id has too many versions of its document; give each document its own id, or erase this one"
+    return None

@@ -1,0 +1,161 @@
+"""The ways in which a build begins: from Kafka, or from another build's ledger."""
+
+import logging
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+
+from stream_nb.clock import now
+from stream_nb.errors import HistoryLost, StreamNBError
+from stream_nb.kafka.client import topic_of
+from stream_nb.kafka.control import Origin, ShortLabel
+from stream_nb.ledger.exclusions import NO_HORIZON, Horizon
+from stream_nb.service.deployment import Deployment
+from stream_nb.spec import Recipe
+from stream_nb.store.build import Build, Fence, Plan, Progress, State
+from stream_nb.store.catalog import Head
+from stream_nb.store.follower import Follower
+from stream_nb.store.ledger import RedisLedger
+from stream_nb.store.page_index import PageIndex
+
+log = logging.getLogger(__name__)
+
+WAY_ON = "`stream-nb import` a recent export, or run `stream-nb rebuild --skip-missing` to go on without them"
+
+
+def history_lost(model: str, cause: str) -> HistoryLost:
+    return HistoryLost(f"model {model} needs labels that Kafka no longer has: {cause}. {WAY_ON}")
+
+
+def require_readable(deployment: Deployment, model: str, offsets: Mapping[str, int]) -> None:
+    """Raises unless Kafka still holds everything from these offsets on."""
+    logs = deployment.logs("labeled")
+    first, written = deployment.cluster.offsets(logs, "first"), deployment.cluster.offsets(logs, "written")
+    topics = {found.topic for found in logs}
+    for key, offset in offsets.items():
+        topic, partition = topic_of(key), key.rpartition(":")[2]
+        if topic not in topics:
+            continue  # an input that is no longer read
+        if key not in first:
+            raise history_lost(model, f"{topic} was deleted and made again")
+        if offset < first[key]:
+            raise history_lost(model, f"{topic} partition {partition} was trimmed to {first[key]}, past {offset}")
+        if offset > written[key]:
+            raise history_lost(model, f"{topic} partition {partition} ends at {written[key]}, before {offset}")
+
+
+def origin_of(deployment: Deployment, model: str) -> tuple[int, Origin]:
+    """Records where the model starts in each labeled topic that it has not met before."""
+    control = deployment.control
+    control.refresh()
+    control.require_whole()
+    known = set(map(topic_of, control.origins[model][1].offsets)) if model in control.origins else set()
+    if new := [found for found in deployment.logs("labeled") if found.topic not in known]:
+        control.publish([Origin(model, deployment.cluster.offsets(new, "first"))])
+    return control.origins[model]
+
+
+def record_short_label(deployment: Deployment) -> None:
+    """A second policy changes what `label` is short for, and the first must not lose its history by that."""
+    history, entry = deployment.control.short_labels, deployment.short_label
+    if not history or history[-1].entry != entry:
+        starts = deployment.cluster.offsets(deployment.logs("labeled"), "written") if history else {}
+        started = deployment.control.origins.keys() & deployment.catalogs.keys()
+        inherits = entry not in map(deployment.settings.learns, started)
+        deployment.control.publish([ShortLabel(entry, starts, inherits)])
+
+
+def staged(
+    deployment: Deployment,
+    model: str,
+    recipe: Recipe,
+    origin: int,
+    progress: Mapping[str, Progress],
+    horizon: Horizon = NO_HORIZON,
+    counts_only: bool = False,
+) -> AbstractContextManager[Build]:
+    deployment.database.require_no_eviction()
+    deployment.control.refresh()
+    ends = deployment.cluster.offsets(deployment.logs("labeled"), "end")
+    plan = Plan(now(), recipe, deployment.control.log.name, origin, ends, counts_only)
+    return deployment.catalogs[model].staging(plan, Fence(deployment.control.removed_below, horizon), progress)
+
+
+def ledger_of(deployment: Deployment, model: str, build: Build) -> RedisLedger:
+    return RedisLedger(Follower(build, deployment.settings.models[model]), deployment.control.removals)
+
+
+def relearn(deployment: Deployment, model: str, head: Head, recipe: Recipe | None = None) -> bool:
+    """Begins an empty build, which the learners fill from Kafka. False if another was installed meanwhile."""
+    serial, origin = origin_of(deployment, model)
+    if origin.needs:
+        raise HistoryLost(
+            f"model {model} cannot be relearned from Kafka alone: `stream-nb import` {origin.needs}, "
+            "or run `stream-nb rebuild --skip-missing` to go on without it"
+        )
+    # A partition added since then starts at 0.
+    starts = dict.fromkeys((key for found in deployment.logs("labeled") for key in found.keys), 0) | origin.offsets
+    require_readable(deployment, model, starts)
+    progress = {key: Progress(offset) for key, offset in starts.items()}
+    with staged(deployment, model, recipe or deployment.recipe(model), serial, progress) as build:
+        installed = deployment.catalogs[model].install(build, head)
+    if installed:
+        log.info("model %s: learning from the start of the labeled topics", model)
+    return installed
+
+
+def learning_build(deployment: Deployment, model: str) -> Build:
+    """The build that learns. If Redis has none, as after it lost everything, one begins."""
+    catalog = deployment.catalogs[model]
+    while not (head := catalog.head()).learning:
+        relearn(deployment, model, head)
+    return catalog.build(head.learning)
+
+
+def recount(deployment: Deployment, model: str, head: Head, recipe: Recipe) -> bool:
+    """Counts the ledger again by another recipe, while the old build goes on."""
+    old = deployment.catalogs[model].build(head.learning)
+    if old.plan.counts_only:
+        raise HistoryLost(f"model {model} holds only counts; give it the settings that it was exported with")
+    if not recipe.admits_same_claims(old.plan.recipe):
+        return relearn(deployment, model, head, recipe)
+    log.info("model %s: its settings changed, so its ledger is being recounted", model)
+    state = old.state()
+    return _copy(deployment, model, head, old, state, recipe, old.plan.origin, state.progress)
+
+
+def skip_missing(deployment: Deployment, model: str, head: Head) -> bool:
+    """Goes on from what Redis and Kafka still hold, accepting that some labels are gone."""
+    control, catalog, logs = deployment.control, deployment.catalogs[model], deployment.logs("labeled")
+    first, written = deployment.cluster.offsets(logs, "first"), deployment.cluster.offsets(logs, "written")
+    control.refresh()
+    old = catalog.build(head.live) if head.live else None
+    needs = "an export made since `rebuild --skip-missing`" if old else None
+    control.publish([Origin(model, first, resets=True, needs=needs, control_start=control.first)])
+    if old is None:
+        return relearn(deployment, model, head)
+    if old.plan.counts_only:
+        raise StreamNBError(f"model {model} holds only counts; `stream-nb import --replace` its file again")
+    state = old.state()
+    reached = state.offsets
+    progress = {key: Progress(min(max(reached.get(key, 0), start), written[key])) for key, start in first.items()}
+    return _copy(deployment, model, head, old, state, deployment.recipe(model), control.origins[model][0], progress)
+
+
+def _copy(
+    deployment: Deployment,
+    model: str,
+    head: Head,
+    old: Build,
+    state: State,
+    recipe: Recipe,
+    origin: int,
+    progress: Mapping[str, Progress],
+) -> bool:
+    """`state` was read before the scan; claims past it are met again, which changes nothing."""
+    classes = old.documents()
+    with staged(deployment, model, recipe, origin, progress, state.fence.horizon) as build:
+        ledger_of(deployment, model, build).fill(
+            claims.respelled(classes) for claims in PageIndex(old).scan_claims(state)
+        )
+        build.note(build.state(), evicted=state.meta.evicted, expired=state.meta.expired)
+        return deployment.catalogs[model].install(build, head)

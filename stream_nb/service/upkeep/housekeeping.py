@@ -1,0 +1,176 @@
+"""What one worker does for all: removals, eviction, refits, checkpoints, and switching builds."""
+
+import logging
+import time
+from contextlib import suppress
+
+from stream_nb.counts.delta import Delta
+from stream_nb.errors import HistoryLost, StreamNBError
+from stream_nb.ledger import upkeep
+from stream_nb.native.allocator import release_buffers
+from stream_nb.service.deployment import Deployment
+from stream_nb.service.upkeep import builds
+from stream_nb.spec import COUNTING_VERSION
+from stream_nb.store.build import Build, State, Superseded
+from stream_nb.store.catalog import Head
+from stream_nb.store.follower import Diverged
+from stream_nb.store.ledger import RedisLedger
+from stream_nb.store.replica import Replica
+
+log = logging.getLogger(__name__)
+
+REFIT_DUTY = 20  # while labels pour in, refits take at most one part in this of the time
+POLISH_CREDIT = 10.0  # seconds of refits for small changes, earned back at that same rate
+QUIET = 0.25  # seconds without a commit, after which a refit need not wait
+IDLE_INTERVAL = 1.0
+FLOOD_SHARE = 0.001  # of a ledger that has evicted: removing this much is worth a rebuild
+
+
+class Housekeeper:
+    """For one model. Two at once waste work, and do no harm."""
+
+    def __init__(self, deployment: Deployment, model: str, replica: Replica) -> None:
+        self._deployment, self._name, self._replica = deployment, model, replica
+        self._catalog = deployment.catalogs[model]
+        self._evictor = upkeep.Evictor()
+        self._stamp, self._changed, self._next_refit, self._next_round = 0, 0.0, 0.0, 0.0
+        self._polished_until, self._refit_duty = 0.0, REFIT_DUTY * len(deployment.catalogs)
+
+    def run(self, patient: bool = True) -> None:
+        """One round. A command is not `patient`: it refits at once, and leaves eviction to the workers' budgets."""
+        head, began = self._catalog.head(), time.monotonic()
+        if not head.learning:
+            return
+        if head.wanted:
+            return self._change_recipe(head)
+        build = self._catalog.build(head.learning)
+        state = build.state()
+        if state.meta.stamp != self._stamp:
+            self._stamp, self._changed = state.meta.stamp, began
+        elif began < self._next_round and not head.next and not self._has_work(state):
+            return
+        self._next_round = began + IDLE_INTERVAL
+
+        if head.next and head.live and self._unswept(self._catalog.build(head.live)):
+            self._sweep(builds.ledger_of(self._deployment, self._name, self._catalog.build(head.live)))
+        ledger = RedisLedger(self._replica.follower(build), self._deployment.control.removals)
+        if not build.plan.counts_only:
+            self._sweep(ledger)
+            if patient:
+                self._evict(ledger)
+        finishing = bool(head.next) and build.state().has_read(build.plan.targets)
+        quiet = began > self._changed + QUIET
+        if not build.plan.counts_only:
+            self._refit(ledger, urgent=finishing or not patient, quiet=quiet)
+        if finishing:
+            ledger.append(Delta())  # a version above any that the old build had
+            if self._catalog.promote(head):
+                log.info("model %s is ready", self._name)
+        ledger.follower.compact()
+        if not head.next:
+            self._bring_back_evicted(head, build)
+        self._publish(ledger)
+        if quiet:
+            self._catalog.collect_garbage()
+
+    def _has_work(self, state: State) -> bool:
+        return state.meta.settled < state.meta.version or state.swept.control < self._deployment.control.removed_below
+
+    def _change_recipe(self, head: Head) -> None:
+        recipe = head.wanted_recipe
+        if recipe is None or recipe == self._catalog.build(head.learning).plan.recipe:
+            return self._catalog.want(None)
+        if recipe.version != COUNTING_VERSION:
+            raise StreamNBError("a worker of a release that counts differently has started; run one release")
+        try:
+            builds.recount(self._deployment, self._name, head, recipe)
+        except HistoryLost as error:
+            self._catalog.want(None)
+            self._decline(f"the changed settings were not applied: {error}")
+
+    def _unswept(self, build: Build) -> bool:
+        usable = build.plan.recipe.version == COUNTING_VERSION and not build.plan.counts_only
+        return usable and build.state().swept.control < self._deployment.control.removed_below
+
+    def _sweep(self, ledger: RedisLedger) -> None:
+        tally, changed = ledger.remove(self._deployment.control.removed_below)
+        if changed:
+            log.info("model %s: %s claims on %d ids", self._name, tally, changed)
+
+    def _evict(self, ledger: RedisLedger) -> None:
+        before = ledger.build.state().meta
+        if self._evictor.run(ledger):
+            after = ledger.build.state().meta
+            counts = after.evicted - before.evicted, after.expired - before.expired
+            log.info("model %s: evicted %d ids past its budgets and %d past its window", self._name, *counts)
+
+    @property
+    def _may_polish(self) -> bool:
+        """When labels stop, the weights catch up with even a small change; but a trickle stops all the time."""
+        return self._polished_until < time.monotonic() + self._refit_duty * POLISH_CREDIT
+
+    def _refit(self, ledger: RedisLedger, urgent: bool, quiet: bool) -> None:
+        state, began = ledger.build.state(), time.monotonic()
+        undone = state.meta.removed != state.meta.removed_at_refit
+        model = ledger.follower.reach(state)
+        with model.lock:
+            due, stale = model.refit_due(), model.refit_due(quiet=self._may_polish)
+        on_schedule = due and began >= self._next_refit
+        if not (undone or on_schedule or (stale and (urgent or (quiet and self._has_read_everything(state))))):
+            return
+        release_buffers()
+        upkeep.refit(ledger)
+        release_buffers()
+        pause = self._refit_duty * (time.monotonic() - began)
+        self._next_refit = began + pause
+        if not due:
+            self._polished_until = max(self._polished_until, began) + pause
+        if undone:
+            ledger.follower.compact(force=True)  # the journal still holds the removed documents' features
+            ledger.build.note(state, removed_at_refit=state.meta.removed)
+
+    def _has_read_everything(self, state: State) -> bool:
+        """Otherwise the learners are only slow, and a refit would slow them further."""
+        return state.has_read(self._deployment.cluster.offsets(self._deployment.logs("labeled"), "end"))
+
+    def _bring_back_evicted(self, head: Head, build: Build) -> None:
+        state = build.state()
+        removed = state.meta.removed - state.meta.removed_at_eviction
+        if (
+            not state.meta.evicted
+            or not removed
+            or removed < FLOOD_SHARE * state.meta.ids
+            or state.swept != state.fence
+        ):
+            return
+        try:
+            builds.relearn(self._deployment, self._name, head, build.plan.recipe)
+        except HistoryLost as error:
+            build.note(state, removed_at_eviction=state.meta.removed)
+            self._decline(f"evicted labels were not brought back: {error}")
+
+    def _decline(self, notice: str) -> None:
+        log.warning("%s", notice)
+        self._catalog.set_notice(notice)
+
+    def _publish(self, ledger: RedisLedger) -> None:
+        """For `status`, which loads no model."""
+        state = ledger.build.state()
+        model = ledger.follower.reach(state)
+        with model.lock:
+            features, version, due = model.features, model.version, model.refit_due(quiet=self._may_polish)
+        within_budgets = state.labels <= model.spec.max_labels and features <= model.spec.max_features
+        settled = (within_budgets and not due) or ledger.build.plan.counts_only
+        ledger.build.note(state, features=features, settled=version if settled else state.meta.settled)
+
+
+def tidy_now(deployment: Deployment, model: str) -> None:
+    """For commands, which cannot count on a worker. Returns once every recorded removal has been applied."""
+    catalog = deployment.catalogs[model]
+    housekeeper = Housekeeper(deployment, model, Replica(catalog, deployment.settings.models[model]))
+    while True:
+        with suppress(Superseded, Diverged):
+            housekeeper.run(patient=False)
+            build = catalog.require()
+            if build.plan.counts_only or build.state().swept.control >= deployment.control.removed_below:
+                return

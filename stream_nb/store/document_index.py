@@ -1,0 +1,100 @@
+"""The index from a recent document's id to its place in Kafka: 12 bytes a document, and no text."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+from zlib import crc32
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from stream_nb.arrays import Ids
+from stream_nb.ledger.claim_batch import hash_ids
+from stream_nb.store.connection import Database
+
+BUCKETS = 128
+GENERATIONS = 8  # full ones; the oldest goes when another fills
+LARGEST_ADDITION = 200_000
+OFFSET_BITS = 48
+ENTRY = np.dtype([("check", "<u4"), ("place", "<u8")])  # the place is a partition's tag, then the offset
+
+
+class Documents(NamedTuple):
+    hashes: Ids
+    places: Ids
+
+
+class Reach(NamedTuple):
+    documents: int
+    since: int | None  # the timestamp of the oldest
+
+
+def _tag(key: str) -> int:
+    """Short, and the same everywhere. A clash, like one of ids, only costs a wasted read from Kafka."""
+    log, _, partition = key.rpartition(":")
+    return (crc32(log.encode()) + int(partition)) & 0xFFFF
+
+
+def places_in(key: str, offsets: ArrayLike) -> Ids:
+    return np.asarray(offsets, np.uint64) | np.uint64(_tag(key) << OFFSET_BITS)
+
+
+class DocumentIndex:
+    def __init__(self, database: Database, deployment: str, capacity: int) -> None:
+        self._database, self.capacity = database, capacity
+        self._prefix = f"{{{deployment}}}:recent:"
+        self._meta, self._offsets = f"{self._prefix}meta", f"{self._prefix}offsets"
+        self._generation_size = math.ceil(capacity / GENERATIONS)
+
+    def offsets(self) -> dict[str, int]:
+        return {key: int(offset) for key, offset in self._database.hash(self._offsets).items()}
+
+    def add(self, documents: Documents, since: int, moves: Mapping[str, tuple[int | None, int]]) -> bool:
+        """`moves` has each partition's offset as it was read, and its new one."""
+        hashes, places = documents.hashes[-self.capacity :], documents.places[-self.capacity :]
+        step = min(math.ceil(self._generation_size / 4), LARGEST_ADDITION)
+        while len(hashes) > step:
+            self._add(Documents(hashes[:step], places[:step]), since, {})
+            hashes, places = hashes[step:], places[step:]
+        return self._add(Documents(hashes, places), since, moves)
+
+    def _add(self, documents: Documents, since: int, moves: Mapping[str, tuple[int | None, int]]) -> bool:
+        buckets = (documents.hashes % BUCKETS).astype(np.uint8)
+        order = buckets.argsort(kind="stable")
+        entries = np.empty(len(order), ENTRY)
+        entries["check"], entries["place"] = (documents.hashes >> 32)[order], documents.places[order]
+        arguments: list[object] = [self._prefix, BUCKETS, self._generation_size, GENERATIONS + 1, len(order), since]
+        arguments.append(len(moves))
+        for key, (old, new) in moves.items():
+            arguments += [key, "" if old is None else old, new]
+        packed, start = entries.tobytes(), 0
+        for bucket, count in enumerate(np.bincount(buckets).tolist()):
+            if count:
+                arguments += [bucket, packed[start : start + count * ENTRY.itemsize]]
+                start += count * ENTRY.itemsize
+        return bool(self._database.run("index", [self._meta, self._offsets], arguments))
+
+    def find(self, ids: Sequence[str], keys: Iterable[str]) -> dict[str, set[int]]:
+        """The offsets, in each of these partitions, where documents with these ids may be."""
+        hashes, by_tag = hash_ids(ids), dict[int, list[str]]()
+        for key in keys:
+            by_tag.setdefault(_tag(key), []).append(key)
+        generations = list(self._generations("documents"))
+        found: dict[str, set[int]] = {}
+        for bucket in np.unique(hashes % BUCKETS).tolist() if generations else ():
+            stored = self._database.call("MGET", *(f"{self._prefix}{number}:{bucket}" for number in generations))
+            entries = np.frombuffer(b"".join(filter(None, stored)), ENTRY)
+            wanted = (hashes[hashes % BUCKETS == bucket] >> 32).astype(np.uint32)
+            for place in entries["place"][np.isin(entries["check"], wanted)].tolist():
+                for key in by_tag.get(place >> OFFSET_BITS, ()):
+                    found.setdefault(key, set()).add(place & (2**OFFSET_BITS - 1))
+        return found
+
+    def reach(self) -> Reach:
+        return Reach(
+            sum(self._generations("documents").values()), min(self._generations("since").values(), default=None)
+        )
+
+    def _generations(self, field: str) -> dict[int, int]:
+        named = ((*name.partition(":"), value) for name, value in self._database.hash(self._meta).items())
+        return {int(number): int(value) for name, _, number, value in named if name == field}

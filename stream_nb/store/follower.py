@@ -1,0 +1,109 @@
+"""The count tables in Redis, as a checkpoint and a journal of changes, and a copy in memory that follows them."""
+
+import secrets
+import threading
+from contextlib import suppress
+from typing import Any
+
+from stream_nb.counts.delta import Delta
+from stream_nb.errors import StreamNBError, Unavailable
+from stream_nb.model.model import Model
+from stream_nb.spec import COUNTING_VERSION, ModelSpec
+from stream_nb.store.build import Build, State
+from stream_nb.store.page_index import PageIndex
+
+READ_ENTRIES = 8
+SMALLEST_JOURNAL = 1_000_000  # bytes worth a checkpoint
+KEPT_MICROSECONDS = 2_000_000  # of checkpointed journal, so that followers need not load everything again
+UNFINISHED_SECONDS = 300
+
+
+class Diverged(Unavailable):
+    """The journal no longer continues from this copy: Redis went back in time, or the copy fell too far behind."""
+
+    def __init__(self) -> None:
+        super().__init__("the model changed in Redis while it was being read; try again")
+
+
+class Follower:
+    def __init__(self, build: Build, spec: ModelSpec) -> None:
+        if build.plan.recipe.version != COUNTING_VERSION:
+            raise Unavailable("another release counted this model; start a worker of this release to recount it")
+        self.build, self._database = build, build.database
+        self.model = Model(build.plan.recipe.applied_to(spec))
+        self.pages = PageIndex(build)  # its index is loaded only when an id is first looked for
+        self._advancing = threading.Lock()
+        self.model.version = build.state().meta.checkpoint
+        index = 0
+        while (piece := self._database.call("LINDEX", build.keys.counts, index)) is not None:
+            self.model.apply(_decode(piece))
+            index += 1
+        state = build.state()
+        if state.meta.checkpoint != self.model.version:
+            raise Diverged
+        self.reach(state)
+
+    def reach(self, state: State) -> Model:
+        """The model, at least as new as `state`."""
+        with self._advancing:
+            while self.model.version < state.meta.version:
+                after = f"({self.model.version}-0"
+                entries = self._database.call("XRANGE", self.build.keys.journal, after, "+", "COUNT", READ_ENTRIES)
+                if not entries:
+                    raise Diverged
+                self._apply(entries)
+        return self.model
+
+    def wait(self, seconds: float) -> None:
+        """Applies the next changes, as soon as there are any."""
+        arguments = ["COUNT", READ_ENTRIES, "BLOCK", round(seconds * 1000), "STREAMS", self.build.keys.journal]
+        for _, entries in self._database.call("XREAD", *arguments, f"{self.model.version}-0"):
+            with self._advancing:
+                self._apply(entries)
+
+    def _apply(self, entries: list[tuple[bytes, dict[bytes, Any]]]) -> None:
+        for id, fields in entries:
+            version = int(id.partition(b"-")[0])
+            if version <= self.model.version:
+                continue  # another thread was first
+            if int(fields[b"after"]) != self.model.version:
+                raise Diverged
+            delta = _decode(fields[b"delta"])
+            with self.model.lock:
+                self.model.apply(delta)
+                self.model.version = version
+
+    def compact(self, force: bool = False) -> None:
+        """Folds the journal into a new checkpoint once it outweighs the old one."""
+        state, keys = self.build.state(), self.build.keys
+        meta = state.meta
+        if meta.version > meta.checkpoint and (force or meta.journal_bytes > max(meta.counts_bytes, SMALLEST_JOURNAL)):
+            self._checkpoint(state)
+        self._database.run("trim", [keys.meta, keys.journal], [0 if force else KEPT_MICROSECONDS])
+
+    def _checkpoint(self, state: State) -> None:
+        keys, model = self.build.keys, self.reach(state)
+        written, pieces, size = f"{keys.counts}:{secrets.token_hex(4)}", 0, 0
+        # Only changes have to wait: scoring, which goes on meanwhile, leaves the counts as they are.
+        with self._advancing:
+            version = model.version
+            for piece in model.snapshot():
+                data = piece.encode()
+                pieces, size = pieces + 1, size + len(data)
+                self._database.together(("RPUSH", written, data), ("EXPIRE", written, UNFINISHED_SECONDS))
+        arguments = [version, pieces, size, state.meta.checkpoint, max(state.meta.journal_bytes, 1)]
+        self._database.run("checkpoint", [keys.meta, keys.journal, keys.counts, written], arguments)
+
+
+def load(build: Build, spec: ModelSpec) -> Follower:
+    """Starts again if a checkpoint lands meanwhile."""
+    while True:
+        with suppress(Diverged):
+            return Follower(build, spec)
+
+
+def _decode(data: bytes) -> Delta:
+    try:
+        return Delta.decode(data)
+    except ValueError as error:
+        raise StreamNBError(f"the counts in Redis are damaged ({error}); run `stream-nb rebuild`") from None

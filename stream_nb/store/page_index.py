@@ -1,0 +1,126 @@
+"""Finding a ledger's entries in Redis, through an index in memory from ids to the pages that hold them."""
+
+import threading
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from stream_nb.arrays import Ids, Ints
+from stream_nb.ledger.claim import Entries
+from stream_nb.ledger.claim_batch import NO_CLAIMS, Claims, hash_ids
+from stream_nb.native.hash_map import Lookup
+from stream_nb.store.build import Build, State, Superseded
+from stream_nb.store.page_format import decode_pages
+
+READ_BYTES, READ_IDS = 2_000_000, 4000
+FEW_IDS = 500  # a larger commit fills pages by itself
+PAGES_AT_ONCE = 1000  # listed or read
+# The index keeps deleted ids, until it is loaded again at this multiple of the ids that there are.
+STALEST, STALE_IDS = 1.4, 10_000
+
+
+class Reading(NamedTuple):
+    """Some ids' entries, and what a commit needs to know that they have not changed."""
+
+    hashes: Ids  # of the ids that fitted in one reply, from the first on
+    names: Ints  # the page that the index named for each; 0 for none
+    indexed: int  # the last commit that the index knew then
+    pages: dict[int, bytes]  # empty for one that is gone
+    stored: Claims  # all that they hold
+    entries: Entries
+
+
+NOTHING_READ = Reading(np.empty(0, np.uint64), np.empty(0, np.int64), 0, {}, NO_CLAIMS, {})
+
+
+class PageIndex:
+    """A page never changes. A commit replaces the ones that it touches with new ones."""
+
+    def __init__(self, build: Build) -> None:
+        self.build = build
+        self.unfilled = 0  # a small page that this process wrote, for its next commit to fill
+        self._lock = threading.Lock()
+        self._index, self._listed, self._stamp = Lookup(), 0, 0
+
+    def locate(self, hashes: Ids) -> tuple[Ints, int]:
+        """The page of each id, and the last commit that this is true for."""
+        with self._lock:
+            self._catch_up()
+            return self._index.get(hashes), self._stamp
+
+    def confirm(self, reading: Reading) -> int | None:
+        """The last commit, unless one has moved or added any of the ids since they were read."""
+        with self._lock:
+            self._catch_up()
+            same = self._stamp == reading.indexed or np.array_equal(self._index.get(reading.hashes), reading.names)
+            return self._stamp if same else None
+
+    def _catch_up(self) -> None:
+        keys = self.build.keys
+        while True:
+            arguments = [self._stamp, self._listed, PAGES_AT_ONCE]
+            reply = self.build.database.run("pages", [keys.meta, keys.pages, keys.hashes, keys.commits], arguments)
+            if reply is None or (self._listed == self._stamp and len(self._index) > STALEST * reply[1] + STALE_IDS):
+                self._index, self._listed, self._stamp = Lookup(), 0, 0
+                continue
+            self._stamp, _, self._listed, names, listed = reply
+            if names:
+                owners = np.repeat(list(map(int, names)), np.fromiter(map(len, listed), np.int64) // 8)
+                self._index.put(np.frombuffer(b"".join(listed), "<u8").astype(np.uint64), owners)
+            if self._listed == self._stamp:
+                return
+
+    def read(self, ids: Sequence[str], hashes: Ids | None = None, to_write: bool = False) -> Reading:
+        """Of as many of the ids as fit in one reply. A small reading `to_write` also holds the unfilled page."""
+        hashes = hash_ids(ids) if hashes is None else hashes
+        names, indexed, pages = self._fetch(
+            hashes, [self.unfilled] if to_write and self.unfilled and len(ids) < FEW_IDS else []
+        )
+        stored = decode_pages(filter(None, pages.values()))
+        entries = stored.where(stored.among({ids[row] for row in np.flatnonzero(names).tolist()})).by_id()
+        return Reading(hashes[: len(names)], names, indexed, pages, stored, entries)
+
+    def _fetch(self, hashes: Ids, also: list[int]) -> tuple[Ints, int, dict[int, bytes]]:
+        """As `locate` for the first ids, and their pages."""
+        while True:
+            names, indexed = self.locate(hashes)
+            wanted = list(dict.fromkeys(also + names[names != 0].tolist()))
+            if not wanted:
+                return names, indexed, {}
+            found = self.build.database.run("read", [self.build.keys.ledger], [READ_BYTES, *wanted[:PAGES_AT_ONCE]])
+            if len(found) < len(wanted):
+                names = names[: (names == wanted[len(found)]).argmax()]
+            if all(found) or np.array_equal(self.locate(hashes[: len(names)])[0], names):  # else some have moved
+                return names, indexed, dict(zip(wanted, found, strict=False))
+
+    def read_all(self, ids: Sequence[str]) -> Iterator[Entries]:
+        """In the order of their pages, so that each is fetched once."""
+        ids, start = [ids[row] for row in self.locate(hash_ids(ids))[0].argsort().tolist()], 0
+        while start < len(ids):
+            reading = self.read(ids[start : start + READ_IDS])
+            start += len(reading.names)
+            yield reading.entries
+
+    def scan(self, since: State | None = None) -> Iterator[Entries]:
+        return map(Claims.by_id, self.scan_claims(since))
+
+    def scan_claims(self, since: State | None = None) -> Iterator[Claims]:
+        """The entry of each id that there is now, once. With `since`, every claim that had been read by then."""
+        server = self.build.database.run_id()
+        self._require(since)
+        with self._lock:
+            self._catch_up()
+            left = self._index.keys()
+        while len(left):
+            names, _, pages = self._fetch(left[:READ_IDS], [])
+            stored = decode_pages(filter(None, pages.values()))
+            yield stored.where(np.isin(stored.hashes, left[: len(names)]))
+            left = left[len(names) :]
+        self._require(since)
+        if self.build.database.run_id() != server:  # what was removed behind the scan may be back
+            raise Superseded
+
+    def _require(self, since: State | None) -> None:
+        if not self.build.state().has_read(since.offsets if since else {}):
+            raise Superseded

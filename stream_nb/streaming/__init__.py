@@ -1,1 +1,0 @@
-"""The worker: Faust apps, their batch transport, and the agents."""

@@ -1,0 +1,143 @@
+"""Every use of a private name of Faust or aiokafka. tests/worker/test_compat.py fails if a new version moves one."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any, Self
+
+import faust
+from aiokafka import AIOKafkaConsumer
+from aiokafka.consumer import fetcher
+from aiokafka.producer.message_accumulator import BatchBuilder
+from aiokafka.record.memory_records import MemoryRecords
+from crc32c import crc32c
+from faust.app.base import BootStrategy
+from faust.transport.drivers import aiokafka as driver
+
+# Faust's services would otherwise log under the name of the module that subclasses them.
+FAUST_LOG = logging.getLogger("faust.services")
+
+
+class _NoProducer(BootStrategy):
+    enable_kafka_producer = False  # Faust's only enqueues, so offsets would be committed past lost output
+
+
+class ConsumerOnlyApp(faust.App):
+    logger = FAUST_LOG
+    BootStrategy = _NoProducer
+
+    def _create_directories(self) -> None:
+        """Workers keep nothing on disk."""
+
+
+class OwnClientThread(driver.AIOKafkaConsumerThread):
+    """Faust's consumer thread, around a client that we configure: Faust's would read aborted transactions."""
+
+    logger = FAUST_LOG
+    client: AIOKafkaConsumer
+    make_client: Callable[[], AIOKafkaConsumer]
+
+    def _create_worker_consumer(self, transport: Any) -> AIOKafkaConsumer:
+        self.client = self.make_client()
+        return self.client
+
+    async def on_thread_stop(self) -> None:
+        with suppress(asyncio.CancelledError):  # aiokafka lets its own out, if it is closed while Kafka is down
+            await super().on_thread_stop()
+
+    @property
+    def fetcher_died(self) -> bool:
+        """aiokafka then goes on answering, with no records."""
+        fetching = self._consumer and self._consumer._fetcher
+        return bool(fetching and fetching.error_future.done())
+
+    def set_waiting(self, least_bytes: int, seconds: float) -> None:
+        """For the fetch requests that have yet to be sent."""
+        fetching = self.client._fetcher
+        fetching._fetch_min_bytes, fetching._fetch_max_wait_ms = least_bytes, round(seconds * 1000)
+
+    def verify_event_path(self, now: float, tp: Any) -> None:
+        """It only logs, and only about acknowledgements, which are not used."""
+
+
+class OwnClientConsumer(driver.Consumer):
+    logger = FAUST_LOG
+    thread: OwnClientThread
+
+    def make_client(self) -> AIOKafkaConsumer:
+        raise NotImplementedError
+
+    def _new_consumer_thread(self) -> OwnClientThread:
+        self.thread = OwnClientThread(self, loop=self.loop, beacon=self.beacon)
+        self.thread.make_client = self.make_client
+        return self.thread
+
+    async def in_client_thread(self, work: Any) -> Any:
+        """Faust's own `call_thread` runs one call at a time, and cannot cancel one."""
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self.thread.thread_loop))
+
+    @property
+    def failure(self) -> BaseException | None:
+        return self._crash_reason or self.thread._crash_reason
+
+
+def whole_batches(value: bytes) -> bytes:
+    """As a consumer's `value_deserializer`, makes `getmany` return a `StoredBatch` for each batch of records.
+
+    aiokafka still checks checksums and skips aborted transactions, but builds no object for each record.
+    """
+    raise NotImplementedError("only a marker")
+
+
+class _Fetched:
+    """One partition's bytes, which aiokafka's own class keeps to itself."""
+
+    def __init__(self, data: bytes) -> None:
+        self._batches, self._data, self._at = MemoryRecords(data), memoryview(data), 0
+        self.has_next, self.size_in_bytes = self._batches.has_next, self._batches.size_in_bytes
+        self.whole = False
+
+    def next_batch(self) -> Any:
+        batch, start = self._batches.next_batch(), self._at
+        self._at += 12 + int.from_bytes(self._data[start + 8 : start + 12])  # its offset, its length, and the rest
+        return _AsOneRecord(batch, self._data[start : self._at]) if self.whole else batch
+
+
+class _AsOneRecord:
+    def __init__(self, batch: Any, raw: memoryview) -> None:
+        self._batch, self.raw = batch, raw
+        self.producer_id, self.base_offset = batch.producer_id, int.from_bytes(raw[:8])
+        self.is_control_batch, self.is_transactional = batch.is_control_batch, batch.is_transactional
+        self.next_offset = batch.next_offset
+        self.offset = self.next_offset - 1
+
+    def validate_crc(self) -> bool:
+        """Ten times as fast as aiokafka's, which does not use the processor's instruction."""
+        return crc32c(self.raw[21:]) == self._batch.crc if self.raw[16] == 2 else bool(self._batch.validate_crc())
+
+    def __next__(self) -> Any:
+        return next(self._batch)  # a transaction's marker
+
+    def __iter__(self) -> Iterator[Self]:
+        return iter((self,))
+
+
+class _PartitionRecords(fetcher.PartitionRecords):  # type: ignore[misc]
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._records.whole = self._value_deserializer is whole_batches
+
+    def _consumer_record(self, tp: Any, record: Any) -> Any:
+        return record if self._records.whole else super()._consumer_record(tp, record)
+
+
+fetcher.MemoryRecords, fetcher.PartitionRecords = _Fetched, _PartitionRecords
+
+
+def built_batch(data: bytes, records: int) -> BatchBuilder:
+    """For `send_batch`, around bytes that are a batch already."""
+    batch = BatchBuilder(0, 0)
+    batch._buffer, batch._relative_offset = data, records
+    batch.close()
+    return batch

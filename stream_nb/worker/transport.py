@@ -1,0 +1,269 @@
+"""A Faust transport that hands an agent one whole fetch as one event, and commits only what the agent finished."""
+
+import asyncio
+import itertools
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import faust
+import mode
+from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka.coordinator.assignors.roundrobin import RoundRobinPartitionAssignor
+from aiokafka.errors import IllegalStateError, KafkaError, NoOffsetForPartitionError, OffsetOutOfRangeError
+from faust.transport.drivers import aiokafka as driver
+from faust.types import TP
+from faust.types.tuples import ConsumerMessage
+
+from stream_nb.errors import Unavailable
+from stream_nb.kafka.client import connection_options
+from stream_nb.kafka.records import Partition, PartitionFetch
+from stream_nb.logs import report_outage
+from stream_nb.service.background import Stopped
+from stream_nb.service.learning.slices import Behind
+from stream_nb.settings import Settings
+from stream_nb.worker.compat import ConsumerOnlyApp, OwnClientConsumer, whole_batches
+
+TICK = 0.5  # seconds between events that name every partition, even idle ones
+COMMIT_INTERVAL = 0.3
+HANDOVER_SECONDS = 3  # to finish and commit, when partitions move or the worker stops
+
+Commit = tuple[int, str]  # an offset and its metadata
+StillAssigned = Callable[[], bool]  # false once the partitions have moved
+Positions = Callable[[Collection[Partition], StillAssigned], Awaitable[Mapping[Partition, int]]]
+Handler = Callable[[list[PartitionFetch], StillAssigned], Awaitable[Mapping[Partition, Commit]]]
+
+
+class Fetching(NamedTuple):
+    """The broker answers once it has `least_bytes`, or after `wait` seconds."""
+
+    least_bytes: int
+    most_bytes: int
+    partition_bytes: int
+    wait: float
+
+
+AT_ONCE = Fetching(1, 8_000_000, 4_000_000, TICK)
+GATHERED = Fetching(200_000, 4_000_000, 1_048_576, 0.06)  # for work that costs as much for one record as for hundreds
+
+
+class Fetch(NamedTuple):
+    epoch: tuple[int, int]
+    runs: list[PartitionFetch]
+
+
+class AsIs(faust.Schema):  # type: ignore[type-arg]
+    def loads_value(self, app: Any, message: Any, **_: Any) -> Any:
+        return message.value
+
+
+class FetchConsumer(OwnClientConsumer):
+    settings: Settings
+    fetching: Fetching
+    positions: Positions
+    fail: Callable[[Exception], None]
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.idle_seconds = 0.0  # the worker's watchdog adds to it, and any progress clears it
+        self.has_joined = False
+        self._handling = self._positioning = False
+        self._fetched: dict[Partition, int] = {}
+        self._handled: dict[Partition, int] = {}
+        self._finished: dict[Partition, Commit] = {}
+        self._committed: dict[Partition, Commit] = {}
+        self._rewinds, self._next_tick, self._events = 0, 0.0, itertools.count(1)
+        self._positioned_for: tuple[int, int] | None = None
+
+    def make_client(self) -> AIOKafkaConsumer:
+        session_ms = round(self.settings.session_timeout * 1000)
+        return AIOKafkaConsumer(
+            **connection_options(self.settings),
+            group_id=self.app.conf.id,
+            enable_auto_commit=False,
+            auto_offset_reset="none",  # "earliest" would skip deleted records in silence
+            isolation_level="read_committed",
+            value_deserializer=whole_batches,
+            partition_assignment_strategy=[RoundRobinPartitionAssignor],
+            fetch_max_bytes=self.fetching.most_bytes,
+            max_partition_fetch_bytes=self.fetching.partition_bytes,
+            fetch_max_wait_ms=round(TICK * 1000),
+            metadata_max_age_ms=5000,  # how soon added partitions are noticed
+            max_poll_interval_ms=2**31 - 1,  # an agent may wait out an outage of any length
+            session_timeout_ms=session_ms,
+            rebalance_timeout_ms=session_ms + HANDOVER_SECONDS * 1000,
+            request_timeout_ms=session_ms + 10_000,
+            heartbeat_interval_ms=min(1000, session_ms // 4),
+            retry_backoff_ms=250,
+        )
+
+    @property
+    def epoch(self) -> tuple[int, int]:
+        """Changes whenever reading has to start again from stored offsets."""
+        return self.app.rebalancing_count, self._rewinds
+
+    @property
+    def busy(self) -> bool:
+        """Working, or waiting for a server: not stuck."""
+        return self._handling or self._positioning
+
+    def owns(self, topic: str, partition: int) -> bool:
+        return self._positioned_for is not None and not self.app.rebalancing and (topic, partition) in self._fetched
+
+    async def perform_seek(self) -> None:
+        """`getmany` seeks, so that a seek never races a fetch."""
+
+    def on_buffer_full(self, tp: TP) -> None:
+        """Wait on the full queue instead: Faust's pause sleeps for a second."""
+
+    async def getmany(self, timeout: float) -> AsyncIterator[tuple[TP, Any]]:
+        if self.app.rebalancing or not self.flow_active:
+            await asyncio.sleep(0.02)
+            return
+        epoch = self.epoch
+        try:
+            if self._positioned_for != epoch:
+                await self._reposition(epoch)
+            tick = time.monotonic() >= self._next_tick
+            runs = await self.in_client_thread(asyncio.wait_for(self._fetch(dict(self._fetched), tick), 5))
+        except (Stopped, TimeoutError, IllegalStateError, OffsetOutOfRangeError, NoOffsetForPartitionError):
+            self._rewinds += 1  # the assignment or the log moved under us; `positions` decides what that means
+            await asyncio.sleep(0.1)
+            return
+        except KafkaError as error:
+            report_outage(Unavailable(f"cannot read from Kafka ({type(error).__name__}); run `stream-nb doctor`"))
+            self._rewinds += 1
+            await asyncio.sleep(1)
+            return
+        except Exception as error:
+            self.fail(error)
+            await asyncio.sleep(1)
+            return
+        self.idle_seconds = 0.0
+        if tick:
+            self._next_tick = time.monotonic() + TICK
+        if runs and epoch == self.epoch:
+            self._fetched.update({(run.topic, run.partition): run.end for run in runs})
+            # Any of its partitions routes the event. Faust drops events whose offsets do not grow.
+            tp, event = TP(runs[0].topic, runs[0].partition), Fetch(epoch, runs)
+            fields: Any = (*tp, next(self._events), 0, 0, (), None, event, None, 0, 0, tp)
+            yield tp, ConsumerMessage(*fields, generation_id=self.app.consumer_generation_id)  # type: ignore[misc]
+
+    async def _reposition(self, epoch: tuple[int, int]) -> None:
+        mine = [(tp.topic, tp.partition) for tp in self.assignment()]
+        self._positioning = True
+        try:
+            positions = dict(await self.positions(mine, lambda: epoch == self.epoch)) if mine else {}
+        finally:
+            self._positioning = False
+        await self.in_client_thread(self._seek_all(positions))
+        self._fetched, self._handled, self._committed = positions, dict(positions), {}
+        self._finished = {}
+        self._positioned_for, self.has_joined = epoch, True
+
+    async def _seek_all(self, positions: Mapping[Partition, int]) -> None:
+        for partition, offset in positions.items():
+            self.thread.client.seek(TopicPartition(*partition), offset)
+
+    async def _fetch(self, starts: Mapping[Partition, int], tick: bool) -> list[PartitionFetch]:
+        client, runs = self.thread.client, []
+        fetched = await client.getmany(timeout_ms=0 if tick else TICK * 1000)
+        if fetched or not tick:  # while nothing comes, one long request is enough
+            fetching = self.fetching if fetched else AT_ONCE
+            self.thread.set_waiting(fetching.least_bytes, fetching.wait)
+        for partition, start in starts.items():
+            end = await client.position(TopicPartition(*partition))
+            if tick or end != start:
+                runs.append(PartitionFetch(*partition, start, end, fetched.get(partition, ())))
+        return runs
+
+    async def handle(self, fetch: Fetch, handler: Handler) -> None:
+        """Offsets become committable only when the handler returns, and only with no gap before them."""
+        if fetch.epoch != self.epoch:
+            return
+        self._handling = True
+        try:
+            if any(self._handled[run.topic, run.partition] != run.start for run in fetch.runs):
+                raise Behind  # Faust dropped an event
+            commits = await handler(fetch.runs, lambda: fetch.epoch == self.epoch)
+        except Behind:
+            self._rewinds += 1
+        except Stopped:
+            pass
+        except Exception as error:
+            self._rewinds += 1
+            self.fail(error)
+        else:
+            if self._positioned_for == fetch.epoch:
+                self._handled.update({(run.topic, run.partition): run.end for run in fetch.runs})
+                self._finished.update(commits)
+        finally:
+            self._handling = False
+
+    async def force_commit(self, topics: Any = None, start_new_transaction: bool = True) -> bool:
+        new = {p: commit for p, commit in self._finished.items() if self._committed.get(p) != commit}
+        if new:
+            # A failed commit loses nothing: the next one covers it, or the records are read again.
+            with suppress(KafkaError, TimeoutError):
+                commit = self.thread.client.commit({TopicPartition(*p): offset for p, offset in new.items()})
+                await self.in_client_thread(asyncio.wait_for(commit, HANDOVER_SECONDS))
+                self._committed.update(new)
+        return bool(new)
+
+    async def wait_empty(self) -> None:
+        """Called when partitions are revoked, and on stopping."""
+        if not self.crashed:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(HANDOVER_SECONDS):
+                    while self._handling:
+                        await asyncio.sleep(0.01)
+                    await self.force_commit()
+        self._finished, self._positioned_for = {}, None
+
+
+def make_app(
+    settings: Settings,
+    group: str,
+    topics: list[str],
+    fetching: Fetching,
+    positions: Positions,
+    handler: Handler,
+    fail: Callable[[Exception], None],
+) -> faust.App:
+    """An app with one agent, which passes each fetch from `topics` to `handler`."""
+
+    class Consumer(FetchConsumer):
+        pass
+
+    class Transport(driver.Transport):
+        pass
+
+    Consumer.settings, Consumer.positions, Consumer.fail = settings, staticmethod(positions), staticmethod(fail)
+    Consumer.fetching, Transport.Consumer = fetching, Consumer
+    app = ConsumerOnlyApp(
+        group,
+        broker="kafka://unused",  # `make_client` connects
+        env_prefix="STREAM_NB_FAUST_",  # no such variable is allowed, so none overrides these
+        agent_supervisor=mode.CrashingSupervisor,
+        broker_commit_interval=COMMIT_INTERVAL,
+        broker_session_timeout=settings.session_timeout,
+        stream_buffer_maxsize=1,
+        stream_recovery_delay=0,
+        topic_allow_declare=False,
+        topic_disable_leader=True,
+        web_enabled=False,
+    )
+    app.transport = Transport(app.conf.broker_consumer, app)
+
+    @app.agent(app.topic(*topics, schema=AsIs(), acks=False), name=group)
+    async def agent(fetches: faust.StreamT[Fetch]) -> None:
+        async for fetch in fetches:
+            await consumer_of(app).handle(fetch, handler)
+
+    return app
+
+
+def consumer_of(app: faust.App) -> FetchConsumer:
+    assert isinstance(app.consumer, FetchConsumer)
+    return app.consumer

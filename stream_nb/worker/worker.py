@@ -1,0 +1,239 @@
+"""One worker: a learn app and a predict app on one loop, and the threads around them."""
+
+import asyncio
+import gc
+import logging
+import signal
+import sys
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
+from typing import Literal
+
+import faust
+import uvloop
+
+from stream_nb.errors import StreamNBError, Unavailable
+from stream_nb.kafka.client import MissingTopic, TopicInstance
+from stream_nb.kafka.records import Partition, PartitionFetch, warm_up_records
+from stream_nb.native.allocator import keep_buffers
+from stream_nb.service.background import Background, Stopped
+from stream_nb.service.deployment import Deployment
+from stream_nb.service.late_labels.indexer import Indexer
+from stream_nb.service.late_labels.matcher import LateLabels
+from stream_nb.service.learning.learner import Learner
+from stream_nb.service.upkeep import builds
+from stream_nb.service.upkeep.housekeeping import Housekeeper
+from stream_nb.settings import Settings
+from stream_nb.store.replica import Replica
+from stream_nb.warm_up import warm_up
+from stream_nb.worker import health
+from stream_nb.worker.compat import FAUST_LOG
+from stream_nb.worker.predictor import Predictor
+from stream_nb.worker.transport import AT_ONCE, GATHERED, Commit, Handler, StillAssigned, consumer_of, make_app
+
+log = logging.getLogger(__name__)
+
+WorkerRole = Literal["all", "learn", "predict"]
+
+STOP_SECONDS = 8
+STUCK_SECONDS = 20  # beyond two session time-outs, with Kafka answering
+CHECK_INTERVAL = 0.5
+WATCH_INTERVAL = 2.0
+
+
+class _FaustWorker(faust.Worker):
+    logger = FAUST_LOG
+
+    def install_signal_handlers(self) -> None:
+        """Ours are installed already, and Faust's would open a debugger on SIGUSR2."""
+
+    async def on_execute(self) -> None:
+        self.spinner = None
+
+
+class Worker:
+    def __init__(self, settings: Settings, role: WorkerRole) -> None:
+        self._settings, self._role = settings, role
+        self._deployment = Deployment(settings)
+        self._background = Background(self._fail)
+        self._loop = uvloop.new_event_loop()
+        self._stop = asyncio.Event()
+        self._failure: BaseException | None = None
+        self._apps: list[faust.App] = []
+        self._started: dict[faust.App, asyncio.Task[None]] = {}
+        self._replicas: Mapping[str, Replica] = {}
+        self._logs: dict[str, TopicInstance] = {}
+        self._kafka_answers = False
+
+    def run(self) -> int:
+        """Returns the exit status. Threads may be left hanging on a dead server, so end the process at once."""
+        _tune_interpreter()
+        asyncio.set_event_loop(self._loop)
+        for number in (signal.SIGINT, signal.SIGTERM):
+            self._loop.add_signal_handler(number, self._stop.set)
+        if (port := self._settings.metrics_port) is not None:
+            scrape = lambda: health.measure_replicas(self._replicas)  # noqa: E731
+            health.serve_health(self._settings.metrics_host, port, self._ready, scrape)
+        self._loop.run_until_complete(self._run())
+        if isinstance(self._failure, StreamNBError):
+            log.error("stopped: %s", self._failure)
+        elif self._failure:
+            log.error("stopped by an unexpected error; nothing is lost, so start it again", exc_info=self._failure)
+        else:
+            log.info("stopped")
+        return 1 if self._failure else 0
+
+    async def _run(self) -> None:
+        serving = asyncio.create_task(self._serve())
+        serving.add_done_callback(lambda task: None if task.cancelled() else self._fail(task.exception()))
+        await self._stop.wait()
+        self._background.stopping.set()
+        serving.cancel()  # so that no app starts now
+        if stopping := [asyncio.create_task(app.stop()) for app in self._started]:
+            await asyncio.wait(stopping, timeout=STOP_SECONDS)
+
+    def _fail(self, error: BaseException | None) -> None:
+        if not self._stop.is_set() and not isinstance(error, Stopped):
+            self._failure = self._failure or error
+        self._loop.call_soon_threadsafe(self._stop.set)
+
+    async def _serve(self) -> None:
+        await asyncio.to_thread(self._background.retry, self._connect)
+        await asyncio.to_thread(warm_up, self._settings.models.values(), refits=self._role != "predict")
+        await asyncio.to_thread(warm_up_records)
+        self._replicas = self._background.follow_models(self._deployment)
+        self._background.repeat("watch", self._watch_kafka, WATCH_INTERVAL)
+        if self._settings.metrics_port is not None:
+            self._background.repeat("measure", partial(health.measure_deployment, self._deployment), 2)
+        scorer = None
+        if self._role != "predict":
+            await asyncio.to_thread(self._background.retry, self._ask_for_recipes)
+            self._apps.append(self._learn_app())
+        if self._role != "learn":
+            self._apps.append(scorer := await self._predict_app())
+        gc.collect()
+        gc.freeze()
+        log.info("worker of %s started, in the role %s", self._settings.name, self._role)
+        for app in self._apps:
+            # With no model, it would take partitions from workers that have one, and leave their documents waiting.
+            while app is scorer and not self._has_models():
+                await self._watch_apps(0.05)
+            self._start(app)
+        while True:
+            await self._watch_apps(CHECK_INTERVAL)
+
+    def _start(self, app: faust.App) -> None:
+        worker = _FaustWorker(app, loop=self._loop, override_logging=False, redirect_stdouts=False, quiet=True)
+        self._started[app] = asyncio.create_task(worker.start())
+
+    def _connect(self) -> None:
+        deployment = self._deployment
+        deployment.database.require_no_eviction()
+        deployment.cluster.ensure_topics()
+        topics = [*self._settings.topics_of("labeled"), *self._settings.topics_of("unlabeled")]
+        self._logs = {found.topic: found for found in deployment.cluster.logs([*topics, deployment.control.log.topic])}
+        deployment.control.refresh()
+
+    def _ask_for_recipes(self) -> None:
+        """The worker started last decides how a model is counted; the others follow what Redis says."""
+        builds.record_short_label(self._deployment)
+        for name, catalog in self._deployment.catalogs.items():
+            recipe = self._deployment.recipe(name)
+            stored = builds.learning_build(self._deployment, name).plan
+            catalog.want(None if stored.recipe == recipe or stored.counts_only else recipe)
+
+    def _learn_app(self) -> faust.App:
+        deployment, background = self._deployment, self._background
+        learner = Learner(deployment, self._replicas, self._logs)
+
+        async def learn(runs: list[PartitionFetch], still_assigned: StillAssigned) -> dict[Partition, Commit]:
+            marks = await asyncio.to_thread(
+                background.retry, partial(learner.learn, runs, still_assigned), still_assigned
+            )
+            return {partition: (mark.offset, mark.metadata) for partition, mark in marks.items()}
+
+        topics = self._settings.topics_of("labeled")
+        app = self._app("learn", topics, learner.positions, learn)
+
+        def when_leading(work: Callable[[], object]) -> Callable[[], object]:
+            # Kafka gives this partition to exactly one live worker, so no other election is needed.
+            return lambda: consumer_of(app).owns(topics[0], 0) and work()
+
+        for name, replica in self._replicas.items():
+            background.repeat(f"keep {name}", when_leading(Housekeeper(deployment, name, replica).run), 0.1)
+        background.repeat("late labels", when_leading(LateLabels(deployment, self._replicas).run), 0.1)
+        return app
+
+    async def _predict_app(self) -> faust.App:
+        indexer = Indexer(self._deployment, self._logs)
+        predictor = Predictor(self._deployment, self._replicas, indexer, self._background)
+        await asyncio.to_thread(self._background.retry, predictor.mark_start)
+        self._background.repeat("index", indexer.flush, 0.2)
+        return self._app("predict", self._settings.topics_of("unlabeled"), predictor.positions, predictor.predict)
+
+    def _app(
+        self,
+        role: Literal["learn", "predict"],
+        topics: list[str],
+        positions: Callable[[Collection[Partition]], Mapping[Partition, int]],
+        handler: Handler,
+    ) -> faust.App:
+        async def patient_positions(
+            partitions: Collection[Partition], still_assigned: StillAssigned
+        ) -> Mapping[Partition, int]:
+            return await asyncio.to_thread(self._background.retry, partial(positions, partitions), still_assigned)
+
+        group, fetching = self._deployment.group(role), GATHERED if role == "learn" else AT_ONCE
+        app = make_app(self._settings, group, topics, fetching, patient_positions, handler, self._fail)
+        consumer_of(app)  # made here, on the loop's thread
+        return app
+
+    def _watch_kafka(self) -> None:
+        try:
+            self._deployment.control.refresh()
+            current = self._deployment.cluster.logs(list(self._logs))
+        except MissingTopic as error:
+            raise StreamNBError(f"a topic was deleted ({error})") from None
+        except Unavailable:
+            self._kafka_answers = False
+            raise
+        self._kafka_answers = True
+        for found in current:
+            if found.name != self._logs[found.topic].name:
+                raise StreamNBError(
+                    f"{found.topic} was deleted and made again; start the worker again to see what is lost"
+                )
+
+    async def _watch_apps(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+        for app, start in self._started.items():
+            self._check(app, start, seconds)
+
+    def _check(self, app: faust.App, start: asyncio.Task[None], seconds: float) -> None:
+        """Faust can stay alive and idle after a fatal group error. Exiting lets a supervisor start a sound worker."""
+        consumer = consumer_of(app)
+        if start.done() or app.crashed or consumer.failure:
+            raise app.crash_reason or consumer.failure or start.exception() or StreamNBError("Faust stopped")
+        if consumer.thread.fetcher_died:
+            raise StreamNBError(f"{app.conf.id} has stopped fetching from Kafka; start the worker again")
+        # Added up, not read from a clock: time spent frozen, or waiting for a server, is not time spent stuck.
+        consumer.idle_seconds = consumer.idle_seconds + seconds if self._kafka_answers and not consumer.busy else 0
+        if consumer.idle_seconds > 2 * self._settings.session_timeout + STUCK_SECONDS:
+            raise StreamNBError(
+                f"{app.conf.id} is stuck outside its group although Kafka answers; "
+                "check that the brokers allow `session_timeout`, and start the worker again"
+            )
+
+    def _ready(self) -> bool:
+        joined = bool(self._started) and all(consumer_of(app).has_joined for app in self._apps)
+        return joined and self._has_models()
+
+    def _has_models(self) -> bool:
+        return all(replica.model is not None for replica in self._replicas.values())
+
+
+def _tune_interpreter() -> None:
+    # Records are freed by reference counts; a collection would only walk the libraries' objects.
+    gc.set_threshold(500_000, 20, 20)
+    keep_buffers()
+    sys.setswitchinterval(0.001)  # so that learning never keeps a prediction waiting for long

@@ -1,0 +1,104 @@
+"""The private names of Faust and aiokafka that the worker relies on, and the record format."""
+
+import inspect
+
+import faust
+import numpy as np
+import pytest
+from faust.transport.drivers import aiokafka as driver
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+from kafka.record.default_records import DefaultRecordBatch, DefaultRecordBatchBuilder
+
+from stream_nb.kafka.record_kernels import OFFSET, TIMESTAMP, VALUE
+from stream_nb.kafka.records import BatchWriter, PartitionFetch, Records, Replies, read_runs
+from stream_nb.messages.decoding import Decoder
+from stream_nb.messages.inputs import Unlabeled
+from stream_nb.worker import compat
+
+
+@pytest.mark.parametrize(
+    ("owner", "name"),
+    [
+        (faust.App, "_create_directories"),
+        (driver.AIOKafkaConsumerThread, "_create_worker_consumer"),
+        (driver.Consumer, "_new_consumer_thread"),
+        (compat._PartitionRecords.__base__, "_consumer_record"),
+    ],
+)
+def test_overridden_methods_are_still_called(owner, name):
+    sources = [inspect.getsource(base) for base in owner.__mro__ if base.__module__.startswith(("faust", "aiokafka"))]
+    assert any(f"self.{name}(" in source for source in sources)
+
+
+@pytest.mark.parametrize("name", ["_fetch_min_bytes", "_fetch_max_wait_ms"])
+def test_each_fetch_request_reads_how_long_to_wait(name):
+    assert f"self.{name}" in inspect.getsource(compat.fetcher.Fetcher._get_actions_per_node)
+
+
+def fetched(data, position):
+    """As the worker's consumer gets it."""
+    stored = compat.fetcher.MemoryRecords(data)
+    return list(compat.fetcher.PartitionRecords(None, stored, [], position, None, compat.whole_batches, True, 1))
+
+
+def stored_batch(records, compression, base_offset):
+    builder = DefaultRecordBatchBuilder(2, compression, False, -1, -1, -1, 2**30)
+    for offset, record in enumerate(records):
+        builder.append(offset, *record)
+    return base_offset.to_bytes(8) + bytes(builder.build()[8:])
+
+
+blobs = st.none() | st.binary(max_size=5) | st.sampled_from([63, 64, 9000]).map(bytes)
+headers = st.lists(st.tuples(st.sampled_from(["trace", "traces", "", "é"]), blobs), max_size=3)
+records = st.lists(st.tuples(st.integers(0, 2**45), blobs, blobs, headers), min_size=1, max_size=70)
+
+
+@settings(max_examples=60)
+@given(
+    st.lists(st.tuples(records, st.integers(0, 4)), min_size=1, max_size=3), st.integers(0, 3), st.integers(0, 30_000)
+)
+def test_records_are_read_and_answered_as_another_client_does_it(batches, skipped, limit):
+    data, expected = b"", []
+    for own, compression in batches:
+        data += stored_batch(own, compression, 2**40 + len(expected))
+        expected += own
+    skipped = min(skipped, len(expected) - 1)
+    run = PartitionFetch("topic", 0, 2**40 + skipped, 0, fetched(data, 2**40 + skipped))
+    found, ends = read_runs([run])
+    expected = expected[skipped:]
+    assert ends == [len(expected)]
+    assert found.table[:, OFFSET].tolist() == list(range(run.start, run.start + len(expected)))
+    named = [dict(row[3]).get("trace") for row in expected]
+    assert found.headers_named("trace") == {row: value for row, value in enumerate(named) if value is not None}
+    assert list(zip(found.table[:, TIMESTAMP].tolist(), found.keys(), strict=True)) == [row[:2] for row in expected]
+    assert [row[2] for row in expected if row[2] is not None] == Records(
+        found.data, found.table[found.table[:, VALUE] >= 0]
+    ).values()
+
+    lines = [b"x" * (row * 7) + b"\n" for row in range(len(expected))]
+    replies, answers = Replies(found, b"".join(lines), np.cumsum([0, *map(len, lines)])), []
+    while len(answers) < len(expected):
+        written, count = BatchWriter(["trace", "é"], 100_000).write(replies.part(len(answers), len(expected)), limit)
+        assert len(written) <= limit or count == 1
+        batch = DefaultRecordBatch(compat.built_batch(written, count)._build())
+        assert batch.validate_crc()
+        answers += [(record.key, record.value + b"\n", record.headers) for record in batch]
+    passed = [[header for header in row[3] if header[0] in ("trace", "é")] for row in expected]
+    assert answers == list(zip(found.keys(), lines, passed, strict=True))
+
+
+fragments = st.sampled_from([b"{", b"}", b'{"id":"a"}', b'"x":', b"[", b"]", b'"', b"\n", b" ", b",", b'{"id":1.5}'])
+halves = st.sampled_from(
+    [b'{"x":{}', b"{}}", b'{"x":[{}', b"{}]}", b'{"x":"}', b'{"}', b"{} {}", b'{"id":"a"}', b"{}\n"]
+)
+
+
+@given(st.lists(halves | st.lists(fragments, max_size=4).map(b"".join), min_size=1, max_size=4))
+@example([b'{"x":{}', b"{}}", b"{} {}"])
+@example([b'{"x":%b%b}' % (b"[" * 300, b"]" * 300)])
+def test_records_decoded_together_are_read_as_each_would_be_alone(values):
+    stored = stored_batch([(1, None, value, []) for value in values], 0, 0)
+    found, _ = read_runs([PartitionFetch("topic", 0, 0, 0, fetched(stored, 0))])
+    decoder = Decoder(Unlabeled, 1000)
+    assert found.decode(decoder) == decoder.decode_all(None, values)
