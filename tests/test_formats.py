@@ -1,11 +1,16 @@
 """What each release stored still opens, whole. Add a folder to tests/formats for a new format; never change one."""
 
+import gzip
+import json
 from pathlib import Path
 
 import msgspec
+import numpy as np
 import pytest
 
 from stream_nb import Classifier
+from stream_nb.documents import Document
+from stream_nb.features.batch import Batch
 from stream_nb.service.admin.queries import load_model
 from tests.deployment import digest_of
 
@@ -22,6 +27,17 @@ MESSAGES = [
 pytestmark = pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
 
 
+def restore(site, commands):
+    for command, suffix, *arguments in msgspec.msgpack.decode(commands):
+        site.redis.execute_command(command.decode(), f"{{{site.name}:default}}{suffix.decode()}", *arguments)
+
+
+def released_answers(folder):
+    """Documents, and the probabilities that the release gave them. It had learned a model-labelled forum."""
+    rows = list(map(json.loads, (folder / "calibrated" / "answers.jsonl").read_text(encoding="utf-8").splitlines()))
+    return [row["document"] for row in rows], [list(row["probabilities"].values()) for row in rows]
+
+
 @pytest.mark.parametrize("file", ["whole.snb", "counts.snb"])
 def test_model_files_open(folder, file):
     classifier = Classifier.load(folder / file)
@@ -32,8 +48,7 @@ def test_model_files_open(folder, file):
 
 def test_redis_state_and_control_records_open(folder, site, tmp_path):
     site = site()
-    for command, suffix, *arguments in msgspec.msgpack.decode((folder / "redis.msgpack").read_bytes()):
-        site.redis.execute_command(command.decode(), f"{{{site.name}:default}}{suffix.decode()}", *arguments)
+    restore(site, (folder / "redis.msgpack").read_bytes())
     model = load_model(site.deployment, "default")
     assert model.digest() == digest_of(MESSAGES)
     assert model.calibration is not None
@@ -45,3 +60,21 @@ def test_redis_state_and_control_records_open(folder, site, tmp_path):
     control.refresh()
     assert (list(control.origins), len(control.refusals_for("default", "default"))) == (["default"], 1)
     assert control.removals()
+
+
+@pytest.mark.parametrize(("file", "tolerance"), [("counts.snb", 1e-6), ("whole.snb", 1e-3)])  # a whole file is refitted
+def test_a_calibrated_model_file_gives_the_released_probabilities(folder, file, tolerance):
+    documents, expected = released_answers(folder)
+    scores = Classifier.load(folder / "calibrated" / file).scores(documents)
+    np.testing.assert_allclose(scores.probabilities, expected, atol=tolerance)
+
+
+def test_a_calibrated_model_in_redis_gives_the_released_probabilities(folder, site):
+    site = site()
+    restore(site, gzip.decompress((folder / "calibrated" / "redis.msgpack.gz").read_bytes()))
+    documents, expected = released_answers(folder)
+    model = load_model(site.deployment, "default")
+    assert model.calibration.windows
+    assert model.calibration.corrected
+    scores = model.score(Batch([Document(**document) for document in documents]))
+    np.testing.assert_allclose(scores.probabilities, expected, atol=1e-6)
