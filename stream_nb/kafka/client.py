@@ -15,6 +15,8 @@ from kafka.structs import OffsetAndMetadata
 from stream_nb.errors import InvalidInput, Unavailable
 from stream_nb.kafka.compat import AdminClient, tolerate_any_header_name
 from stream_nb.kafka.diagnosis import diagnose
+from stream_nb.partitions import PartitionKey, instance_name
+from stream_nb.partitions import topic_of as topic_of
 from stream_nb.settings import Limits, Role, Settings
 
 TIMEOUT = 10  # seconds
@@ -44,19 +46,17 @@ class TopicInstance(NamedTuple):
     partitions: int
 
     def key(self, partition: int) -> str:
-        return f"{self.name}:{partition}"
+        return str(PartitionKey(self.name, partition))
 
     @property
     def keys(self) -> list[str]:
         return [self.key(partition) for partition in range(self.partitions)]
 
 
-def topic_of(log_or_key: str) -> str:
-    return log_or_key.partition(" ")[0]
-
-
 def partition_of(key: str) -> TopicPartition:
-    return TopicPartition(topic_of(key), int(key.rpartition(":")[2]))
+    """Return kafka-python's name for the partition with this stored key."""
+    parsed = PartitionKey.parse(key)
+    return TopicPartition(parsed.topic, parsed.partition)
 
 
 class Outgoing(NamedTuple):
@@ -119,14 +119,23 @@ class Cluster:
                 self._admin = self._admin or AdminClient(**self._options)
             yield self._admin
 
-    def ensure_topics(self) -> None:
-        settings = self._settings
+    def count_brokers(self) -> int:
         with self.admin() as admin:
-            existing = set(admin.list_topics())
+            return len(admin.describe_cluster()["brokers"])
+
+    def topic_names(self) -> set[str]:
+        """Return the topics that these credentials may see."""
+        with self.admin() as admin:
+            return set(admin.list_topics())
+
+    def ensure_topics(self) -> None:
+        """Create those of the deployment's own topics that are missing."""
+        settings, existing = self._settings, self.topic_names()
+        with self.admin() as admin:
             missing = [role for role in ROLES if settings.topic(role) not in existing]
             if not missing:
                 return
-            replication = min(3, len(admin.describe_cluster()["brokers"]))
+            replication = min(3, self.count_brokers())
             for role in missing:
                 configs = {}
                 if role in ("labeled", "control"):
@@ -150,7 +159,7 @@ class Cluster:
                     raise MissingTopic(name)
                 if topic["error_code"]:
                     raise errors.for_code(topic["error_code"])
-                logs.append(TopicInstance(name, f"{name} {str(topic['topic_id'])[:8]}", len(topic["partitions"])))
+                logs.append(TopicInstance(name, instance_name(name, topic["topic_id"]), len(topic["partitions"])))
             return logs
 
     def offsets(self, logs: Iterable[TopicInstance], which: Literal["first", "end", "written"]) -> dict[str, int]:

@@ -9,8 +9,9 @@ import msgspec
 from msgspec import Struct
 
 from stream_nb.errors import HistoryLost, StreamNBError, Unavailable
-from stream_nb.kafka.client import Cluster, Outgoing, TopicInstance, topic_of
+from stream_nb.kafka.client import Cluster, Outgoing, TopicInstance
 from stream_nb.ledger.exclusions import Erasure, Removals, Rollback
+from stream_nb.partitions import topic_of
 
 log = logging.getLogger(__name__)
 

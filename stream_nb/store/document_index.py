@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from stream_nb.arrays import Ids
 from stream_nb.ledger.claim_batch import hash_ids
+from stream_nb.partitions import PartitionKey
 from stream_nb.store.connection import Database
 
 BUCKETS = 128
@@ -31,8 +32,8 @@ class Reach(NamedTuple):
 
 def _tag(key: str) -> int:
     """Short, and the same everywhere. A clash, like one of ids, only costs a wasted read from Kafka."""
-    log, _, partition = key.rpartition(":")
-    return (crc32(log.encode()) + int(partition)) & 0xFFFF
+    instance, partition = PartitionKey.parse(key)
+    return (crc32(instance.encode()) + partition) & 0xFFFF
 
 
 def places_in(key: str, offsets: ArrayLike) -> Ids:

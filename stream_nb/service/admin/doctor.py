@@ -60,20 +60,14 @@ def examine(deployment: Deployment) -> Iterator[Finding]:
 
 def _kafka(deployment: Deployment) -> Results:
     settings = deployment.settings
-    with deployment.cluster.admin() as admin:
-        brokers = len(admin.describe_cluster()["brokers"])
+    brokers = deployment.cluster.count_brokers()
     yield "ok", f"{settings.brokers} answers over {settings.kafka.protocol}; brokers: {brokers}"
     if settings.kafka.protocol == "SASL_PLAINTEXT":
         yield "warning", "credentials and documents travel unencrypted; use a SASL_SSL listener"
 
 
-def _existing_topics(deployment: Deployment) -> set[str]:
-    with deployment.cluster.admin() as admin:
-        return set(admin.list_topics())
-
-
 def _topics(deployment: Deployment) -> Results:
-    settings, existing = deployment.settings, _existing_topics(deployment)
+    settings, existing = deployment.settings, deployment.cluster.topic_names()
     own, inputs = [settings.topic(role) for role in ROLES], [source.topic for source in settings.inputs]
     remedies = (own, "start `stream-nb worker`, which creates its own"), (inputs, "correct [[inputs]]")
     faults = [
@@ -87,7 +81,7 @@ def _topics(deployment: Deployment) -> Results:
 
 
 def _retention(deployment: Deployment) -> Results:
-    settings, existing = deployment.settings, _existing_topics(deployment)
+    settings, existing = deployment.settings, deployment.cluster.topic_names()
     labeled, control = settings.topic("labeled"), settings.topic("control")
     topics = [topic for topic in (*settings.topics_of("labeled"), control) if topic in existing]
     for topic, configs in topic_configs(deployment.cluster, topics).items() if topics else ():

@@ -6,9 +6,9 @@ from contextlib import AbstractContextManager
 
 from stream_nb.clock import now
 from stream_nb.errors import HistoryLost, StreamNBError
-from stream_nb.kafka.client import topic_of
 from stream_nb.kafka.control import Origin, ShortLabel
 from stream_nb.ledger.exclusions import NO_HORIZON, Horizon
+from stream_nb.partitions import PartitionKey, topic_of
 from stream_nb.service.deployment import Deployment
 from stream_nb.spec import Recipe
 from stream_nb.store.build import Build, Fence, Plan, Progress, State
@@ -32,7 +32,7 @@ def require_readable(deployment: Deployment, model: str, offsets: Mapping[str, i
     first, written = deployment.cluster.offsets(logs, "first"), deployment.cluster.offsets(logs, "written")
     topics = {found.topic for found in logs}
     for key, offset in offsets.items():
-        topic, partition = topic_of(key), key.rpartition(":")[2]
+        topic, partition = topic_of(key), PartitionKey.parse(key).partition
         if topic not in topics:
             continue  # an input that is no longer read
         if key not in first:
