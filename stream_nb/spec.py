@@ -1,8 +1,8 @@
-"""The settings of one model."""
+"""The settings of one model, and the traits in which the methods differ."""
 
 import re
 from collections.abc import Mapping
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 from msgspec import Meta, Struct
 from msgspec.structs import replace
@@ -20,8 +20,31 @@ Positive = Annotated[int, Meta(gt=0)]
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 
+class Traits(NamedTuple):
+    """What a method needs from the rest of the package. Code asks for a trait, and never for a method by name."""
+
+    ngrams: bool = False  # word pairs and character 4-grams are features too
+    binary: bool = False  # a feature counts once in a document, however often it occurs
+    scores_absent_words: bool = False  # which needs `Counts.count_of_counts`
+    damps_floods: bool = False  # copies of a text count less and less, and a huge text gives only some of its features
+    numbers_are_categories: bool = False
+    bins_numbers: bool = False  # numbers are also counted by range, and booleans as categories
+    calibrated: bool = False  # it has weights, which a refit fits to the ledger
+
+
+TRAITS: dict[MethodName, Traits] = {
+    "calibrated": Traits(ngrams=True, binary=True, damps_floods=True, bins_numbers=True, calibrated=True),
+    "multinomial": Traits(),
+    "bernoulli": Traits(binary=True, scores_absent_words=True),
+    "complement": Traits(),
+    "gaussian": Traits(),
+    "categorical": Traits(numbers_are_categories=True),
+}
+
+
 def milliseconds(duration: str) -> int:
-    """
+    """Return the length of a duration such as "90d".
+
     >>> milliseconds("90d")
     7776000000
     """
@@ -64,8 +87,14 @@ class ModelSpec(Table, frozen=True):
                 if class_key(name) not in allowed:
                     raise ValueError(f"the policy names {name!r}, which is not in `classes`")
 
+    @property
+    def traits(self) -> Traits:
+        return TRAITS[self.method]
+
 
 class Recipe(Struct, frozen=True):
+    """The settings that decide a model's counts. They are stored with the counts; a change needs a rebuild."""
+
     version: int
     method: MethodName
     tokenizer: Tokenizer
@@ -87,9 +116,9 @@ class Recipe(Struct, frozen=True):
         )
 
     def applied_to(self, spec: ModelSpec) -> ModelSpec:
-        """Counts are always read and changed by the recipe that made them, whatever the settings say now."""
+        """Return `spec` with this recipe's settings: counts are always used the way that they were made."""
         return replace(spec, method=self.method, tokenizer=self.tokenizer, categorical=self.categorical)
 
     def admits_same_claims(self, other: "Recipe") -> bool:
-        """If so, a change between the two is met by recounting the ledger."""
+        """Return whether both accept the same labels, so that recounting the ledger turns one into the other."""
         return (self.learns, self.classes) == (other.learns, other.classes)

@@ -15,7 +15,7 @@ _FEW_AND_MANY_CLASSES = 2, 30  # which are scored by different kernels
 
 
 def warm_up(specs: Iterable[ModelSpec], *, refits: bool = False) -> None:
-    """Everything that runs under a model's lock; with `refits`, also what a refit needs."""
+    """Run every kernel that these models use under their lock; with `refits`, also those that a refit uses."""
     documents = [Document(text=f"word{n % 2} and {n}", features={"n": n, "kind": str(n % 3)}) for n in range(60)]
     batch, ids = Batch(documents), [""] * len(documents)
     for method, tokenizer, smoothed in {(spec.method, spec.tokenizer, spec.alpha > 0) for spec in specs}:
@@ -25,7 +25,7 @@ def warm_up(specs: Iterable[ModelSpec], *, refits: bool = False) -> None:
             tally = Tally(model.spec, batch, classes, [1] * len(documents))
             model.apply(tally.delta([0] * len(tally.fingerprints))[0])
             predict_json("", model, batch, ids, evidence="always", listed_classes=size)
-            if refits and method == "calibrated":
+            if refits and model.spec.traits.calibrated:
                 refit(model, documents, classes)
 
 

@@ -44,7 +44,7 @@ class Tally:
         self._has_text = ~is_none(batch.texts)
         # The distinct (text, class) pairs whose numbers of copies so far `delta` needs.
         self.fingerprints: list[bytes] = []
-        if spec.method == "calibrated":
+        if spec.traits.damps_floods:
             class_hashes = [xxh3_64_intdigest(class_key(name).encode()) for name in self._names]
             self._texts = np.flatnonzero(np.diff(self._tokens.starts))
             prints = (set_hashes(self._tokens) + np.array(class_hashes, np.uint64)[self._classes])[self._texts]

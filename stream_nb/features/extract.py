@@ -16,17 +16,17 @@ _BLOCK = 1 << 16  # ids; keeps temporary arrays small
 
 
 def text_tokens(spec: ModelSpec, batch: Batch) -> Tokens:
-    if spec.method == "calibrated":
+    if spec.traits.ngrams:
         return batch.rich(spec.tokenizer)
     words = batch.words(spec.tokenizer)
-    return Tokens(*drop_repeats(*words)) if spec.method == "bernoulli" else words
+    return Tokens(*drop_repeats(*words)) if spec.traits.binary else words
 
 
 def learned_tokens(spec: ModelSpec, batch: Batch) -> Tokens:
     """As `text_tokens`, but a huge text gives the calibrated method only its features of lowest hash."""
     tokens = text_tokens(spec, batch)
     lengths = np.diff(tokens.starts)
-    if spec.method != "calibrated" or lengths.max(initial=0) <= MOST_LEARNED:
+    if not spec.traits.damps_floods or lengths.max(initial=0) <= MOST_LEARNED:
         return tokens
     keep = np.ones(len(tokens.ids), bool)
     for row in np.flatnonzero(lengths > MOST_LEARNED):
@@ -38,7 +38,7 @@ def learned_tokens(spec: ModelSpec, batch: Batch) -> Tokens:
 
 def field_tokens(spec: ModelSpec, fields: Fields, documents: int) -> tuple[Tokens, Ints]:
     """The ids of categories; for the calibrated method, of booleans and of numbers' bins too. And each one's entry."""
-    if spec.method != "calibrated":
+    if not spec.traits.bins_numbers:
         entries = fields.of_type("category")
         ids = fields.ids[entries]
     else:

@@ -24,7 +24,7 @@ def value_type(spec: ModelSpec, name: str, value: Any) -> ValueType | None:
     if isinstance(value, bool):
         return "boolean"
     if isinstance(value, (int, float)) and abs(value) <= MAX_MAGNITUDE:
-        return "category" if spec.method == "categorical" or name in spec.categorical else "number"
+        return "category" if spec.traits.numbers_are_categories or name in spec.categorical else "number"
     return None
 
 

@@ -20,7 +20,7 @@ _DIGITS = 6
 
 
 def noted_text(spec: ModelSpec, batch: Batch) -> TokensWithSpans:
-    return batch.noted(spec.tokenizer, rich=spec.method == "calibrated")
+    return batch.noted(spec.tokenizer, rich=spec.traits.ngrams)
 
 
 def field_name(document: Content, name: str) -> str:
@@ -53,14 +53,14 @@ def explain(
 def _groups(spec: ModelSpec, noted: TokensWithSpans) -> tuple[Tokens, Ints, Ints | int]:
     """The ids that are shown as one; each group's first position in the text's ids; and how often it counts."""
     ids = noted.tokens.ids
-    if spec.method == "calibrated":
+    if spec.traits.ngrams:
         grouped, starts, firsts = group_by_word(ids, noted.words, len(noted.places))
         return Tokens(grouped, starts), firsts, 1
     repeats = np.zeros(len(ids), np.int64)
     _, firsts, times = np.unique(ids + noted.places[:, DOCUMENT].view(np.uint64), return_index=True, return_counts=True)
     repeats[firsts] = times
     firsts = np.flatnonzero(repeats)
-    return Tokens(ids[firsts], np.arange(len(firsts) + 1)), firsts, 1 if spec.method == "bernoulli" else repeats[firsts]
+    return Tokens(ids[firsts], np.arange(len(firsts) + 1)), firsts, 1 if spec.traits.binary else repeats[firsts]
 
 
 def _rounded(weights: Floats) -> Floats:

@@ -20,12 +20,16 @@ from stream_nb.model.evidence import Evidence
 from stream_nb.model.explain import explain
 from stream_nb.model.method import Method, softmax
 from stream_nb.model.naive_bayes import Bernoulli, Complement, Multinomial
-from stream_nb.spec import ModelSpec
+from stream_nb.spec import MethodName, ModelSpec
 
-_METHODS: dict[str, Callable[[ModelSpec, Counts], Method]] = {
+_METHODS: dict[MethodName, Callable[[ModelSpec, Counts], Method]] = {
     "calibrated": Calibrated,
+    "multinomial": Multinomial,
     "bernoulli": Bernoulli,
     "complement": Complement,
+    # These two are named for how they read `features`. Any text is multinomial.
+    "gaussian": Multinomial,
+    "categorical": Multinomial,
 }
 _CHUNK_SCORES = 1 << 15  # documents times classes; keeps the work in the processor's cache
 _EXPLAINED_AT_ONCE = 512  # documents, for the same reason
@@ -40,15 +44,15 @@ class Scores(NamedTuple):
 
 
 class Model:
-    """Not thread-safe: callers hold `lock`."""
+    """The counts of one model, and its method. Not thread-safe: callers hold `lock`."""
 
     def __init__(self, spec: ModelSpec) -> None:
         self.spec = spec
         self.lock = threading.RLock()
         self.version = 0
-        self.counts = Counts(with_count_of_counts=spec.method == "bernoulli")
+        self.counts = Counts(with_count_of_counts=spec.traits.scores_absent_words)
         self.calibration: Calibration | None = None
-        self._method = _METHODS.get(spec.method, Multinomial)(spec, self.counts)
+        self._method = _METHODS[spec.method](spec, self.counts)
 
     def apply(self, delta: Delta) -> None:
         classes_changed = self.counts.apply(delta)
@@ -56,7 +60,7 @@ class Model:
         self._method.on_delta(delta, classes_changed)
 
     def snapshot(self) -> Iterator[Delta]:
-        """Pieces of about 1 MB which, applied to an empty model, give this one. Apply nothing until the last."""
+        """Yield deltas of about 1 MB that add up to this model. The model must not change meanwhile."""
         pieces = self.counts.pieces()
         yield replace(next(pieces), calibration=self.calibration)
         yield from pieces
@@ -70,11 +74,11 @@ class Model:
         return self.counts.features
 
     def digest(self) -> str:
-        """Equal for equal counts, however they came about."""
+        """Return a hash of the counts, which does not depend on the order in which they were learned."""
         return self.counts.digest()
 
     def word_counts(self, word: str) -> dict[str, int]:
-        """How often each class has the word; for the Bernoulli and calibrated methods, in how many documents."""
+        """Return how often each class has a word or a pair; for a binary method, in how many documents."""
         if id_ := word_id(word, self.spec.tokenizer):
             ids = np.array([id_], np.uint64)
             ids = np.append(ids, with_kind(SURPLUS, ids))
@@ -87,6 +91,7 @@ class Model:
         return dict(zip(self.counts.names, map(int, sums), strict=True))
 
     def value_type_of(self, feature_name: str) -> ValueType | None:
+        """Return the type that most of a feature's learned values have, or None if it was never learned."""
         rows = {kind: self.counts.columns.rows(column_id(feature_name, kind)) for kind in VALUE_TYPES}
         return max(rows, key=rows.__getitem__) if any(rows.values()) else None
 
@@ -96,7 +101,7 @@ class Model:
         Pass `quiet` once labels have stopped coming: the weights then catch up with nearly any change.
         """
         counts, fitted = self.counts, self.calibration
-        if self.spec.method != "calibrated" or len(counts.keys) < 2:
+        if not self.spec.traits.calibrated or len(counts.keys) < 2:
             return False
         if fitted is None:
             return True
@@ -110,13 +115,14 @@ class Model:
         return counts.keys != fitted.classes or bool((abs(counts.documents - before) >= _REFIT_AFTER * before).any())
 
     def score(self, batch: Batch) -> Scores:
+        """Return each document's probability of each class."""
         names, documents = self.counts.names, batch.documents
         shape, informed = (len(batch), len(names)), np.zeros(len(batch), bool)
         if len(names) < 2:
             return Scores(names, np.ones(shape), informed)
         probabilities = np.empty(shape)
         tokens = text_tokens(self.spec, batch)
-        step = self._step()
+        step = self._documents_per_chunk()
         for first in range(0, len(batch), step):
             rows = slice(first, first + step)
             scores, informed[rows] = self._method.score(tokens.part(rows), documents[rows])
@@ -128,10 +134,10 @@ class Model:
     def evidence(
         self, batch: Batch, rows: Sequence[int], class_indexes: Sequence[int], limit: int = 10
     ) -> list[list[Evidence]]:
-        """For each row, the features that most favour its class over the others, strongest first."""
+        """Return, for each row, the features that most favour its class over the others, strongest first."""
         if len(self.counts.names) < 2:
             return [[] for _ in rows]
-        step = min(self._step(), _EXPLAINED_AT_ONCE)
+        step = min(self._documents_per_chunk(), _EXPLAINED_AT_ONCE)
         evidence = []
         for first in range(0, len(rows), step):
             some = Batch([batch.documents[row] for row in rows[first : first + step]])
@@ -139,5 +145,5 @@ class Model:
             evidence += explain(self.spec, self._method, self.counts.columns, some, classes, limit)
         return evidence
 
-    def _step(self) -> int:
+    def _documents_per_chunk(self) -> int:
         return _CHUNK_SCORES // len(self.counts.names) + 1

@@ -56,7 +56,7 @@ class Multinomial:
         scores += sums[:, :-1]
         scores += log_prior
         informed = known[:, 0] != 0
-        if self._spec.method == "bernoulli":
+        if self._spec.traits.scores_absent_words:
             scores[[document.text is not None for document in documents]] += per_text
         if fields := read_fields(self._spec, documents, self._counts.columns):
             entries, learned = self._field_logs(fields)
