@@ -49,7 +49,7 @@ class Corpus:
 
 class Contender(Protocol):
     def score(self, rows: slice) -> Matrix:
-        """One column for each of the corpus's classes."""
+        """Return the probabilities of `rows`, with one column for each of the corpus's classes."""
 
     def learn(self, rows: slice) -> None: ...
 
@@ -87,7 +87,7 @@ class River:
 
 
 class ScikitLearn:
-    """Given the vocabulary in advance, which spares it hash collisions."""
+    """A scikit-learn peer. It is given the vocabulary in advance, so it suffers no hash collisions."""
 
     def __init__(self, corpus: Corpus, alpha: float) -> None:
         from sklearn.feature_extraction.text import CountVectorizer

@@ -68,7 +68,7 @@ class Traffic:
         return time.monotonic() - self._began
 
     def step(self) -> list[Prediction]:
-        """Returns the predictions of probes."""
+        """Send the documents that are due, read the output, and return the probes' predictions."""
         due = int(self.elapsed * self._trial.rate)
         self._site.send("unlabeled", self._trial.workload.unlabeled(self._sent, due - self._sent), self.producer)
         self._sent = due
@@ -123,7 +123,7 @@ def prediction_latency(trial: Trial) -> list[Row]:
 
 
 def time_one_label(site: OurSite, traffic: Traffic, name: str, text: str) -> float:
-    """Labels a new text with its runner-up class, and scores it again and again until that class gains."""
+    """Label a new text with its runner-up class, and return how long that class takes to gain probability."""
     probe = PROBE_KEY, msgspec.json.encode({"id": f"probe-{name}", "text": text})
     next_probe, before = 0.0, dict[str, float]()
 
@@ -148,21 +148,21 @@ def time_one_label(site: OurSite, traffic: Traffic, name: str, text: str) -> flo
 
 
 def label_latency(trial: Trial) -> list[Row]:
-    chance, waits = random.Random(0), list[float]()
+    rng, waits = random.Random(0), list[float]()
     with trial.site("learn", "predict") as site, site.reader() as reader:
         traffic = Traffic(site, reader, trial)
         traffic.run(WARM_SECONDS)
         while traffic.elapsed < WARM_SECONDS + trial.seconds:
-            text = " ".join("".join(chance.choices(string.ascii_lowercase, k=10)) for _ in range(12))
+            text = " ".join("".join(rng.choices(string.ascii_lowercase, k=10)) for _ in range(12))
             waits.append(time_one_label(site, traffic, f"label-{len(waits)}", text))
-            traffic.run(chance.uniform(0, 0.03))  # out of step with the workers' timers
+            traffic.run(rng.uniform(0, 0.03))  # out of step with the workers' timers
         traffic.drain()
     progress(f"  {len(waits)} labels, the slowest {1000 * max(waits):.0f} ms")
     return percentiles(f"Label to a changed prediction on another worker, at {trial.rate:,} a second", waits)
 
 
 def label_feed(site: OurSite, workload: Workload) -> Callable[[], None]:
-    """Each call sends the labels that are due, counting from the first call."""
+    """Return a function that sends the labels that are due at a steady rate, timed from its first call."""
     producer, first, began = site.producer(linger_ms=0), site.sent["labeled"], 0.0
 
     def send_due() -> None:
@@ -203,7 +203,7 @@ def all_have_joined(site: OurSite) -> bool:
 
 def more_workers(trial: Trial) -> list[Row]:
     def backlog(at_once: int) -> Cost:
-        """Long enough that each of the workers is busy for a while, not just woken and put to sleep again."""
+        """Return the cost of a backlog that is long enough to keep each worker busy for a while."""
         size = MANY_WORKERS * trial.workload.largest_backlog
         return site.work_off("predict", trial.workload.unlabeled(site.sent["unlabeled"], size), at_once=at_once)
 

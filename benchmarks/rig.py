@@ -54,7 +54,7 @@ def local_servers() -> Iterator[Servers]:
 
 
 def cpu_seconds(pid: int) -> float:
-    """With its finished children's, since Redis forks to rewrite its log."""
+    """Return a process's CPU time, its finished children's included, since Redis forks to rewrite its log."""
     times = psutil.Process(pid).cpu_times()
     return float(times.user + times.system + times.children_user + times.children_system)
 
@@ -70,7 +70,7 @@ class Cost(NamedTuple):
 
     @property
     def cpu_seconds(self) -> float:
-        return max(self.process_seconds + self.redis_seconds, 0.01)  # the clock's step
+        return max(self.process_seconds + self.redis_seconds, 0.01)  # the clock's resolution
 
     @property
     def per_cpu_second(self) -> float:
@@ -146,7 +146,7 @@ class Site:
 
     @contextmanager
     def reader(self, role: Role = "predictions") -> Iterator[Consumer]:
-        """Of the records written from now on."""
+        """Yield a consumer of the records that are written from now on."""
         cluster, topic = self.deployment.cluster, self.topic(role)
         ends = cluster.offsets(cluster.logs([topic]), "end")
         consumer = Consumer({**self._client, "group.id": "reader", "enable.auto.commit": False, **PROMPT})
@@ -159,7 +159,7 @@ class Site:
     def send(
         self, role: Literal["labeled", "unlabeled"], records: Iterable[Record], producer: Producer | None = None
     ) -> None:
-        """Waits for the broker, unless given a producer."""
+        """Send the records. Wait for the broker's acknowledgement, unless the caller gives its own producer."""
         topic, produce = self.topic(role), (self._filler if producer is None else producer).produce
         count = 0
         for key, value in records:
@@ -185,14 +185,14 @@ class Site:
         return _reached(sum(map(int, self.redis.hvals(f"{self.name}:documents"))), self.sent["labeled"])
 
     def finish(self, task: Task) -> None:
-        """Waits for the work that follows the last output."""
+        """Wait for any work that the contender does after its last output."""
 
     def work_off(
         self, task: Task, records: list[Record], meanwhile: Callable[[], object] = lambda: None, at_once: int = 0
     ) -> Cost:
-        """The cost of a backlog, written while the contender is frozen so that all of it is there at once.
+        """Return the cost of a backlog, written while the contender is paused so that all of it is there at once.
 
-        With `at_once`, its processes predict their shares in turns of so many.
+        With `at_once`, only that many of its processes run at a time.
         """
         for process in self.processes:
             process.pause()
@@ -233,7 +233,7 @@ class Site:
 class OurSite(Site):
     def __init__(self, servers: Servers, method: str, **settings: object) -> None:
         super().__init__(servers, models__default__method=method, **settings)
-        self.corrections = 0  # labels on ids that had one
+        self.corrections = 0  # labels sent for ids that were labeled already
 
     def start_worker(self, role: str = "all", **settings: object) -> WorkerProcess:
         variables = {**ONE_THREAD, **self.variables, **_variables(settings)}
@@ -248,7 +248,7 @@ class OurSite(Site):
         self.finish("learn")
 
     def all_learned(self) -> bool:
-        """Asks little of Redis, whose time is counted."""
+        """Return whether every label has been learned, with few calls to Redis, whose CPU time is measured."""
         build = self.deployment.catalogs["default"].learning()
         return build is not None and sum(build.state().offsets.values()) >= self.sent["labeled"]
 

@@ -40,11 +40,11 @@ class Writer:
         self._vocabulary = self._new_words(VOCABULARY)
 
     def novel(self, count: int) -> list[Record]:
-        """Labeled, in words that are all new."""
+        """Return labeled documents whose words are all new."""
         return self._records(self._new_words(count * FLOOD_WORDS).reshape(count, -1), classes=2)
 
     def usual(self, count: int, words: int = SHORT_WORDS, classes: int | None = None) -> list[Record]:
-        """In words whose frequency falls with their rank, as in real text. Labeled if there are `classes`."""
+        """Return documents with Zipf-distributed words, as in real text. They are labeled if `classes` is given."""
         ranks = (VOCABULARY ** self._chance.random((count, words))).astype(np.int64) - 1
         return self._records(self._vocabulary[ranks].reshape(count, -1), classes)
 
@@ -148,14 +148,14 @@ def many_partitions(site: OurSite, size: int) -> Figures:
 
 
 def many_labels(site: OurSite, size: int) -> Figures:
-    """The default model's pairs of these words would pass `max_features` long before `max_labels`."""
-    writer, chance, learning = Writer(), np.random.default_rng(0), Cost()
+    """Measure a large ledger. With the default method, word pairs would reach `max_features` before `max_labels`."""
+    writer, rng, learning = Writer(), np.random.default_rng(0), Cost()
     site.start_worker()
     site.train(first := writer.usual(20, classes=2))
     while (left := size - site.sent["labeled"]) > 0:
         learning = learning.plus(site.work_off("learn", writer.usual(min(left, 200_000), classes=2)))
     figures = {"CPU a label": each(learning), **footprint(site)}
-    scattered = number_of(first[0][0]) + chance.choice(size, CORRECTIONS, replace=False)
+    scattered = number_of(first[0][0]) + rng.choice(size, CORRECTIONS, replace=False)
     corrections = [record_of(number, text="corrected", label="class-0", source="late") for number in scattered.tolist()]
     site.corrections += CORRECTIONS
     figures["CPU a scattered correction"] = each(site.work_off("learn", corrections))
@@ -189,8 +189,8 @@ class Scenario(NamedTuple):
     title: str
     full_size: int
     run: Callable[[OurSite, int], Figures]
-    setting: str | None = None  # that takes the size
-    method: str | None = None  # whatever is asked for
+    setting: str | None = None  # the setting that is given the size
+    method: str | None = None  # overrides the method that the user asked for
 
 
 SCENARIOS = {

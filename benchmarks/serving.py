@@ -47,21 +47,21 @@ class Endpoint(NamedTuple):
             yield [stack.enter_context(closing(HTTPConnection(HOST, self.port, timeout=60))) for _ in range(count)]
 
     def post(self, connections: Sequence[HTTPConnection], bodies: Sequence[bytes]) -> list[bytes | None]:
-        """Each body on a connection of its own, all before any answer is read. None stands for a refusal."""
+        """Post each body on its own connection, and only then read and return the answers. A refusal is None."""
         for connection, body in zip(connections, bodies, strict=False):
             connection.request("POST", self.path, body, {"content-type": "application/json"})
         responses = [connection.getresponse() for connection in connections[: len(bodies)]]
         return [response.read() if response.status == 200 else None for response in responses]
 
     def scores(self, body: bytes, size: int) -> bool:
-        """Whether it answers with a verdict for each document."""
+        """Return whether the server answers with a verdict for each document."""
         with self.connections(1) as connections:
             (answer,) = self.post(connections, [body])
         predictions = msgspec.json.decode(answer)["predictions"] if answer else []
         return sum(bool(prediction["probabilities"]) for prediction in predictions) == size
 
     def rate(self, bodies: Sequence[bytes], effort: Effort) -> float:
-        """Over whole passes, so that each server gets the same mix."""
+        """Return the rate over whole passes through `bodies`, so that each server gets the same mix."""
         with self.connections(step := effort.connections) as connections:
             began, requests = cpu_seconds(self.pid), 0
             while (spent := cpu_seconds(self.pid) - began) < effort.seconds:
@@ -77,7 +77,7 @@ def bodies_of(workload: Workload, size: int) -> list[bytes]:
 
 
 def compare(servers: Servers, workload: Workload, effort: Effort) -> dict[int, list[float]]:
-    """By size of request, the median rates of stream-nb and the peer's two routes."""
+    """Return the median rates of stream-nb and of the peer's two routes, by size of request."""
     with OurSite(servers, "calibrated") as site:
         worker = site.start_worker("learn")
         site.train(workload.training())

@@ -76,7 +76,7 @@ def trained(servers: Servers, contender: Contender, workload: Workload) -> Itera
 
 
 def check_answers(site: Site, workload: Workload) -> float:
-    """Returns the accuracy of a sample, which shows that the contender does classify."""
+    """Return the accuracy of a sample, which shows that the contender does classify."""
     sample: list[Prediction] = []
 
     def complete() -> bool:
@@ -94,7 +94,7 @@ def check_answers(site: Site, workload: Workload) -> float:
 
 
 def warm_up(site: Site, workload: Workload, seconds: float) -> int:
-    """Returns the size of a backlog that takes about `seconds`, or else the largest."""
+    """Return the size of a backlog that takes about `seconds`, or else the largest."""
     size = FIRST_BACKLOG
     while True:
         cost = site.work_off("predict", workload.unlabeled(site.sent["unlabeled"], size))

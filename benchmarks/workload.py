@@ -10,7 +10,7 @@ from benchmarks.accuracy import Corpus
 Record = tuple[bytes, bytes]  # key and value
 
 ID_PREFIX = "document-"
-# A contender is frozen while a backlog is written, which must take less than any of its time-outs.
+# A contender is paused while a backlog is written, which must take less than any of its time-outs.
 BACKLOG_RECORDS, BACKLOG_BYTES = 300_000, 120_000_000
 
 _numbers = itertools.count()
@@ -47,7 +47,7 @@ class Workload:
         return [record_of(number, text=texts[number % len(texts)]) for number in range(first, first + count)]
 
     def labeled(self, first: int, count: int) -> list[Record]:
-        """Each pass ends in its own number, since the default model spends less on a text that it has seen."""
+        """Return labeled records. Texts end in their pass's number, since repeated texts are cheaper to learn."""
         places = ((number, *divmod(number, len(self._texts))) for number in range(first, first + count))
         return [record_of(n, text=f"{self._texts[row]} {lap}", label=self._labels[row]) for n, lap, row in places]
 

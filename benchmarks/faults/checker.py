@@ -21,7 +21,7 @@ MODELS: dict[str, Callable[[list[str]], Iterable[str]]] = {"multinomial": list, 
 
 
 def miscount(model: Model, claims: list[Claim]) -> str | None:
-    """`claims` are those that count."""
+    """Return how the model differs from the counts of the winning `claims`, or None if it does not."""
     method = model.spec.method
     expected = Counts(claims, MODELS[method])
     if model.documents != expected.documents:
@@ -29,7 +29,7 @@ def miscount(model: Model, claims: list[Claim]) -> str | None:
     for word in WORDS:
         if model.word_counts(word) != expected.of(word):
             return f"{method} counts {word!r} as {model.word_counts(word)}, not {expected.of(word)}"
-    # Pairs, grams and any stray feature are the product's own idea, so those are compared with one clean pass.
+    # Only the product defines pairs and n-grams, so compare those with a model that learns the claims in one pass.
     clean = Classifier(model.spec)
     clean.learn([claim.text for claim in claims], [claim.label for claim in claims])
     return None if model.digest() == clean._ledger.model.digest() else f"{method} differs from one clean pass"
@@ -80,13 +80,13 @@ class Checker:
             return str(error)
 
     def _wrong_replica(self, expected: Counts) -> str | None:
-        """Whichever worker has a partition must score with the right counts, not merely store them."""
+        """Score a document on every partition, and describe the first prediction that the counts do not give."""
         texts = self._load.probe()
         self.wait_for_predictions(texts)
         for key, text in texts.items():
-            found, wanted = self._predictions["multinomial"][key]["probabilities"], expected.probabilities(text)
-            if found.keys() != wanted.keys() or not all(math.isclose(found[c], wanted[c], rel_tol=1e-5) for c in found):
-                return f"a worker scores {text!r} as {found}, not {wanted}"
+            found, right = self._predictions["multinomial"][key]["probabilities"], expected.probabilities(text)
+            if found.keys() != right.keys() or not all(math.isclose(found[c], right[c], rel_tol=1e-5) for c in found):
+                return f"a worker scores {text!r} as {found}, not {right}"
         return None
 
     def _missing_dead_letters(self) -> str | None:

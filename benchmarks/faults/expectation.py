@@ -20,7 +20,7 @@ class Claim(NamedTuple):
 
 
 def winners(claims: Iterable[Claim]) -> list[Claim]:
-    """On each id the highest rank, then the latest time, then the greatest position; unless that one withdraws."""
+    """Return each id's winning claim (by rank, then time, then position in Kafka), unless it is a withdrawal."""
     ordered = sorted(claims, key=lambda claim: (RANKS[claim.source], claim.time, claim.partition, claim.offset))
     return [claim for claim in {claim.id: claim for claim in ordered}.values() if claim.label is not None]
 
@@ -38,7 +38,7 @@ class Counts:
         return {label: counts[word] for label, counts in self.words.items()}
 
     def probabilities(self, text: str) -> dict[str, float]:
-        """Multinomial Naive Bayes, with add-one smoothing."""
+        """Return the class probabilities of multinomial Naive Bayes, with add-one smoothing."""
         known = [word for word in text.split() if word in self.vocabulary]
         joint = {
             label: self.documents[label]

@@ -51,7 +51,7 @@ def worker_leaves(scene: Scene) -> None:
 
 
 def worker_stuck(scene: Scene) -> None:
-    """The broker refuses this session time-out, after which Faust would idle for ever."""
+    """Start a worker whose session time-out the broker refuses. It must exit, where Faust would idle for ever."""
     scene.workers.start_outsider(STREAM_NB_SESSION_TIMEOUT="1").require_refusal("session_timeout")
 
 
@@ -66,7 +66,7 @@ def kafka_killed(scene: Scene) -> None:
 
 
 def kafka_away_for_long(scene: Scene) -> None:
-    """Meanwhile one worker is stopped, and another starts."""
+    """Keep Kafka down for over a minute, during which one worker is stopped and another starts."""
     scene.workers.wait_until_ready()
     scene.kafka.kill()
     back_at = time.monotonic() + LONG_OUTAGE
@@ -89,7 +89,7 @@ def partitions_added(scene: Scene) -> None:
 
 
 def output_refused(scene: Scene) -> None:
-    """A worker dies meanwhile, so an offset committed too early would lose predictions."""
+    """Refuse all predictions, and kill a worker meanwhile: an offset committed too early would lose some."""
 
     def limit_records_to(size: int) -> None:
         topic = scene.settings.topic("predictions")
@@ -111,7 +111,7 @@ def redis_restarted(scene: Scene) -> None:
 
 
 def redis_frozen_for_long(scene: Scene) -> None:
-    """It accepts connections and never answers. Meanwhile partitions move, and a worker starts."""
+    """Pause Redis, so that it accepts connections and never answers, and replace a worker meanwhile."""
     if len(scene.workers.live) == 1:
         scene.workers.add()
     scene.workers.wait_until_ready()
@@ -159,7 +159,7 @@ def redis_full(scene: Scene) -> None:
 
 
 def redis_failed_over(scene: Scene) -> None:
-    """The replica misses the last writes. Half the time the old primary lives on for a while, and takes more."""
+    """Promote a replica that missed the last writes. Half the time, the old primary takes more for a while."""
     old = scene.redis.primary
     scene.redis.wait_for_replica()
     old.proxy.starving_replica = True
@@ -180,7 +180,7 @@ def redis_reply_lost(scene: Scene) -> None:
 
 
 def trimmed_then_imported(scene: Scene) -> None:
-    """Redis goes back to before the trim, and the export holds everything that was trimmed."""
+    """Trim the labeled topic, restore Redis to before the trim, and recover by importing an export."""
     primary = scene.redis.primary
     scene.check()
     snapshot = primary.snapshot()
@@ -200,7 +200,7 @@ def trimmed_then_imported(scene: Scene) -> None:
 
 
 def trimmed_then_skipped(scene: Scene) -> None:
-    """Only labels that no worker has seen are lost, so what remains is known exactly."""
+    """Trim labels that no worker has seen, so that what remains is known exactly, and rebuild without them."""
     with scene.load.held():
         scene.check()
         _wait_until_learned(scene, _labeled_ends(scene))
@@ -265,7 +265,7 @@ def _go_on(scene: Scene) -> None:
     scene.workers.replenish()
 
 
-# In each round, so many of each of these, one loss of history, and one of the rest.
+# A round has each of COMMON the given number of times, one of HISTORY_LOSSES and one of SLOW.
 COMMON: dict[Fault, int] = {
     worker_killed: 3,
     worker_terminated: 2,

@@ -32,7 +32,7 @@ class Document(NamedTuple):
 
 
 class Load:
-    """Read its records only while it is `held`."""
+    """Sends from a thread of its own. Read `claims`, `documents` and `malformed` only inside `held()`."""
 
     def __init__(self, brokers: str, name: str, partitions: int, seed: float) -> None:
         self._brokers, self._name, self.partitions = brokers, name, partitions
@@ -52,7 +52,7 @@ class Load:
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        """Nothing is sent meanwhile but by the caller, and everything sent before has been acknowledged."""
+        """Pause the background sending, and wait until Kafka has acknowledged everything sent so far."""
         with self._sending:
             if not self._thread.is_alive():
                 raise RuntimeError("the load has stopped")
@@ -65,7 +65,7 @@ class Load:
             note(future.get(OUTAGE_MS / 1000))
 
     def reconnect(self, partitions: int) -> None:
-        """After the topics have changed."""
+        """Replace the producer, after the topics were recreated or given more partitions."""
         with self.held():
             self._producer.close()
             self._producer, self.partitions = self._connect(), partitions
@@ -84,19 +84,19 @@ class Load:
         self._scored = deque((found for found in self._scored if found.author != author), self._scored.maxlen)
 
     def probe(self) -> dict[bytes, str]:
-        """Sends a document to every partition. Returns their texts by key."""
+        """Send a document to every partition, and return their texts by key."""
         with self.held():
             documents = [self._new_document() for _ in range(self.partitions)]
             return {self._send_document(found, at): found.text for at, found in enumerate(documents)}
 
     def send_doomed_labels(self) -> None:
-        """One to every partition, which no worker may ever learn."""
+        """Send a label to every partition that the caller will delete from Kafka before any worker reads it."""
         for partition in range(self.partitions):
             self._send("labeled", self._new_document()._asdict() | {"label": "doomed"}, partition)
         self.flush()
 
     def _connect(self) -> Any:
-        # Idempotent and patient, so that each record is written once and its place is known.
+        # Idempotent, with long time-outs, so that each record is written once and its offset is known.
         return KafkaProducer(
             bootstrap_servers=self._brokers,
             enable_idempotence=True,
@@ -164,7 +164,7 @@ class Load:
         partition: int | None = None,
         note: Callable[[Any], object] = lambda _: None,
     ) -> bytes:
-        """Returns the record's key: its partition, and a serial number."""
+        """Send one record and return its key, which is its partition and a serial number."""
         partition = self._random.randrange(self.partitions) if partition is None else partition
         key = f"{partition}:{next(self._serials)}".encode()
         value = message if isinstance(message, bytes) else json.dumps(message).encode()

@@ -25,7 +25,7 @@ class Node(RedisServer):
             return client.execute_command(*command)
 
     def follow(self, primary: "Node | None") -> None:
-        """From its next start."""
+        """Replicate `primary`, or nobody, from this server's next start."""
         self.arguments = ["--replica-announce-port", str(self.proxy.port), "--repl-diskless-sync-delay", "0"]
         if primary:
             self.arguments += ["--replicaof", HOST, str(primary.proxy.port)]
@@ -42,7 +42,7 @@ class Node(RedisServer):
         return (self.directory / "dump.rdb").read_bytes()
 
     def replace_data(self, snapshot: bytes | None) -> None:
-        """While it is stopped."""
+        """Replace the stopped server's data with a snapshot, or with nothing."""
         shutil.rmtree(self.directory / "appendonlydir")
         if snapshot:
             (self.directory / "appendonly.aof").write_bytes(snapshot)  # an append-only file may begin with one
@@ -86,7 +86,7 @@ class RedisGroup:
         wait_until_none(complaint)
 
     def promote_replica(self) -> None:
-        """The old primary is left as it is, for the caller to restart."""
+        """Have Sentinel fail over. The old primary is left as it is, for the caller to restart."""
 
         def complaint() -> object:
             if self._sentinel.sentinel_master(SERVICE)["port"] == self.replica.proxy.port:

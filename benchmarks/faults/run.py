@@ -31,27 +31,27 @@ class Totals:
 
 
 def schedule(seed: int) -> Iterator[Fault]:
-    chance = random.Random(seed)
+    rng = random.Random(seed)
     for loss, slow in zip(itertools.cycle(HISTORY_LOSSES), itertools.cycle(SLOW)):
         faults = [*Counter(COMMON).elements(), slow]
-        chance.shuffle(faults)
+        rng.shuffle(faults)
         # Late, because from then on a wiped Redis is met by an import instead of by relearning.
-        faults.insert(chance.randrange(2 * ROUND // 3, ROUND), loss)
+        faults.insert(rng.randrange(2 * ROUND // 3, ROUND), loss)
         yield from faults
 
 
 def run(
     faults: Sequence[Fault], seed: int, directory: Path, say: Callable[[str], object], package: Path = PACKAGE
 ) -> Totals:
-    """Raises `Violation` at the first broken promise. Workers run from `package`."""
-    totals, chance, began = Totals(), random.Random(seed), time.monotonic()
+    """Apply the faults to workers that run from `package`. Raise `Violation` at the first broken promise."""
+    totals, rng, began = Totals(), random.Random(seed), time.monotonic()
     with ExitStack() as servers:
         redis = RedisGroup(directory, servers)
         kafka = KafkaServer(directory / "kafka", properties=KAFKA_PROPERTIES).start()
         servers.callback(kafka.kill)
         for first in range(0, len(faults), ROUND):
             with ExitStack() as stack:
-                scene = Scene(directory / f"round{first // ROUND + 1}", kafka, redis, package, chance.random(), stack)
+                scene = Scene(directory / f"round{first // ROUND + 1}", kafka, redis, package, rng.random(), stack)
                 for number, fault in enumerate(faults[first : first + ROUND], first + 1):
                     _between_faults(scene, number)
                     say(f"{time.monotonic() - began:5.0f} s  {number:3}  {fault.__name__}")

@@ -69,7 +69,7 @@ class Scene:
         wait_until_none(complaint)
 
     def command(self, *arguments: object) -> None:
-        """As an operator would, it tries again when told to."""
+        """Run a stream-nb command, retrying while it reports that Kafka or Redis is unavailable."""
 
         def complaint() -> Unavailable | None:
             self.workers.require_alive()
@@ -91,7 +91,7 @@ class Scene:
             self.command("import", self._directory / f"{name}.snb", "--model", name, "--replace")
 
     def remove_some_claims(self) -> None:
-        """The load is held so that it is plain which claims came before; workers may not have read them yet."""
+        """Roll back a source or erase an author, with the load paused so that the affected claims are known."""
         with self.load.held():
             if self.random.random() < 0.5:
                 self.command("rollback", "--source", source := self.random.choice(list(RANKS)), "--yes")

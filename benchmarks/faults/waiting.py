@@ -11,7 +11,7 @@ class Violation(Exception):
 
 
 def wait_until_none(complaint: Callable[[], object], seconds: float = PATIENCE) -> None:
-    """Waits until there is nothing to complain of, or fails with the last complaint."""
+    """Wait until `complaint` returns nothing, or raise `Violation` with what it last returned."""
     deadline = time.monotonic() + seconds
     while found := complaint():
         if time.monotonic() > deadline:

@@ -17,7 +17,7 @@ PACKAGE = Path(stream_nb.__file__).parent
 USUAL_NUMBER = 3
 STOP_SECONDS = 20
 
-# Every document carries these headers, and a worker passes on those of its number's bits: so predictions are signed.
+# Every document has all these headers. A worker passes on those that spell its number in binary, to sign its output.
 SIGNATURE_HEADERS = [f"bit{place}" for place in range(7)]
 
 OFFSET_CHECKS = {
@@ -72,7 +72,7 @@ class Worker(OwnProcess):
             raise Violation(f"{self.name} flooded its log with {len(lines)} lines")
 
     def require_refusal(self, *words: str) -> None:
-        """It must stop by itself, with a last line that holds these words."""
+        """Require that the worker stops by itself, with these words in its last log line."""
         wait_until_none(lambda: self.running and f"{self.name} has not stopped")
         last = "".join(self.lines()[-1:])
         if self.exit_status != 1 or not all(word in last for word in words):
@@ -87,7 +87,7 @@ class Workers:
         self.live: list[Worker] = []
 
     def start_outsider(self, **variables: str) -> Worker:
-        """One that is not expected to stay."""
+        """Start a worker that may exit, so it is not added to `live`."""
         self._started.append(Worker(self._directory, len(self._started) + 1, self._variables | variables))
         return self._started[-1].start()
 

@@ -12,7 +12,7 @@ from benchmarks.peers.common import CONSUMER, LISTED_CLASSES, PRODUCER, Document
 
 
 def batches(job: Job, role: str, size: int) -> Iterator[tuple[list[Message], list[Document]]]:
-    """A batch is committed when the next is asked for."""
+    """Yield batches of records and their documents. A batch's offsets are committed when the next is asked for."""
     group = {"group.id": job.name, "enable.auto.commit": False, "auto.offset.reset": "earliest"}
     consumer = Consumer({"bootstrap.servers": job.brokers, **group, **CONSUMER})
     consumer.subscribe([f"{job.name}.{role}"])

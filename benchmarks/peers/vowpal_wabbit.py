@@ -11,7 +11,7 @@ _LOWER_WORDS = bytes(code if chr(code).isalnum() else ord(" ") for code in range
 
 
 def line_of(text: str) -> str:
-    """Vowpal Wabbit splits on spaces itself, so ASCII needs no regular expression."""
+    """Return the text as an example line. Vowpal Wabbit splits on spaces, so ASCII needs no regular expression."""
     return "| " + (text.encode().translate(_LOWER_WORDS).decode() if text.isascii() else " ".join(words(text)))
 
 

@@ -8,7 +8,7 @@ from stream_nb.local.process import ChildServer
 
 
 class OwnProcess(ChildServer):
-    """Runs in `directory`, with its log there. `variables` are added to this process's environment."""
+    """A stream-nb command that runs and logs in `directory`, with `variables` added to the inherited environment."""
 
     failure_line = r'^error: |"level":"error"'
 

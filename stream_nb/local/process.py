@@ -27,7 +27,7 @@ def port_is_free(port: int) -> bool:
 
 
 def free_port() -> int:
-    """Below the ephemeral range, so that no outgoing connection takes the port while its server restarts."""
+    """Return an unused port below the ephemeral range, where no outgoing connection takes it during a restart."""
     while not port_is_free(port := random.SystemRandom().randrange(12_000, 32_000)):
         pass
     return port
@@ -43,11 +43,11 @@ class ChildServer(ABC):
         self.port = port or free_port()
         self.log = self.directory / f"{self.title.lower()}.log"
         self._process: subprocess.Popen[bytes] | None = None
-        self._held = ExitStack()
+        self._cleanup = ExitStack()
 
     @abstractmethod
     def _prepare(self) -> list[str]:
-        """Writes what the server needs into its directory, and returns the command to run there."""
+        """Write what the server needs into its directory, and return the command to run there."""
 
     @property
     def running(self) -> bool:
@@ -58,12 +58,12 @@ class ChildServer(ABC):
         return self._started().pid
 
     def start(self) -> Self:
-        """Returns once the server is ready. Its data and port are kept across restarts."""
+        """Start the server and wait until it is ready. Its data and port are kept across restarts."""
         if self.running:
             return self
         self.kill()
         try:
-            self._claim()
+            self._reserve_directory_and_port()
             self._wait_until_ready(self._spawn(self._prepare()))
         except OSError as error:
             self.kill()
@@ -84,7 +84,7 @@ class ChildServer(ABC):
             self.kill()
 
     def kill(self) -> None:
-        self._held.close()
+        self._cleanup.close()
         self._process = None
 
     def pause(self) -> None:
@@ -104,11 +104,11 @@ class ChildServer(ABC):
             raise Unavailable(f"{self.title} is not running; start it first")
         return self._process
 
-    def _claim(self) -> None:
+    def _reserve_directory_and_port(self) -> None:
         self.directory.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.directory.chmod(0o700)
         try:
-            self._held.enter_context(FileLock(self.log.with_suffix(".lock"), timeout=0, thread_local=False))
+            self._cleanup.enter_context(FileLock(self.log.with_suffix(".lock"), timeout=0, thread_local=False))
         except Timeout:
             raise Unavailable(f"another {self.title} is using {self.directory}; stop that one first") from None
         if not port_is_free(self.port):
@@ -117,7 +117,7 @@ class ChildServer(ABC):
     def _spawn(self, command: list[str]) -> subprocess.Popen[bytes]:
         with self.log.open("wb") as log:
             self._process = self._child(command, stdin=subprocess.DEVNULL, output=log.fileno())
-        # The pipe closes however this process ends, SIGKILL included, and the shell then takes the server along.
+        # The shell's input closes however this process ends, even by SIGKILL; the shell then kills the server.
         guard = ["/bin/sh", "-c", f"read _; kill -KILL {self._process.pid}"]
         self._child(guard, stdin=subprocess.PIPE, output=subprocess.DEVNULL)
         return self._process
@@ -127,12 +127,12 @@ class ChildServer(ABC):
         child = subprocess.Popen(
             command, cwd=self.directory, stdin=stdin, stdout=output, stderr=output, start_new_session=True
         )
-        self._held.enter_context(child)
-        self._held.callback(child.kill)
+        self._cleanup.enter_context(child)
+        self._cleanup.callback(child.kill)
         return child
 
     def _wait_until_ready(self, process: subprocess.Popen[bytes]) -> None:
-        # The log says so whatever TLS or passwords the server was given; a client would have to know them.
+        # Watch the log instead of connecting, which would need the server's TLS settings and passwords.
         deadline = time.monotonic() + START_SECONDS
         while not re.search(self.ready_line, self.log.read_text(errors="replace")):
             if process.poll() is not None:

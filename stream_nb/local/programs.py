@@ -1,4 +1,4 @@
-"""Java, Redis and Kafka's jars: from the PATH where they are there, else fetched once into the user's cache."""
+"""Java, Redis and Kafka's jars: taken from the PATH if installed, else fetched once into the user's cache."""
 
 import asyncio
 import functools
@@ -50,9 +50,9 @@ def _cache() -> Path:
 
 
 def _fetched_once(name: str, fetch: Callable[[Path], None]) -> Path:
-    """Conda packages cannot be moved once installed, so a marker, not a rename, says that a fetch finished."""
+    """Return the cache directory `name`, which `fetch` fills on first use."""
     target = _cache() / name
-    finished = target / ".finished"
+    finished = target / ".finished"  # a marker instead of a rename, since installed conda packages cannot be moved
     if finished.exists():
         return target
     try:
@@ -107,7 +107,7 @@ def _copy_kafka_jars(target: Path) -> None:
         # This Java brings its own certificates, which lack any private authority that the system trusts.
         if store := next((store for store in SYSTEM_TRUST_STORES if store.exists()), None):
             environment["MAVEN_OPTS"] = f"-Djavax.net.ssl.trustStore={store} {environment.get('MAVEN_OPTS', '')}"
-    # Maven's dependency would be a second Java.
+    # Maven's conda package depends on Java, and we have one already.
     maven = (
         shutil.which("mvn") or from_conda_forge("maven", "Maven", "maven 3.*", without_dependencies=True) / "bin/mvn"
     )

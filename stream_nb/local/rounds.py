@@ -36,7 +36,7 @@ class Round(NamedTuple):
 
 
 def checked_messages(deployment: Deployment, rows: Iterable[tuple[int, Message]], origin: str) -> list[Message]:
-    """So that a bad file fails before any server starts."""
+    """Return the rows' messages, validated, so that a bad file fails before any server starts."""
     publisher, messages, settings = Publisher(deployment), [], deployment.settings
     for line, message in rows:
         try:
@@ -46,19 +46,19 @@ def checked_messages(deployment: Deployment, rows: Iterable[tuple[int, Message]]
         messages.append(message)
     if len(messages) <= 1:
         raise InvalidInput(f"{origin} has too few rows to learn from and then score; give a longer file")
-    given = {entry for message in messages for entry in message.get("labels", ())}
+    label_keys = {key for message in messages for key in message.get("labels", ())}
     if any("label" in message for message in messages):
-        given.add(deployment.short_label)
-    if given.isdisjoint(map(settings.learns, settings.models)):
-        entries = ", ".join(sorted(given)[:20])
-        raise InvalidInput(f"no model learns the labels of {origin} ({entries}); add a [models.NAME] table for each")
+        label_keys.add(deployment.short_label)
+    if label_keys.isdisjoint(map(settings.learns, settings.models)):
+        listed = ", ".join(sorted(label_keys)[:20])
+        raise InvalidInput(f"no model learns the labels of {origin} ({listed}); add a [models.NAME] table for each")
     return messages
 
 
 def play_rounds(
     deployment: Deployment, model: str, messages: list[Message], check: Callable[[], None]
 ) -> Iterator[Round]:
-    """`check` raises if a server has stopped."""
+    """Yield each round's predictions, made before its labels are sent. `check` raises if a server has stopped."""
     cluster, publisher, learns = deployment.cluster, Publisher(deployment), deployment.settings.learns(model)
     predictions = cluster.logs([deployment.settings.topic("predictions")])
 

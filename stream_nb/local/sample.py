@@ -8,7 +8,7 @@ from typing import Any
 SHARES = {"ham": 0.6, "spam": 0.22, "abuse": 0.18}
 TYPO_SHARE = 0.06  # of words
 ASIDE_SHARE = 0.6  # of comments
-PLUG_SHARES = {"ham": 0.3, "spam": 0.7, "abuse": 0.0}  # of each class: only the shop's name tells which it is
+PLUG_SHARES = {"ham": 0.3, "spam": 0.7, "abuse": 0.0}  # comments on a shop; only its name tells ham from spam
 
 # {name} stands for one of that name's phrases. Earlier ones are commoner, so a model keeps meeting new ones.
 # The classes share words on purpose: friends say "free", and call themselves or their tools "useless".
@@ -103,30 +103,30 @@ _SHOPS_OF = {"ham": _SHOPS[:120], "spam": _SHOPS[120:]}
 
 
 def moderation_sample(count: int, seed: int = 0) -> list[dict[str, Any]]:
-    """Labeled messages: `id`, `text`, `author`, and a `label` of ham, spam or abuse."""
-    chance = random.Random(seed)
+    """Return labeled messages: `id`, `text`, `author`, and a `label` of ham, spam or abuse."""
+    rng = random.Random(seed)
     messages = []
     for number in range(1, count + 1):
-        (label,) = chance.choices(list(SHARES), list(SHARES.values()))
+        (label,) = rng.choices(list(SHARES), list(SHARES.values()))
         choices = {**_CHOICES, "shop": _SHOPS_OF.get(label, [])}
-        parts = [_expand("plug" if chance.random() < PLUG_SHARES[label] else label, choices, chance)]
-        if chance.random() < ASIDE_SHARE:
-            parts.insert(chance.randrange(2), _expand("aside", choices, chance))
+        parts = [_expand("plug" if rng.random() < PLUG_SHARES[label] else label, choices, rng)]
+        if rng.random() < ASIDE_SHARE:
+            parts.insert(rng.randrange(2), _expand("aside", choices, rng))
         sentences = (part[0].upper() + part[1:] + ("" if part.endswith("?") else ".") for part in parts)
-        text = " ".join(_mistype(word, chance) for word in " ".join(sentences).split())
-        author = f"user{chance.randrange(400)}"
+        text = " ".join(_mistype(word, rng) for word in " ".join(sentences).split())
+        author = f"user{rng.randrange(400)}"
         messages.append({"id": f"sample-{seed}-{number}", "text": text, "author": author, "label": label})
     return messages
 
 
-def _expand(name: str, choices: dict[str, list[str]], chance: random.Random) -> str:
+def _expand(name: str, choices: dict[str, list[str]], rng: random.Random) -> str:
     phrases = choices[name]
-    (phrase,) = chance.choices(phrases, [1 / (rank + 6) for rank in range(len(phrases))])
-    return re.sub(r"\{(\w+)\}", lambda slot: _expand(slot[1], choices, chance), phrase)
+    (phrase,) = rng.choices(phrases, [1 / (rank + 6) for rank in range(len(phrases))])
+    return re.sub(r"\{(\w+)\}", lambda slot: _expand(slot[1], choices, rng), phrase)
 
 
-def _mistype(word: str, chance: random.Random) -> str:
-    if len(word) < 4 or not word.isalpha() or chance.random() >= TYPO_SHARE:
+def _mistype(word: str, rng: random.Random) -> str:
+    if len(word) < 4 or not word.isalpha() or rng.random() >= TYPO_SHARE:
         return word
-    at = chance.randrange(1, len(word) - 1)
+    at = rng.randrange(1, len(word) - 1)
     return word[:at] + word[at + 1] + word[at] + word[at + 2 :]

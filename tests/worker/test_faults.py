@@ -58,7 +58,7 @@ def test_the_checker_notices_one_label_too_few_or_one_wrong_word(method):
 
 
 def test_the_offset_check_can_still_be_found_and_removed(tmp_path):
-    assert "raise Behind" not in (copy_without_offset_check(tmp_path) / "service/slices.py").read_text()
+    assert "raise Behind" not in (copy_without_offset_check(tmp_path) / "service/learning/slices.py").read_text()
 
 
 @pytest.fixture
