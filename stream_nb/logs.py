@@ -21,7 +21,7 @@ class JsonFormatter(logging.Formatter):
             "message": record.getMessage(),
         }
         if record.exc_info and (error := record.exc_info[1]):
-            # Not the exception's message, which may quote a document.
+            # Leave out the exception's message, which may quote a document.
             frames = traceback.extract_tb(error.__traceback__)
             line["error"] = type(error).__name__
             line["stack"] = [f"{frame.filename}:{frame.lineno} {frame.name}" for frame in frames]
@@ -29,7 +29,10 @@ class JsonFormatter(logging.Formatter):
 
 
 def configure_logging(level: int = logging.INFO) -> None:
-    """Only our own: the libraries repeat an outage hundreds of times a second, and may quote records."""
+    """Send stream-nb's logs to stderr, and silence the libraries'.
+
+    They report an outage hundreds of times a second, and may quote records.
+    """
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(JsonFormatter())
     logging.getLogger().handlers = [logging.NullHandler()]
@@ -47,7 +50,7 @@ def report_outage(error: Exception) -> None:
 
 
 def warn_now_and_then(subject: str, message: str) -> None:
-    """Once for each subject, however many threads meet it, and again now and then while it lasts."""
+    """Log a warning at most once every REPEAT_AFTER seconds for each subject, across all threads."""
     if time.monotonic() > _last_reported.get(subject, -REPEAT_AFTER) + REPEAT_AFTER:
         _last_reported[subject] = time.monotonic()
         log.warning("%s", message)

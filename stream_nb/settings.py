@@ -63,7 +63,7 @@ class KafkaSecurity(Table, frozen=True):
 
     @property
     def protocol(self) -> str:
-        """Credentials travel encrypted unless the settings say otherwise."""
+        """Return the security protocol. Unless one is set, credentials imply TLS."""
         if self.security_protocol:
             return self.security_protocol
         if self.username or self.password:
@@ -109,14 +109,14 @@ class Settings(Table, frozen=True):
         return getattr(self.topics, role.replace("-", "_")) or f"{self.name}.{role}"
 
     def topics_of(self, kind: Literal["labeled", "unlabeled"]) -> list[str]:
-        """The deployment's own topic of that kind, then other people's."""
+        """Return the deployment's own topic of that kind, then the topics of its `inputs`."""
         return [self.topic(kind), *(source.topic for source in self.inputs if source.kind == kind)]
 
     def learns(self, model: str) -> str:
         return self.models[model].learns or model
 
     def model_named(self, name: str | None) -> str:
-        """The model that a command means: the named one, else `default`, else the first."""
+        """Return the model that a command acts on: the named one, else `default`, else the first."""
         if name is None:
             return "default" if "default" in self.models else next(iter(self.models))
         if name not in self.models:
@@ -152,7 +152,10 @@ def load_settings(path: Path | None = None, environment: Mapping[str, str] = os.
 
 
 def _override(values: dict[str, Any], variable: str, text: str) -> None:
-    """STREAM_NB_KAFKA__USERNAME sets `username` in `[kafka]`; lists and tables are written in TOML."""
+    """Apply one environment variable to the settings.
+
+    STREAM_NB_KAFKA__USERNAME sets `username` in `[kafka]`. Lists and tables are written in TOML.
+    """
     *tables, key = path = variable.removeprefix(ENV_PREFIX).lower().split("__")
     if path[0] not in Settings.__struct_fields__:
         raise InvalidInput(f"{variable} names no setting: unset it, or join a table and its key with two underscores")
@@ -160,7 +163,7 @@ def _override(values: dict[str, Any], variable: str, text: str) -> None:
         values = values.setdefault(next((name for name in values if name.lower() == table), table), {})
         if not isinstance(values, dict):
             raise InvalidInput(f"{variable} treats `{table}` as a table, which it is not")
-    if tables == ["sources"]:  # their names keep their case
+    if tables == ["sources"]:  # source names are case-sensitive
         written = variable.rpartition("__")[2]
         key = next((name for name in values if name.lower() == key), key if written.isupper() else written)
     if key not in ("password", "token") and text.startswith(("[", "{")) and key != "brokers":

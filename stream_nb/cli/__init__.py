@@ -1,1 +1,1 @@
-"""Thin commands. Each imports what it needs when it runs, so that starting stays quick."""
+"""The commands; start at `main.py`. Each imports what it needs only when it runs, so that start-up stays quick."""

@@ -14,7 +14,7 @@ from stream_nb.errors import StreamNBError
 if TYPE_CHECKING:
     from stream_nb.service.deployment import Deployment
 
-IDLE_SECONDS = 60  # with no progress, `rebuild --wait` takes it that no worker runs
+IDLE_SECONDS = 60  # after this long without progress, `rebuild --wait` assumes that no worker is running
 
 skip_missing_option = click.option(
     "--skip-missing", is_flag=True, help="Go on although Kafka has lost labels, which then stay unlearned."

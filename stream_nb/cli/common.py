@@ -21,13 +21,13 @@ model_option = click.option("--model", metavar="NAME", help="Which model, where 
 
 
 def config_file() -> Path | None:
-    """--config may come before the command's name or after it."""
+    """Return the settings file, if any. --config may come before the command's name or after it."""
     context = click.get_current_context()
     return settings_file(context.params.get("config") or context.find_root().params.get("config"))
 
 
 def with_settings(command: Command) -> Command:
-    """Adds --config, and passes the loaded settings as the first argument."""
+    """Add --config, and pass the loaded settings as the first argument."""
 
     @click.option("--config", type=click.Path(path_type=Path), help="Settings file [default: ./stream-nb.toml].")
     @functools.wraps(command)
@@ -38,7 +38,7 @@ def with_settings(command: Command) -> Command:
 
 
 def printable(text: object) -> str:
-    """Users' text with control characters spelled out, so that it cannot drive the terminal."""
+    """Return the text with its control characters escaped, so that users' text cannot drive the terminal."""
     return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in str(text))
 
 
@@ -53,7 +53,7 @@ def say_json(value: object) -> None:
 
 
 def with_deployment(command: Command) -> Command:
-    """Adds --config, and passes the deployment's connections as the first argument."""
+    """Add --config, and pass the deployment's connections as the first argument."""
 
     @with_settings
     @functools.wraps(command)
@@ -68,7 +68,7 @@ def with_deployment(command: Command) -> Command:
 
 @contextmanager
 def progress(what: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
-    """Yields a function that advances it. A terminal gets a live line; a log gets one now and then."""
+    """Show progress, and yield a function that advances it. A terminal gets a live line; a log, one every 10 s."""
     from rich.console import Console
     from rich.progress import Progress, SpinnerColumn, TimeElapsedColumn
 
@@ -95,7 +95,7 @@ def moment(milliseconds: int) -> str:
 
 
 def listing(counts: Mapping[str, int], most: int = 12) -> str:
-    """Such as `ham 4,827, spam 747`, largest first."""
+    """Return the counts as text, largest first, such as `ham 4,827, spam 747`."""
     ordered = sorted(counts.items(), key=lambda pair: -pair[1])
     more = f", and {len(ordered) - most} more" if len(ordered) > most else ""
     return ", ".join(f"{name} {count:,}" for name, count in ordered[:most]) + more or "none"

@@ -81,7 +81,10 @@ def evaluate(
 
 @contextmanager
 def _output(path: Path) -> Iterator[BinaryIO]:
-    """Opened first, so that a wrong path fails at once; written last, so that a bad row leaves it as it was."""
+    """Yield a temporary file, and copy it to `path` on success.
+
+    `path` is opened first, so that a wrong one fails at once, and written last, so that a bad row leaves it unchanged.
+    """
     new = not os.path.lexists(path)
     try:
         output = path.open("ab")

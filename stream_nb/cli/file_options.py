@@ -38,7 +38,7 @@ _OPTIONS = (
 
 
 def file_options(command: Command) -> Command:
-    """Adds the file options, and passes them as one keyword argument, `options`."""
+    """Add the file options, and pass them as one keyword argument, `options`."""
 
     @functools.wraps(command)
     def wrapper(*arguments: Any, **others: Any) -> None:

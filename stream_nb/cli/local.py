@@ -32,7 +32,7 @@ SHOWN_PREDICTIONS = 8
 def _local_worker(
     directory: Path, kafka_port: int | None = None, redis_port: int | None = None
 ) -> Iterator[tuple[dict[str, str], list[ChildServer]]]:
-    """Yields the variables that lead to the servers, and the processes, which stop in order."""
+    """Run Redis, Kafka and a worker. Yield the environment variables that point to them, and the three processes."""
     from stream_nb.local.own_process import WorkerProcess
     from stream_nb.local.servers import KafkaServer, RedisServer
 
@@ -43,7 +43,7 @@ def _local_worker(
         redis = stack.enter_context(RedisServer(directory / "redis", redis_port))
         kafka = stack.enter_context(KafkaServer(directory / "kafka", kafka_port))
         variables = {"STREAM_NB_BROKERS": kafka.address}
-        if redis_port is None:  # a demo: nothing else will write to the user's inputs
+        if redis_port is None:  # a demo's own servers have none of the user's input topics or credentials
             variables |= {"STREAM_NB_REDIS_URL": redis.url, "STREAM_NB_INPUTS": "[]", "STREAM_NB_KAFKA": "{}"}
         if path := config_file():
             variables[CONFIG_VARIABLE] = str(path.absolute())

@@ -90,7 +90,7 @@ def dead_letters(
 
 
 def _fields(letter: DeadLetter) -> dict[str, object]:
-    """The key and the value may be any bytes, so each comes both readable and exact."""
+    """Return the letter's fields for JSON. The key and value may be any bytes, so each comes as text and as base64."""
     fields: dict[str, object] = letter._asdict()
     for name, data in (("key", letter.key), ("value", letter.value)):
         fields[name] = None if data is None else data.decode(errors="replace")

@@ -1,1 +1,1 @@
-"""Test-then-train over a file: its figures, thresholds and report."""
+"""Test-then-train over a file: its figures, thresholds and report. Start at `trial.Evaluation`."""

@@ -27,7 +27,7 @@ NAME_CHARACTERS = 32
 
 @contextmanager
 def chart_style() -> Iterator[None]:
-    """Charts are drawn inside this."""
+    """Apply the report's matplotlib style. Draw every chart inside this context."""
     with matplotlib.rc_context(), warnings.catch_warnings():
         matplotlib.rcdefaults()
         matplotlib.rc("svg", fonttype="none", hashsalt="stream-nb")
@@ -69,7 +69,7 @@ def reliability_diagram(summary: Summary) -> str:
 
 
 def precision_recall(curves: Mapping[str, Curve], summary: Summary) -> str:
-    """Among many classes, only the weakest are named."""
+    """Return each class's precision-recall curve as SVG. The legend names only the classes with the lowest F1."""
     figure, axes = _unit_square("Recall", "Precision")
     named = sorted(curves, key=lambda name: summary.classes[name].f1)[:NAMED_CURVES]
     lines = {}

@@ -1,4 +1,4 @@
-"""One HTML page that needs nothing else."""
+"""Renders an evaluation as one self-contained HTML page."""
 
 from collections.abc import Iterator, Sequence
 from html import escape

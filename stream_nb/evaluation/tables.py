@@ -81,7 +81,7 @@ def threshold_table(thresholds: Mapping[str, Threshold | None], precision: float
 
 
 def policy_lines(model: str, thresholds: Mapping[str, Threshold | None], precision: float) -> list[str]:
-    """TOML. Each class has its own line, since blocking all of them is never what is wanted."""
+    """Return TOML for the thresholds. Each class has its own line, for the user to keep only the class to block."""
     lines = [f"block = {{ {_key(name)} = {found.threshold} }}" for name, found in thresholds.items() if found]
     if lines:
         lines = [f"[models.{_key(model)}.policy]  # keep the line of the class to block", *lines]

@@ -23,7 +23,7 @@ Counts = NDArray[np.int64]
 
 
 class Curve(NamedTuple):
-    """For each threshold of GRID, from the highest down."""
+    """One class's flagged and rightly flagged documents at each threshold of GRID, from the highest down."""
 
     flagged: Counts
     right: Counts
@@ -39,10 +39,10 @@ class Threshold(Struct):
 
 
 class Curves:
-    """Counts by threshold, so memory does not grow with the documents."""
+    """Accumulates each class's curve as counts by threshold, so that memory does not grow with the documents."""
 
     def __init__(self) -> None:
-        # By class key: [wrong, right], by the first threshold reached; the last cell is for none.
+        # Per class key, a histogram of [wrong, right] by the highest threshold reached. The last bin is for none.
         self._counts: dict[str, Counts] = defaultdict(lambda: np.zeros((2, len(GRID) + 1), np.int64))
 
     def add(
@@ -52,7 +52,7 @@ class Curves:
         truths: Sequence[str],
         decided: NDArray[np.bool_],
     ) -> None:
-        """A document that is not `decided` goes to review, so no threshold blocks it."""
+        """Count a scored batch. A document that is not `decided` goes to review, so no threshold blocks it."""
         keys, true = class_columns(classes, truths)
         reached = np.full((len(true), len(keys)), len(GRID))
         reached[decided, : len(classes)] = np.searchsorted(-GRID, -probabilities[decided])
@@ -66,7 +66,7 @@ class Curves:
 
 
 def fewest_flagged(precision: float) -> int:
-    """How many documents, all of them right, it takes to show this precision.
+    """Return how many flagged documents, all of them right, it takes to show this precision.
 
     >>> fewest_flagged(0.99)
     299
@@ -75,11 +75,11 @@ def fewest_flagged(precision: float) -> int:
 
 
 def threshold_for(curve: Curve, precision: float) -> Threshold | None:
-    """The lowest threshold whose exact (Clopper-Pearson) lower bound reaches `precision`.
+    """Return the lowest threshold whose exact (Clopper-Pearson) lower bound reaches `precision`.
 
-    Taking the best of many thresholds would spoil the bound. Testing them in a fixed order until one fails does
-    not. The highest flag too few documents to pass, so such walks begin at each doubling of that number and at 0.5,
-    and share the risk.
+    Picking the best of many thresholds would invalidate the bound; fixed-sequence testing, which goes down the
+    thresholds until one fails, does not. The highest thresholds flag too few documents to pass, so a sequence starts
+    wherever the number flagged has doubled, and at 0.5. The sequences split the error rate (Bonferroni).
     """
     flagged, right = curve.flagged, curve.right
     sizes = 2 * fewest_flagged(precision) * 2 ** np.arange(20)

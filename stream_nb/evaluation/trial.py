@@ -63,7 +63,7 @@ class Trial:
         return predictions
 
     def test(self, messages: Sequence[Message]) -> None:
-        """Only an id's first label is a test: after that the model has seen the answer."""
+        """Score the messages whose id is new. A later label is a correction, and the model has seen its document."""
         fresh = []
         for message in messages:
             if self.learns in message["labels"] and message["id"] in self._seen:
@@ -112,14 +112,14 @@ class Evaluation:
         self._settings, self._model, self._file_name = settings, model, file_name
         self._short_for = short_label_entry([settings.learns(name) for name in settings.models])
         self._trials: dict[str, Trial] = {}
-        self._entries: dict[str, None] = {}
+        self._label_keys: dict[str, None] = {}
 
     def run(self, rows: Iterable[Row], batch: int, *, predict: bool) -> Iterator[tuple[int, list[Prediction]]]:
-        """For each batch: its number of rows and, if asked for, its predictions in input order."""
+        """Test and train on each batch. Yield its number of rows and, if asked for, its predictions in input order."""
         remaining = iter(rows)
         while chunk := list(islice(remaining, batch)):
             messages = [self._message(row) for row in chunk]
-            self._entries.update((entry, None) for message in messages for entry in message["labels"])
+            self._label_keys.update((key, None) for message in messages for key in message["labels"])
             for name, spec in self._models().items():
                 if name not in self._trials:
                     self._trials[name] = Trial(name, spec, self._settings)
@@ -127,12 +127,12 @@ class Evaluation:
             yield len(chunk), [prediction for row in zip(*by_model, strict=True) for prediction in row]
 
     def results(self) -> list[Trial]:
-        """The models for which the file had labels."""
-        trials = [trial for trial in self._trials.values() if trial.learns in self._entries]
+        """Return the trials of the models for which the file had labels."""
+        trials = [trial for trial in self._trials.values() if trial.learns in self._label_keys]
         if not trials:
             raise InvalidInput(
                 f"no chosen model learns the labels of {self._file_name}, which are for "
-                f"{', '.join(islice(self._entries, 20)) or 'nothing'}; name one in --model and in [models]"
+                f"{', '.join(islice(self._label_keys, 20)) or 'nothing'}; name one in --model and in [models]"
             )
         if not any(trial.quality.documents for trial in trials):
             raise InvalidInput(
@@ -144,15 +144,15 @@ class Evaluation:
     def _models(self) -> Mapping[str, ModelSpec]:
         models = self._settings.models
         if [*models] == ["default"] and models["default"].learns is None:
-            # Settings that name no policy apply to each of the file's.
-            names = [self._model] if self._model else self._entries
+            # With only the default model, evaluate a copy of it for each label key in the file.
+            names = [self._model] if self._model else self._label_keys
             if len(names) > MAX_UNNAMED_MODELS:
                 raise InvalidInput(f"{self._file_name} has over {MAX_UNNAMED_MODELS} policies; choose with --model")
             return dict.fromkeys(names, models["default"])
         return {self._settings.model_named(self._model): models[self._model]} if self._model else models
 
     def _message(self, row: Row) -> Message:
-        """As `send` would publish it, with every label under its entry."""
+        """Return the row as `send` would publish it, with every label under its label key in `labels`."""
         try:
             labels = labels_of(convert(row.message, Labeled), self._short_for)
         except InvalidInput as error:

@@ -1,1 +1,1 @@
-"""The one reader of JSON Lines, CSV and TSV files."""
+"""Reads users' files of documents as messages. Start at `reader.read_rows`."""

@@ -1,4 +1,4 @@
-"""Feature cells of a table as numbers, booleans or categories. A column has one kind, from all its cells."""
+"""Parses a table's feature cells as numbers, booleans or categories. Each column's type is inferred from all of it."""
 
 import math
 import re
@@ -10,11 +10,11 @@ from stream_nb.files.options import BadRow
 
 Value = float | bool | str | None
 
-# Only among numbers and booleans: as a category, NA may be Namibia.
+# These mean "missing" only in a column of numbers or booleans. In a column of categories, NA may be Namibia.
 _MISSING = frozenset({"", "na", "n/a", "#n/a", "null", "none", "?", "-", "\\n"})
 _BOOLEANS = {"true": True, "false": False}
 _SPACES = " '\u2019\u00a0\u202f"
-_SURVEYED_AT_ONCE = 1000  # rows; cells repeat, and each distinct one is looked at once
+_ROWS_PER_PAGE = 1000  # rows counted together, so that a repeated cell is classified only once
 
 
 def _number_pattern(decimal: str, thousands: str) -> re.Pattern[str]:
@@ -27,7 +27,7 @@ _TO_PYTHON = {
     "point": str.maketrans("\u2212", "-", "," + _SPACES),
     "comma": str.maketrans("\u2212,", "-.", "." + _SPACES),
 }
-# Meant as a number, whether or not it can be read as one: 12%, $5, (3.5), NaN.
+# Matches what is meant as a number, even if it cannot be parsed as one: 12%, $5, (3.5), NaN.
 _NUMBER_LIKE = re.compile(
     rf"[-+\u2212($€£¥₹'\s]*(?:[.,]?\d+(?:[,{_SPACES}]\d+|\.\d{{3}}(?=[.,]))*(?:\.\d*)?(?:e[-+]?\d+)?|nan|inf(?:inity)?)"
     r"[-)%$€£¥₹\s]*"
@@ -40,15 +40,15 @@ class FeatureReader:
         self._kinds = dict.fromkeys(categories, "category")
         self._decimal = decimal
 
-    def survey(self, records: Iterable[tuple[int, list[str]]]) -> None:
-        """Settles each column's kind by its majority, and the file's decimal mark by cells that allow only one."""
+    def infer_types(self, records: Iterable[tuple[int, list[str]]]) -> None:
+        """Infer each column's type by majority vote, and the file's decimal mark from the cells that allow only one."""
         votes = {column: Counter[str]() for column in self._names if column not in self._kinds}
         marks = {column: Counter[str]() for column in votes}
         rows = (cells for _, cells in records)
-        while votes and (page := list(islice(rows, _SURVEYED_AT_ONCE))):
+        while votes and (page := list(islice(rows, _ROWS_PER_PAGE))):
             for column, kinds in votes.items():
                 for cell, times in Counter([cells[column] for cells in page]).items():
-                    kind, only_mark = _looks_like(cell.strip().lower())
+                    kind, only_mark = _cell_type(cell.strip().lower())
                     kinds[kind] += times
                     if only_mark:
                         marks[column][only_mark] += times
@@ -86,12 +86,12 @@ class FeatureReader:
 
 
 def _is_digits(cell: str) -> bool:
-    """Most numbers are, and this is quicker than a pattern."""
+    """Return whether the cell is all ASCII digits. Most numbers are, and this is quicker than a regex."""
     return cell.isdigit() and cell.isascii()
 
 
-def _looks_like(cell: str) -> tuple[str, str | None]:
-    """Its kind and, for a number that allows only one decimal mark, that mark."""
+def _cell_type(cell: str) -> tuple[str, str | None]:
+    """Return the cell's type and, for a number that allows only one decimal mark, that mark."""
     if _is_digits(cell):
         return "number", None
     if cell in _BOOLEANS:

@@ -1,4 +1,4 @@
-"""Which column, or which JSON field, holds what."""
+"""Finds the columns, or JSON fields, that hold the text, label, id, author and features."""
 
 import re
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from stream_nb.files.options import FileOptions
 
-# The first name of each role wins over the others; two of the others are an ambiguity.
+# A role's first name is preferred. If it is absent and a file has two of the other names, the user must choose.
 USUAL_NAMES = {
     "text": (
         *("text", "message", "comment", "content", "body", "tweet", "sentence", "review", "document", "post"),
@@ -26,14 +26,14 @@ class ColumnError(Exception):
 
 
 class Columns(NamedTuple):
-    """Positions from 0. Several texts are joined; several labels are independent policies."""
+    """Column indexes by role. Several text columns are joined; several label columns are independent policies."""
 
     text: list[int]
     label: list[int]
     id: list[int]
     author: list[int]
     features: list[int]
-    categories: list[int]  # those of the features that are never numbers
+    categories: list[int]  # the feature columns that are categorical even if they hold digits
 
     @property
     def used(self) -> list[int]:
@@ -41,7 +41,8 @@ class Columns(NamedTuple):
 
 
 def plain_name(name: str) -> str:
-    """
+    """Return the name in lower case, with underscores between its words.
+
     >>> plain_name(" Comment Text ")
     'comment_text'
     """
@@ -49,7 +50,7 @@ def plain_name(name: str) -> str:
 
 
 def find_columns(names: Sequence[str], options: FileOptions, *, labeled: bool) -> Columns:
-    """The columns that the options name; for a role that they leave open, one with a usual name, if any."""
+    """Return the columns that the options name. A role that they leave open takes a column with a usual name."""
     given = {
         "text": options.text_column,
         "label": options.label_column,
@@ -79,7 +80,8 @@ def find_columns(names: Sequence[str], options: FileOptions, *, labeled: bool) -
 
 
 def select(names: Sequence[str], choice: str, option: str) -> list[int]:
-    """
+    """Return the indexes that `choice` lists, by name, by number from 1 or by range.
+
     >>> select(["id", "Age", "a", "b", "c"], "age,3-5", "--feature-columns")
     [1, 2, 3, 4]
     """
@@ -101,9 +103,9 @@ def select(names: Sequence[str], choice: str, option: str) -> list[int]:
     return list(dict.fromkeys(columns))
 
 
-def _named(names: Sequence[str], wanted: str) -> list[int]:
-    exact = [column for column, name in enumerate(names) if name == wanted]
-    return exact or [column for column, name in enumerate(names) if plain_name(name) == plain_name(wanted)]
+def _named(names: Sequence[str], requested: str) -> list[int]:
+    exact = [column for column, name in enumerate(names) if name == requested]
+    return exact or [column for column, name in enumerate(names) if plain_name(name) == plain_name(requested)]
 
 
 def _usual(names: Sequence[str], role: str, taken: set[int], needed: bool) -> list[int]:

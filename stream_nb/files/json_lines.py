@@ -1,4 +1,4 @@
-"""Lines of a JSON Lines file as messages."""
+"""Turns the lines of a JSON Lines file into messages."""
 
 from collections.abc import Iterator
 from functools import lru_cache
@@ -9,20 +9,20 @@ import msgspec
 from stream_nb.files.columns import ColumnError, Columns, find_columns, plain_name
 from stream_nb.files.options import BadRow, FileOptions
 
-_AS_THEY_ARE = ("features", "labels", "source", "time")
-_CONTRACT_FIELDS = ("id", "text", "label", "author", *_AS_THEY_ARE)
+_COPIED_FIELDS = ("features", "labels", "source", "time")
+_NATIVE_FIELDS = ("id", "text", "label", "author", *_COPIED_FIELDS)
 
 
 def read_json_lines(text: TextIO, options: FileOptions, *, labeled: bool) -> Iterator[tuple[int, dict[str, Any]]]:
-    follows_contract = False
+    native_format = False
     has_documents = False
     for line, content in enumerate(text, 1):
         if not content.strip():
             continue
         record = _decode(line, content)
-        follows_contract = follows_contract or "text" in record or "features" in record
+        native_format = native_format or "text" in record or "features" in record
         try:
-            message = _message(record, options, labeled, follows_contract)
+            message = _message(record, options, labeled, native_format)
             if "text" in message or "features" in message:
                 has_documents = True
             elif not (labeled and "id" in message) or not (has_documents or _is_late_label(record, message, options)):
@@ -46,9 +46,9 @@ def _decode(line: int, content: str) -> dict[str, Any]:
         raise BadRow(line, f"{error}; {remedy}") from None
 
 
-def _message(record: dict[str, Any], options: FileOptions, labeled: bool, follows_contract: bool) -> dict[str, Any]:
+def _message(record: dict[str, Any], options: FileOptions, labeled: bool, native_format: bool) -> dict[str, Any]:
     names, values = tuple(record), list(record.values())
-    columns, kept = _fields(names, options, labeled, follows_contract)
+    columns, kept = _fields(names, options, labeled, native_format)
     message = {field: values[column] for field, column in kept.items() if values[column] is not None}
     for field, found in (("id", columns.id), ("text", columns.text), ("author", columns.author)):
         parts = [values[column] for column in found if values[column] is not None]
@@ -70,20 +70,23 @@ def _message(record: dict[str, Any], options: FileOptions, labeled: bool, follow
 
 @lru_cache(maxsize=256)
 def _fields(
-    names: tuple[str, ...], options: FileOptions, labeled: bool, follows_contract: bool
+    names: tuple[str, ...], options: FileOptions, labeled: bool, native_format: bool
 ) -> tuple[Columns, dict[str, int]]:
-    """In a file of contract messages, other usual names mean nothing: a late label's `comment` is not its text."""
+    """Return the fields by role, and the indexes of those that are copied unchanged.
+
+    A file in stream-nb's own message format gets no guesses from usual names: a late label's `comment` is not its text.
+    """
     plain = [plain_name(name) for name in names]
-    if follows_contract and options.text_column is None and "text" not in plain:
+    if native_format and options.text_column is None and "text" not in plain:
         options = msgspec.structs.replace(options, text_column="")
     if "labels" in plain and options.label_column is None and "label" not in plain:
         options = msgspec.structs.replace(options, label_column="")
     columns = find_columns(names, options, labeled=labeled)
-    passed = _AS_THEY_ARE if labeled else ("features",)
+    passed = _COPIED_FIELDS if labeled else ("features",)
     return columns, {name: at for at, name in enumerate(plain) if name in passed and at not in columns.used}
 
 
 def _is_late_label(record: dict[str, Any], message: dict[str, Any], options: FileOptions) -> bool:
-    """Unless a field went unread: that is likelier to be the text, under a name that we do not know."""
-    unread = len(record) > len(message) and any(plain_name(name) not in _CONTRACT_FIELDS for name in record)
+    """Return whether a record without text is a late label. An unknown field is more likely to be its text."""
+    unread = len(record) > len(message) and any(plain_name(name) not in _NATIVE_FIELDS for name in record)
     return options.text_column == "" or not unread

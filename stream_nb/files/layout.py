@@ -24,7 +24,7 @@ class Dialect(NamedTuple):
     spaced: bool = False  # a space follows each delimiter
 
     def records(self, text: TextIO) -> Iterator[Record]:
-        """From the start of the file, each row that is not blank, with the line on which it begins."""
+        """Yield each row that is not blank, from the start of the file, with the line on which it begins."""
         text.seek(0)
         csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
         quote = '"' if self.quoted else None
@@ -41,7 +41,7 @@ class Dialect(NamedTuple):
 
     def sample(self, text: TextIO) -> list[Record]:
         records: list[Record] = []
-        with suppress(BadRow):  # reported when the reading gets there
+        with suppress(BadRow):  # the full read reports it
             records.extend(islice(self.records(text), SAMPLE_ROWS))
         return records
 
@@ -55,7 +55,9 @@ class Layout(NamedTuple):
 
 
 def find_layout(text: TextIO, options: FileOptions, *, labeled: bool) -> Layout:
-    delimiter = options.delimiter or max(DELIMITERS, key=lambda delimiter: _fit(text, delimiter, options, labeled))
+    delimiter = options.delimiter or max(
+        DELIMITERS, key=lambda delimiter: _delimiter_score(text, delimiter, options, labeled)
+    )
     dialect = _dialect(text, delimiter, options)
     sample = dialect.sample(text) or [next(dialect.records(text), (1, [""]))]
     start = 0 if options.no_header else _find_header(sample, options, labeled)
@@ -82,7 +84,10 @@ def _dialect(text: TextIO, delimiter: str, options: FileOptions) -> Dialect:
 
 
 def _tabs_are_quoted(text: TextIO) -> bool:
-    """TSV has no standard. Quotes are syntax if the whole file reads that way, and no quote swallows whole rows."""
+    """Return whether a TSV file uses CSV quoting.
+
+    TSV has no standard. It does if the whole file parses that way, and no quoted cell swallows whole rows.
+    """
     text.seek(0)
     first = text.readline().rstrip("\r\n").split("\t")
     if all(cell.startswith('"') and cell.endswith('"') for cell in first) and len(first) > 1:
@@ -103,8 +108,8 @@ def _tabs_are_quoted(text: TextIO) -> bool:
     return any('""' in line for line in text)
 
 
-def _fit(text: TextIO, delimiter: str, options: FileOptions, labeled: bool) -> tuple[bool, float]:
-    """Whether this delimiter gives a header with the wanted names, then the share of rows that it splits alike."""
+def _delimiter_score(text: TextIO, delimiter: str, options: FileOptions, labeled: bool) -> tuple[bool, float]:
+    """Score a delimiter: whether it gives a header with the required names, then the share of rows of equal width."""
     sample = Dialect(delimiter, delimiter != "\t" and options.quotes != "plain", spaced=True).sample(text)
     if not sample:
         return False, 0.0
@@ -117,7 +122,7 @@ def _fit(text: TextIO, delimiter: str, options: FileOptions, labeled: bool) -> t
 
 
 def _header_by_name(sample: list[Record], options: FileOptions, labeled: bool) -> int | None:
-    """The first row that has the wanted columns, where names and not just numbers find them."""
+    """Return the index of the first row that names the required columns. Columns given by number prove nothing."""
     for index, (_, cells) in enumerate(() if options.no_header else sample[:TITLE_ROWS]):
         with suppress(ColumnError):
             columns = _required_columns(cells, options, labeled)
@@ -129,7 +134,7 @@ def _header_by_name(sample: list[Record], options: FileOptions, labeled: bool) -
 
 
 def _find_header(sample: list[Record], options: FileOptions, labeled: bool) -> int:
-    """By the wanted names, else by the usual ones, else past any title: a lone cell above a wider table."""
+    """Return the header's index: the row with the requested names, or the usual ones, or the first below a title."""
     for index in (_header_by_name(sample, options, labeled), _header_by_name(sample, FileOptions(), labeled=True)):
         if index is not None:
             return index
@@ -152,7 +157,7 @@ def _required_columns(names: list[str], options: FileOptions, labeled: bool) -> 
 def _check_first_row(
     line: int, first: list[str], rows: list[list[str]], columns: Columns, options: FileOptions
 ) -> None:
-    """Columns given by number would let a row pass for the header, or the header for a row."""
+    """Refuse a data row taken for the header, or the reverse, which can happen when columns are given by number."""
     for column in columns.label:
         name = plain_name(first[column])
         repeats = sum(plain_name(cells[column]) == name for cells in rows if cells != first and column < len(cells))
@@ -172,5 +177,5 @@ def _last_filled(cells: list[str]) -> int:
 
 
 def _filled_width(rows: list[list[str]]) -> int:
-    """How far most rows reach."""
+    """Return the median number of cells in a row, not counting empty cells at its end."""
     return sorted(map(_last_filled, rows))[(len(rows) - 1) // 2] if rows else 0

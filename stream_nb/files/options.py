@@ -1,10 +1,10 @@
-"""What a user can say about a file."""
+"""The options that say how to read a file."""
 
 from typing import Literal
 
 from msgspec import Struct
 
-FILE_SOURCE = "file"  # of a row that names none
+FILE_SOURCE = "file"  # the source of a row that names none
 
 
 class FileOptions(Struct, frozen=True, kw_only=True):
@@ -25,7 +25,7 @@ class FileOptions(Struct, frozen=True, kw_only=True):
 
 
 class BadRow(Exception):
-    """The reader adds the file's name."""
+    """A problem at one line of a file. `read_rows` adds the file's name to the message."""
 
     def __init__(self, line: int, problem: str) -> None:
         super().__init__(f"line {line}: {problem}")

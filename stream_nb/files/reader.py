@@ -23,7 +23,7 @@ class Row(NamedTuple):
 
 
 def read_rows(path: str, options: FileOptions, *, labeled: bool) -> Iterator[Row]:
-    """`path` may be `-`, for standard input."""
+    """Yield each row as a message with an id. `path` may be `-`, for standard input."""
     occurrences = Counter[bytes]()
     with open_text(path, options.encoding) as text:
         first = next(filter(str.strip, text), "").lstrip()
@@ -53,7 +53,7 @@ def _is_json(path: str, first_line: str, options: FileOptions) -> bool:
 
 
 def _digest(message: dict[str, Any]) -> bytes:
-    """Blind to what saving a file another way changes: white space, the order of columns, 3 against 3.0."""
+    """Hash a document, ignoring what saving it another way changes: white space, column order, and 3 against 3.0."""
     text, features = message.get("text"), message.get("features")
     if isinstance(text, str):
         text = " ".join(text.split())

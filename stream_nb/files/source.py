@@ -1,4 +1,4 @@
-"""A file, or standard input, as text that can be read more than once."""
+"""Opens a file, or standard input, as text that can be read more than once."""
 
 import gzip
 import io
@@ -21,7 +21,7 @@ def shown_name(path: str) -> str:
 
 @contextmanager
 def _seekable(path: str) -> Iterator[io.BufferedReader | io.BufferedRandom]:
-    """A pipe, or `-`, is copied to a temporary file."""
+    """Open the path for random access, copying a pipe or `-` to a temporary file first."""
     with ExitStack() as stack:
         named = None if path == "-" else stack.enter_context(open(path, "rb"))
         if named and named.seekable():
@@ -35,7 +35,7 @@ def _seekable(path: str) -> Iterator[io.BufferedReader | io.BufferedRandom]:
 
 @contextmanager
 def open_text(path: str, encoding: str) -> Iterator[TextIO]:
-    """Seekable, with line ends untouched. Errors of reading become InvalidInput."""
+    """Open the path as seekable text with its line ends unchanged. Raise InvalidInput if it cannot be read."""
     name = shown_name(path)
     try:
         with _seekable(path) as raw:

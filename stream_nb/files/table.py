@@ -1,4 +1,4 @@
-"""Rows of a CSV or TSV file as messages."""
+"""Turns the rows of a CSV or TSV file into messages."""
 
 from collections.abc import Iterator
 from typing import Any, TextIO
@@ -15,7 +15,7 @@ def read_table(text: TextIO, options: FileOptions, *, labeled: bool) -> Iterator
     features = FeatureReader(
         {column: names[column] for column in columns.features}, columns.categories, options.decimal
     )
-    features.survey(_rows(text, layout))
+    features.infer_types(_rows(text, layout))
     for line, cells in _rows(text, layout):
         message: dict[str, Any] = {}
         for column in columns.id:
@@ -51,6 +51,6 @@ def _rows(text: TextIO, layout: Layout) -> Iterator[Record]:
         if any(map(str.strip, cells[width:])):
             if not text_is_last:
                 raise BadRow(line, f"the row has {len(cells)} cells, not {width}; quote any that holds {delimiter!r}")
-            # Unquoted text spills past the last column.
+            # The last column is unquoted text that holds the delimiter, so join its pieces again.
             cells[width - 1 :] = [delimiter.join(cells[width - 1 :]).rstrip(delimiter)]
         yield line, cells

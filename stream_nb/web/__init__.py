@@ -1,1 +1,1 @@
-"""The HTTP API and the console."""
+"""The HTTP API and the console. Start at `app.create_app`."""

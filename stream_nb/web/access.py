@@ -1,4 +1,4 @@
-"""Who may ask: whoever has the token, or with no token, this machine's programs and the console's own page."""
+"""Access control: the bearer token or, where none is set, only this machine's programs and the console's page."""
 
 import hmac
 import ipaddress
@@ -11,7 +11,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from stream_nb.errors import InvalidInput
 from stream_nb.web.replies import Refused
 
-HEALTH_PATHS = ("/healthz", "/readyz")  # probes send no token, and any Host
+HEALTH_PATHS = ("/healthz", "/readyz")  # open to all, since probes send no token and may use any Host header
 
 
 def is_loopback(host: str) -> bool:
@@ -37,7 +37,7 @@ def _names_this_machine(host_header: bytes) -> bool:
 
 
 class Access:
-    """`public` paths hold no data, so a browser may load them before it has the token."""
+    """Middleware that refuses other requests. `public` paths hold no data, so a browser loads them without a token."""
 
     def __init__(self, app: ASGIApp, token: str | None, public: Collection[str]) -> None:
         self._app, self._token, self._public = app, (token or "").strip().encode(), public
@@ -53,7 +53,7 @@ class Access:
                 return None
             return Refused(401, "the token is missing or wrong; send `Authorization: Bearer TOKEN`")
         host, origin = headers.get(b"host", b""), headers.get(b"origin")
-        if not _names_this_machine(host):  # a page whose own name has been pointed at 127.0.0.1
+        if not _names_this_machine(host):  # DNS rebinding: another site's name, pointed at 127.0.0.1
             return Refused(403, "with no token, the Host must be a loopback one; use 127.0.0.1, or set STREAM_NB_TOKEN")
         embedded = headers.get(b"sec-fetch-site") in (b"cross-site", b"same-site") and path not in self._public
         if embedded or origin not in (None, b"http://" + host):

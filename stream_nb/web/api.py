@@ -59,7 +59,7 @@ class DeadLetters(Struct):
 
 
 def add_scoring(app: FastAPI, shapes: Shapes, deployment: Deployment, scorer: Scorer, feed: Feed) -> Handler:
-    """Returns the handler of PREDICT_PATH, which needs nothing of FastAPI."""
+    """Add the scoring routes. Return the handler of PREDICT_PATH, which can be called without FastAPI."""
     settings = deployment.settings
     documents = Unlabeled | Annotated[list[Unlabeled], Meta(max_length=MAX_LIST)]
 

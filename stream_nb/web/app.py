@@ -76,7 +76,7 @@ def create_app(deployment: Deployment, replicas: Mapping[str, Replica]) -> ASGIA
 
 
 def _with_shortcut(app: FastAPI, path: str, handler: api.Handler) -> ASGIApp:
-    """Takes one POST route past FastAPI's layers, which cost more than scoring a document does."""
+    """Return an app that serves one POST route directly, as FastAPI's layers cost more than scoring a document."""
 
     async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
         if scope["path"] != path or scope["method"] != "POST":

@@ -21,7 +21,7 @@ def body_limit(settings: Settings) -> int:
 
 
 async def read_body(request: Request, settings: Settings) -> bytes:
-    """Refuses before reading where the length is announced, and otherwise as soon as the limit is passed."""
+    """Return the body. Refuse a large one by its Content-Length, or else as soon as it passes the limit."""
     limit = body_limit(settings)
     announced = int(dict(request.scope["headers"]).get(b"content-length", 0))
     chunks, size = [], 0
@@ -37,7 +37,7 @@ async def read_body(request: Request, settings: Settings) -> bytes:
 
 
 def split_messages(body: bytes, settings: Settings) -> Sequence[bytes]:
-    """The JSON of each message, as Kafka would hold it, in a body that has one or a list."""
+    """Return the JSON of each message in a body that holds one message or a list."""
     values = [body]
     if body.lstrip().startswith(b"["):
         listed = decode(body, list[msgspec.Raw])

@@ -1,4 +1,4 @@
-"""The latest predictions and dead letters, with their text. Kafka holds them; this only looks."""
+"""Reads the latest predictions and dead letters from Kafka, with their text, for the console."""
 
 import threading
 import time
@@ -32,7 +32,7 @@ PREDICTIONS_SEARCHED = 12_000
 DEAD_LETTERS_SEARCHED = 600
 REMEMBERED_DOCUMENTS = 1000
 DEAD_LETTER_BYTES = 500
-INDEXING_SECONDS = 0.5  # after which a scored document can be found by its id
+INDEXING_SECONDS = 0.5  # how long a scored document may take to enter the index by id
 
 _decode_prediction = msgspec.json.Decoder(Prediction).decode
 
@@ -45,9 +45,10 @@ class Decision(Struct):
 
 
 class Explained(Struct):
-    """`prediction` is the one that was published, and `current` is what the model makes of the excerpt now.
+    """A prediction with its document, and the evidence marked in the text.
 
-    `pieces` marks the first's evidence if it has any, and otherwise the second's.
+    `prediction` is the one that was published, and `current` is the model's present one for the excerpt.
+    `pieces` marks the evidence of `prediction` if it has any, and otherwise that of `current`.
     `document` is null if it was erased, or can no longer be found.
     """
 
@@ -71,8 +72,8 @@ class SetAside(Struct):
     value: str | None
 
 
-class _Found(NamedTuple):
-    origin: Claim  # with no content: enough to check against erasures
+class _ScoredDocument(NamedTuple):
+    origin: Claim  # without its text or features; kept to check whether it has been erased since
     excerpt: Excerpt
 
 
@@ -84,8 +85,8 @@ class Feed:
             cluster, topic("predictions"), PREDICTIONS_SEARCHED, lambda record: _decode_prediction(record.value or b"")
         )
         self._dead_letters = Tail(cluster, topic("dead-letters"), DEAD_LETTERS_SEARCHED, _set_aside)
-        self._finding = threading.Lock()
-        self._found: dict[tuple[str, int], _Found] = {}  # by a prediction's id and timestamp
+        self._lookup_lock = threading.Lock()
+        self._found: dict[tuple[str, int], _ScoredDocument] = {}  # by a prediction's id and timestamp
 
     def predictions(self, name: str, action: str | None, limit: int) -> list[Explained]:
         matching = (seen for seen in self._predictions.newest_first() if _matches(seen.value, name, action))
@@ -108,7 +109,7 @@ class Feed:
         return items
 
     def explain(self, name: str, model: Model, document: Unlabeled) -> Explained:
-        """Without an id it gets one from its content, so that labeling the same text again is a correction."""
+        """Score and mark a document. Its default id is a content hash, so a second label for it is a correction."""
         content = msgspec.json.encode([document.text, document.features], order="sorted")
         id = as_name(document.id) or f"tried-{xxh3_64_hexdigest(content)}"
         item = Explained(self._score(name, model, id, document), document=excerpt_of(document))
@@ -119,10 +120,10 @@ class Feed:
     def dead_letters(self, limit: int) -> list[SetAside]:
         return [seen.value for seen in self._dead_letters.newest_first()[:limit]]
 
-    def _documents(self, chosen: Sequence[Seen[Prediction]]) -> list[_Found | None]:
-        deployment, wanted = self._deployment, [(seen.value.id, seen.timestamp) for seen in chosen]
-        with self._finding:
-            missing = [key for key in wanted if key not in self._found]
+    def _documents(self, chosen: Sequence[Seen[Prediction]]) -> list[_ScoredDocument | None]:
+        deployment, requested = self._deployment, [(seen.value.id, seen.timestamp) for seen in chosen]
+        with self._lookup_lock:
+            missing = [key for key in requested if key not in self._found]
             keys = [key for log in deployment.logs("unlabeled") for key in log.keys] if missing else []
             versions: dict[str, list[Claim]] = {}
             for id, version in scored_documents(deployment, [id for id, _ in missing], keys):
@@ -130,8 +131,10 @@ class Feed:
             for id, timestamp in missing:
                 if id in versions:
                     version = version_at(timestamp, versions[id])
-                    self._found[id, timestamp] = _Found(replace(version, text=None, features=None), excerpt_of(version))
-            found = list(map(self._found.get, wanted))
+                    self._found[id, timestamp] = _ScoredDocument(
+                        replace(version, text=None, features=None), excerpt_of(version)
+                    )
+            found = list(map(self._found.get, requested))
             self._found = dict(list(self._found.items())[-REMEMBERED_DOCUMENTS:])
             return found
 
@@ -147,12 +150,12 @@ class Feed:
         return predict_json(name, model, Batch([document]), [id], evidence="always", listed_classes=listed).decode()[0]
 
     def _add_decisions(self, name: str, items: list[Explained]) -> None:
-        with suppress(Superseded, Unavailable):  # a text can be tried while Redis is away
+        with suppress(Superseded, Unavailable):  # scoring a text must still work while Redis is down
             if build := self._deployment.catalogs[name].learning():
                 pages = self._replicas[name].follower(build).pages.read_all([item.prediction.id for item in items])
-                entries = {id: entry for page in pages for id, entry in page.items()}
+                histories = {id: history for page in pages for id, history in page.items()}
                 for item in items:
-                    claim = counted(entries.get(item.prediction.id, []), build.plan.recipe.ranks)
+                    claim = counted(histories.get(item.prediction.id, []), build.plan.recipe.ranks)
                     item.labeled = Decision(claim.label, claim.source) if claim and claim.label else None
 
 

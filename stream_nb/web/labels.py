@@ -1,4 +1,4 @@
-"""Labels sent over HTTP, and taking one back."""
+"""Publishes the labels sent over HTTP, and undoes one by its receipt."""
 
 from typing import Annotated, Any
 
@@ -28,7 +28,7 @@ class Labeler:
         self._deployment, self._publisher = deployment, Publisher(deployment)
 
     def send(self, body: bytes) -> list[Receipt]:
-        """Sends none unless all are valid."""
+        """Publish the body's labels and return their receipts. If any is invalid, publish none."""
         values, records, sources = split_messages(body, self._deployment.settings), [], []
         for index, value in enumerate(values):
             try:
@@ -52,5 +52,5 @@ class Labeler:
         ]
 
     def undo(self, receipt: Receipt) -> None:
-        """The workers take it out of the counts."""
+        """Publish a rollback of this one label. The workers then take it out of the counts."""
         self._deployment.control.publish(plan_undo(self._deployment, receipt.source, receipt.id, receipt.timestamp))

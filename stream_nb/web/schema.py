@@ -1,4 +1,4 @@
-"""The OpenAPI description. Bodies are msgspec's, so FastAPI has to be told their shapes."""
+"""The OpenAPI description. Bodies are msgspec types, whose schemas FastAPI cannot derive by itself."""
 
 from typing import Any
 
@@ -23,7 +23,7 @@ class Shapes:
         self._components: dict[str, Any] = {}
 
     def route(self, answer: Any, body: Any = None, example: object = None, **operation: Any) -> dict[str, Any]:
-        """Options for a route's decorator."""
+        """Return the options for a route's decorator that describe its answer and body."""
         responses = {200: {"description": "Done.", **self._content(answer)}}
         responses |= {status: {"description": why, **self._content(Problem)} for status, why in _PROBLEMS.items()}
         if body is not None:
@@ -31,7 +31,7 @@ class Shapes:
         return {"responses": responses, "openapi_extra": operation}
 
     def add_to(self, app: FastAPI) -> None:
-        """Once every route has been added."""
+        """Add the collected schemas to the app's description. Call it after the last route is added."""
         description = app.openapi()
         bearer = {"type": "http", "scheme": "bearer", "description": "STREAM_NB_TOKEN, where the server has one."}
         description["components"] = {"schemas": self._components, "securitySchemes": {"token": bearer}}

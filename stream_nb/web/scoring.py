@@ -41,7 +41,7 @@ class Scorer:
         return documents
 
     async def answer(self, body: bytes, only: str | None, evidence: EvidenceMode) -> bytes:
-        """On the event loop, unless that would keep other requests waiting."""
+        """Return the predictions as JSON. Score on the event loop, unless the body is large or a model is busy."""
         models = self.models(only)
         if len(body) <= INLINE_BYTES:
             held = [model.lock for model in models.values() if model.lock.acquire(blocking=False)]

@@ -19,7 +19,7 @@ def run_server(deployment: Deployment, host: str, port: int) -> None:
     failures: list[Exception] = []
 
     def stop(error: Exception) -> None:
-        """A replica that follows no more would go on answering from an old model."""
+        """Shut the server down, since a replica that has stopped updating would answer from an old model."""
         failures.append(error)
         server.should_exit = True
 
@@ -43,7 +43,7 @@ def run_server(deployment: Deployment, host: str, port: int) -> None:
         )
         server = uvicorn.Server(config)
         config.load()
-        gc.freeze()  # or each full collection would walk everything that numba has loaded
+        gc.freeze()  # otherwise each full garbage collection walks everything that numba has loaded
         log.info("console at http://%s:%d", f"[{host}]" if ":" in host else host, port)
         try:
             server.run([listener])

@@ -1,4 +1,4 @@
-"""The end of a topic, read only when someone asks, and never twice."""
+"""Caches the last records of a topic. They are read on demand, each only once."""
 
 from collections import deque
 from collections.abc import Callable
@@ -19,7 +19,7 @@ class Seen(NamedTuple, Generic[Value]):
 
 
 class Tail(Generic[Value]):
-    """Holds each partition's share of `records`. One that `parse` refuses with a ValueError is left out."""
+    """Holds up to `records` records, split evenly over partitions. Skips any for which `parse` raises ValueError."""
 
     def __init__(self, cluster: Cluster, topic: str, records: int, parse: Callable[[Any], Value]) -> None:
         self._cluster, self._topic, self._records, self._parse = cluster, topic, records, parse
