@@ -1,1 +1,1 @@
-"""Kafka, for everything but the two agents. Start at `client`."""
+"""Access to Kafka, except for the worker's consumers and its producer. Start at `client`."""

@@ -1,4 +1,4 @@
-"""One thread-safe way to reach Kafka, through kafka-python."""
+"""A thread-safe client for Kafka's topics, offsets and records, built on kafka-python."""
 
 import ssl
 import threading
@@ -39,7 +39,7 @@ class MissingTopic(Unavailable):
 
 
 class TopicInstance(NamedTuple):
-    """A topic as it is now. Deleted and made again, it has another name."""
+    """A topic with its id. If the topic is deleted and created again, `name` changes."""
 
     topic: str
     name: str
@@ -68,7 +68,7 @@ class Outgoing(NamedTuple):
 
 
 def connection_options(settings: Settings) -> dict[str, Any]:
-    """kafka-python and aiokafka take the same names."""
+    """Return the connection options, which kafka-python and aiokafka both accept."""
     security = settings.kafka
     options: dict[str, Any] = {
         "bootstrap_servers": [address.strip() for address in settings.brokers.split(",")],
@@ -104,7 +104,7 @@ class Cluster:
 
     @contextmanager
     def reaching(self) -> Iterator[None]:
-        """Turns the library's errors into ours."""
+        """Translate kafka-python's errors into `TooLarge` or `Unavailable`."""
         try:
             yield
         except (errors.MessageSizeTooLargeError, errors.RecordListTooLargeError):
@@ -163,7 +163,7 @@ class Cluster:
             return logs
 
     def offsets(self, logs: Iterable[TopicInstance], which: Literal["first", "end", "written"]) -> dict[str, int]:
-        """By partition key. `end` stops before an open transaction; `written` does not."""
+        """Return an offset by partition key. `end` stops before an open transaction; `written` does not."""
         keys = {partition_of(key): key for log in logs for key in log.keys}
         spec = OffsetSpec.EARLIEST if which == "first" else OffsetSpec.LATEST
         isolation = IsolationLevel.READ_COMMITTED if which == "end" else IsolationLevel.READ_UNCOMMITTED
@@ -183,7 +183,7 @@ class Cluster:
         return len(self._ask_coordinator(lambda admin: admin.describe_groups([group])[group])["members"])
 
     def _ask_coordinator(self, question: Callable[[Any], Any]) -> Any:
-        """A new cluster sets up its coordinators only when it is first asked about a group."""
+        """Retry a request about a group, since a new cluster sets up its coordinators on first use."""
         deadline = time.monotonic() + TIMEOUT
         unready = errors.CoordinatorNotAvailableError, errors.CoordinatorLoadInProgressError, errors.NotCoordinatorError
         with self.admin() as admin:
@@ -194,7 +194,7 @@ class Cluster:
             return question(admin)
 
     def publish(self, records: Iterable[Outgoing]) -> list[Any]:
-        """Returns once Kafka has acknowledged them all, with each one's partition, offset and timestamp."""
+        """Send the records, wait until Kafka acknowledges them, and return each one's position and timestamp."""
         with self.reaching():
             with self._connecting:
                 self._producer = self._producer or KafkaProducer(
@@ -215,14 +215,14 @@ class Cluster:
 
     @contextmanager
     def consumer(self, wait_ms: int = 20) -> Iterator[Any]:
-        """In no group: assign it partitions, and seek."""
+        """Open a consumer outside any group. The caller assigns partitions and seeks."""
         options = {"enable_auto_commit": False, "allow_auto_create_topics": False, "metrics_enabled": False}
         reading = {"isolation_level": "read_committed", "auto_offset_reset": "earliest", "fetch_max_wait_ms": wait_ms}
         with self.reaching(), closing(KafkaConsumer(**self._options, **options, **reading)) as consumer:
             yield consumer
 
     def read(self, ranges: Iterable[tuple[str, int, int]]) -> Iterator[tuple[str, Any]]:
-        """The key and record of whatever Kafka still holds in these (partition key, start, end) ranges."""
+        """Yield (partition key, record) for what Kafka still holds in these (partition key, start, end) ranges."""
         ranges = [(key, start, end) for key, start, end in ranges if start < end]
         if not ranges:
             return
@@ -242,9 +242,9 @@ class Cluster:
                     elif time.monotonic() > deadline:
                         raise errors.KafkaTimeoutError
 
-    def read_at(self, wanted: Mapping[str, Iterable[int]]) -> Iterator[tuple[str, Any]]:
-        """The records at these offsets, by partition key. Near neighbours are fetched together."""
-        offsets = {key: set(found) for key, found in wanted.items()}
+    def read_at(self, requested: Mapping[str, Iterable[int]]) -> Iterator[tuple[str, Any]]:
+        """Yield (partition key, record) for these offsets. Offsets that lie close together are fetched together."""
+        offsets = {key: set(found) for key, found in requested.items()}
         ranges: list[tuple[str, int, int]] = []
         for key, found in offsets.items():
             for offset in sorted(found):
@@ -253,11 +253,11 @@ class Cluster:
         return ((key, record) for key, record in self.read(ranges) if record.offset in offsets[key])
 
     def latest(self, topic: str, last: int | None) -> Iterator[tuple[str, Any]]:
-        """The partition key and record of each partition's `last` records, or of all."""
+        """Yield (partition key, record) for each partition's `last` records, or for all if that is None."""
         return self.read(self._ranges([topic], last))
 
     def follow(self, topics: Sequence[str], last: int | None) -> Iterator[Any]:
-        """Each partition's `last` records, or all, then new ones as they come, for ever."""
+        """Yield the records that `latest` would, and then new ones as they arrive, without end."""
         with self.consumer(wait_ms=500) as consumer:
             starts = {partition_of(key): start for key, start, _ in self._ranges(topics, last)}
             while True:

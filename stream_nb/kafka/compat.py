@@ -1,4 +1,4 @@
-"""Brokers accept header names that are not UTF-8, and both client libraries then fail on the whole batch."""
+"""Workarounds for kafka-python. Every use of one of its private names is here."""
 
 from typing import Any
 
@@ -34,7 +34,7 @@ def _mask_header_names(buffer: bytearray, at: int) -> None:
 
 
 def tolerate_any_header_name() -> None:
-    """Makes kafka-python read such a record, with question marks in its header names."""
+    """Read header names that are not UTF-8 with question marks. Brokers accept them, but the library would raise."""
     DefaultRecordBatch._read_msg = _read_record_whatever_its_headers
 
 

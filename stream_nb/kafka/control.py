@@ -1,4 +1,4 @@
-"""The control topic: every decision that must outlive Redis for the model to be rebuilt."""
+"""The control topic, which records every decision needed to rebuild a model after Redis is lost."""
 
 import logging
 import secrets
@@ -19,31 +19,31 @@ EVERY_MODEL = "*"
 
 
 class Origin(Struct, tag_field="type", tag="origin"):
-    """Where a model starts reading. Unless it `resets`, it only adds topics that earlier ones left out."""
+    """The offsets at which a model starts reading. Unless it `resets`, a later origin only adds new topics."""
 
     model: str
     offsets: dict[str, int]
     resets: bool = False
-    needs: str | None = None  # what must be imported first, in words
+    needs: str | None = None  # describes, for the user, the file that must be imported first
     digest: str | None = None  # of the imported file
     control_start: int = 0  # control records below this were lost, and the user accepted that
 
 
 class Refusal(Struct, tag_field="type", tag="refusal"):
-    """Records refused for what a model knew then. A replay meets them in another order, and must still agree."""
+    """Labels refused because of the model's state at the time. A replay, in any order, must refuse the same."""
 
     model: str
     offsets: dict[str, list[int]]
     reason: str
-    entry: str = ""  # that the model learns; a model added later inherits the refusals on its own
+    entry: str = ""  # the label key that the model learns; a model added later for this key inherits the refusal
 
 
 class ShortLabel(Struct, tag_field="type", tag="short-label"):
-    """From these offsets on, `label` is short for this entry. Earlier records keep the entry that they had."""
+    """From these offsets on, a message's `label` field stands for this label key. Earlier records keep theirs."""
 
-    entry: str
+    entry: str  # the label key
     starts: dict[str, int]
-    inherits: bool = True  # no model had learned it yet, as after a renaming, so earlier records count for it too
+    inherits: bool = True  # no model had learned this key, as after a renaming, so earlier records count for it too
 
 
 Refused = Mapping[tuple[str, int], str]  # reasons by partition key and offset
@@ -65,7 +65,7 @@ class ControlLog:
         self.removed_below = 0  # one past the offset of the last removal
         self.origins: dict[str, tuple[int, Origin]] = {}  # by model, with the offset of the record that began it
         self.short_labels: list[ShortLabel] = []
-        self._refused: dict[tuple[str, str], dict[tuple[str, int], str]] = {}  # by model and entry
+        self._refused: dict[tuple[str, str], dict[tuple[str, int], str]] = {}  # by model and label key
 
     @property
     def log(self) -> TopicInstance:
@@ -77,7 +77,7 @@ class ControlLog:
         return self._first
 
     def refresh(self) -> None:
-        """Reads the topic to its end."""
+        """Read and apply the topic's new records."""
         with self._reading:
             key = self.log.key(0)
             end = self._cluster.offsets([self.log], "end")[key]
@@ -102,8 +102,8 @@ class ControlLog:
             raise Unavailable(f"{self._topic} ends before what Redis has seen; run `stream-nb rebuild --skip-missing`")
         return self._removals
 
-    def refusals_for(self, model: str, entry: str = "") -> Refused:
-        return self._refused.get((model, entry), {})
+    def refusals_for(self, model: str, label_key: str = "") -> Refused:
+        return self._refused.get((model, label_key), {})
 
     def publish(self, records: Iterable[Record]) -> None:
         # Each has a key of its own, so that compaction, if someone turns it on, removes nothing.
@@ -131,9 +131,9 @@ class ControlLog:
             self._removals.add(record)
             self.removed_below = offset + 1
         elif record.resets or record.model not in self.origins:
-            for (model, entry), refused in list(self._refused.items()):
+            for (model, label_key), refused in list(self._refused.items()):
                 if model != EVERY_MODEL and record.model not in self.origins:
-                    self._refused.setdefault((record.model, entry), {}).update(refused)
+                    self._refused.setdefault((record.model, label_key), {}).update(refused)
             self.origins[record.model] = offset, record
             self._accepted_first = max(self._accepted_first, record.control_start)
         else:

@@ -8,7 +8,7 @@ from stream_nb.errors import Unavailable
 from stream_nb.kafka.client import Cluster, Outgoing, TooLarge
 from stream_nb.logs import warn_now_and_then
 
-LARGE_BYTES = 16_000  # sent one at a time, so that a refusal is known to be theirs
+LARGE_BYTES = 16_000  # larger letters are sent singly, to know which one the broker refuses
 
 
 class DeadLetter(NamedTuple):
@@ -27,7 +27,7 @@ class DeadLetter(NamedTuple):
 
     def outgoing(self, topic: str) -> Outgoing:
         headers = [(name, str(getattr(self, name))[:1000].encode()) for name in self._fields[:4]]
-        # kafka-python wants a key or a value; an empty key says nothing.
+        # kafka-python refuses a record with neither key nor value, so that one gets an empty key.
         return Outgoing(topic, b"" if self.key is self.value is None else self.key, self.value, headers)
 
 

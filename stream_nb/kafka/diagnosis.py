@@ -1,4 +1,4 @@
-"""Why Kafka cannot be used, in one line. kafka-python reports most failures to connect as a time-out."""
+"""Explains in one line why Kafka cannot be used. kafka-python reports most failed connections as time-outs."""
 
 import asyncio
 import socket
@@ -56,7 +56,7 @@ def _tls_fault(broker: tuple[str, int], context: ssl.SSLContext | None) -> str |
 
 
 def _sasl_fault(broker: tuple[str, int], options: Mapping[str, Any]) -> str | None:
-    """Asks through aiokafka: kafka-python drops a broker's answer if the connection closes right after it."""
+    """Return why logging in fails. Uses aiokafka: kafka-python drops an answer if the connection then closes."""
     if "sasl_mechanism" not in options:
         return None
     from aiokafka.conn import AIOKafkaConnection
@@ -71,7 +71,7 @@ def _sasl_fault(broker: tuple[str, int], options: Mapping[str, Any]) -> str | No
             connection.close()
 
     try:
-        with suppress(OSError), ThreadPoolExecutor(1) as thread:  # the caller's own may be running a loop
+        with suppress(OSError), ThreadPoolExecutor(1) as thread:  # the caller's thread may have a running loop
             thread.submit(asyncio.run, log_in()).result()
     except SaslAuthenticationFailed:
         return WRONG_CREDENTIALS

@@ -1,4 +1,4 @@
-"""A fetch's records as columns, and the batches that answer them."""
+"""Kafka's record batch format: reading fetched batches into columns, and writing batches of predictions."""
 
 import struct
 from collections.abc import Sequence
@@ -29,7 +29,7 @@ from stream_nb.kafka.record_kernels import (
 from stream_nb.messages.decoding import MAX_NESTING, Decoder
 from stream_nb.messages.inputs import Message, Unlabeled
 
-# A batch's header: what comes before its checksum's reach, then the rest.
+# A batch's header in two parts: the fields up to the checksum, and the fields that the checksum covers.
 _FRAME = struct.Struct(">qiibI")  # base offset, length, leader epoch, magic, checksum
 _CHECKED = struct.Struct(">hiqqqhii")  # attributes, last offset delta, two timestamps, producer (3 fields), records
 _HEADER = struct.Struct(_FRAME.format + _CHECKED.format[1:])
@@ -38,7 +38,7 @@ _CODEC_BITS, _APPEND_TIME_BIT = 0x07, 0x08
 _DECOMPRESS = {1: codec.gzip_decode, 2: codec.snappy_decode, 3: codec.lz4_decode, 4: codec.zstd_decode}
 
 
-Partition = tuple[str, int]  # a topic, and a number
+Partition = tuple[str, int]  # topic and partition number
 
 
 class StoredBatch(Protocol):
@@ -53,7 +53,7 @@ class _Rebuilt(NamedTuple):
 
 
 class PartitionFetch(NamedTuple):
-    """One partition's share of a fetch. It may hold no record, and still move past transaction markers."""
+    """One partition's part of a fetch. With no records, it may still advance past transaction markers."""
 
     topic: str
     partition: int
@@ -63,7 +63,7 @@ class PartitionFetch(NamedTuple):
 
     @classmethod
     def of(cls, records: Sequence[Any]) -> "PartitionFetch":
-        """From kafka-python's records of one partition."""
+        """Build a fetch from kafka-python's records of one partition."""
         first, builder = records[0], DefaultRecordBatchBuilder(_MAGIC, 0, False, -1, -1, -1, 2**31 - 1)
         for record in records:
             builder.append(
@@ -83,7 +83,7 @@ class Records(NamedTuple):
         return [None if start < 0 else self.data[start:end] for start, end in spans]
 
     def values(self) -> list[bytes]:
-        """Of records that are not tombstones."""
+        """Return each record's value. None of the records may be a tombstone."""
         data, starts, ends = self.data, self.table[:, VALUE].tolist(), self.table[:, VALUE_END].tolist()
         return [data[start:end] for start, end in zip(starts, ends, strict=True)]
 
@@ -94,7 +94,7 @@ class Records(NamedTuple):
         return self.data[self.table.item(row, VALUE) : self.table.item(row, VALUE_END)]
 
     def decode(self, decoder: Decoder[Message]) -> tuple[list[Message], dict[int, str]]:
-        """As `Decoder.decode_all`, but mostly without a copy of each value."""
+        """Return what `Decoder.decode_all` would, where possible without copying each value."""
         sizes = self.table[:, VALUE_END] - self.table[:, VALUE]
         lines, brackets = np.empty(sizes.sum() + len(sizes), np.uint8), np.empty(len(sizes), np.int64)
         if not decoder.reads_keys and write_lines(np.frombuffer(self.data, np.uint8), self.table, lines, brackets):
@@ -104,18 +104,18 @@ class Records(NamedTuple):
         return decoder.decode_all(self.keys() if decoder.reads_keys else None, self.values())
 
     def headers_named(self, name: str) -> dict[int, bytes]:
-        """By row, the value of the last such header, unless it is null."""
+        """Return, by row, the value of the last header with this name. Null values are left out."""
         spans = np.full((len(self.table), 2), -1)
         find_headers(np.frombuffer(self.data, np.uint8), self.table, np.frombuffer(name.encode(), np.uint8), spans)
         return {row: self.data[slice(*spans[row])] for row in np.flatnonzero(spans[:, 0] >= 0).tolist()}
 
     def carried_bytes(self) -> Ints:
-        """The size of each record's key and headers."""
+        """Return the size of each record's key and headers, which its reply may copy."""
         table = self.table
         return np.where(table[:, KEY] < 0, 0, table[:, KEY_END] - table[:, KEY]) + table[:, END] - table[:, HEADERS]
 
     def unload(self, rows: list[int]) -> None:
-        """These records' replies will carry no key and no headers."""
+        """Drop these records' keys and headers, so that their replies carry none."""
         self.table[rows, KEY] = -1
         self.table[rows, END] = self.table[rows, HEADERS]
 
@@ -127,7 +127,7 @@ NO_RECORDS = Records(b"", np.empty((0, END + 1), np.int64))
 
 
 def read_runs(runs: Sequence[PartitionFetch]) -> tuple[Records, list[int]]:
-    """All their records, and the row at which each run ends. Every run holds at least one batch."""
+    """Return all the fetches' records, and the row at which each fetch ends. Each must hold a batch."""
     payloads, batches, at, count = [], [], 0, 0
     for run in runs:
         for stored in run.batches:
@@ -150,18 +150,18 @@ def read_runs(runs: Sequence[PartitionFetch]) -> tuple[Records, list[int]]:
 
 
 class Replies(NamedTuple):
-    """A line of JSON for each of the records."""
+    """One line of JSON for each input record."""
 
     to: Records
     lines: bytes
-    line_starts: Ints  # with one more at the end
+    line_starts: Ints  # followed by the end of the last line
 
     def part(self, start: int, end: int) -> "Replies":
         return Replies(self.to.part(start, end), self.lines, self.line_starts[start : end + 1])
 
 
 def warm_up_records() -> None:
-    """Compiles the kernels, or loads them from numba's cache."""
+    """Compile the kernels, or load them from numba's cache."""
     empty = np.frombuffer(b"", np.uint8)
     read_records(empty, np.empty((0, 6), np.int64), NO_RECORDS.table, np.empty(0, np.int64))
     NO_RECORDS.headers_named("")
@@ -170,7 +170,7 @@ def warm_up_records() -> None:
 
 
 class BatchWriter:
-    """Makes batches of replies, each keyed like its record and carrying its passed headers."""
+    """Writes record batches of replies. Each reply has its input record's key and its passed headers."""
 
     def __init__(self, passed_headers: Sequence[str], most_carried: int) -> None:
         names = [name.encode() for name in passed_headers]
@@ -179,7 +179,7 @@ class BatchWriter:
         self._out = np.empty(0, np.uint8)
 
     def write(self, replies: Replies, limit: int) -> tuple[bytes, int]:
-        """A batch of the first replies, of at most `limit` bytes unless one alone is larger; and how many it holds."""
+        """Return a batch of as many replies as fit in `limit` bytes (at least one), and their number."""
         first_line = replies.line_starts[1] - replies.line_starts[0]
         if len(self._out) < (room := max(limit, _HEADER.size + first_line + len(self._kept) + RECORD_OVERHEAD)):
             self._out = np.empty(room, np.uint8)

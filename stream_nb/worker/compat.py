@@ -20,7 +20,7 @@ FAUST_LOG = logging.getLogger("faust.services")
 
 
 class _NoProducer(BootStrategy):
-    enable_kafka_producer = False  # Faust's only enqueues, so offsets would be committed past lost output
+    enable_kafka_producer = False  # Faust's producer only enqueues, so offsets could be committed past lost output
 
 
 class ConsumerOnlyApp(faust.App):
@@ -32,7 +32,7 @@ class ConsumerOnlyApp(faust.App):
 
 
 class OwnClientThread(driver.AIOKafkaConsumerThread):
-    """Faust's consumer thread, around a client that we configure: Faust's would read aborted transactions."""
+    """Faust's consumer thread with a client that we configure. Faust's own would read aborted transactions."""
 
     logger = FAUST_LOG
     client: AIOKafkaConsumer
@@ -43,22 +43,22 @@ class OwnClientThread(driver.AIOKafkaConsumerThread):
         return self.client
 
     async def on_thread_stop(self) -> None:
-        with suppress(asyncio.CancelledError):  # aiokafka lets its own out, if it is closed while Kafka is down
+        with suppress(asyncio.CancelledError):  # aiokafka raises this if it is closed while Kafka is down
             await super().on_thread_stop()
 
     @property
     def fetcher_died(self) -> bool:
-        """aiokafka then goes on answering, with no records."""
+        """Return whether aiokafka's fetch task has ended. It then returns no records, and raises nothing."""
         fetching = self._consumer and self._consumer._fetcher
         return bool(fetching and fetching.error_future.done())
 
     def set_waiting(self, least_bytes: int, seconds: float) -> None:
-        """For the fetch requests that have yet to be sent."""
+        """Set `fetch.min.bytes` and `fetch.max.wait.ms` for the next fetch requests."""
         fetching = self.client._fetcher
         fetching._fetch_min_bytes, fetching._fetch_max_wait_ms = least_bytes, round(seconds * 1000)
 
     def verify_event_path(self, now: float, tp: Any) -> None:
-        """It only logs, and only about acknowledgements, which are not used."""
+        """Skip Faust's check, which only logs about acknowledgements. We do not use them."""
 
 
 class OwnClientConsumer(driver.Consumer):
@@ -74,7 +74,7 @@ class OwnClientConsumer(driver.Consumer):
         return self.thread
 
     async def in_client_thread(self, work: Any) -> Any:
-        """Faust's own `call_thread` runs one call at a time, and cannot cancel one."""
+        """Await `work` on the client's loop. Faust's `call_thread` runs one call at a time and cannot cancel it."""
         return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self.thread.thread_loop))
 
     @property
@@ -83,7 +83,7 @@ class OwnClientConsumer(driver.Consumer):
 
 
 def whole_batches(value: bytes) -> bytes:
-    """As a consumer's `value_deserializer`, makes `getmany` return a `StoredBatch` for each batch of records.
+    """Pass this as `value_deserializer` to make `getmany` return a `StoredBatch` for each batch of records.
 
     aiokafka still checks checksums and skips aborted transactions, but builds no object for each record.
     """
@@ -91,7 +91,7 @@ def whole_batches(value: bytes) -> bytes:
 
 
 class _Fetched:
-    """One partition's bytes, which aiokafka's own class keeps to itself."""
+    """Replaces aiokafka's `MemoryRecords`, which gives no access to a batch's raw bytes."""
 
     def __init__(self, data: bytes) -> None:
         self._batches, self._data, self._at = MemoryRecords(data), memoryview(data), 0
@@ -113,7 +113,7 @@ class _AsOneRecord:
         self.offset = self.next_offset - 1
 
     def validate_crc(self) -> bool:
-        """Ten times as fast as aiokafka's, which does not use the processor's instruction."""
+        """Verify the checksum with the processor's CRC instruction, ten times as fast as aiokafka does."""
         return crc32c(self.raw[21:]) == self._batch.crc if self.raw[16] == 2 else bool(self._batch.validate_crc())
 
     def __next__(self) -> Any:
@@ -136,7 +136,7 @@ fetcher.MemoryRecords, fetcher.PartitionRecords = _Fetched, _PartitionRecords
 
 
 def built_batch(data: bytes, records: int) -> BatchBuilder:
-    """For `send_batch`, around bytes that are a batch already."""
+    """Wrap an encoded record batch for `send_batch`."""
     batch = BatchBuilder(0, 0)
     batch._buffer, batch._relative_offset = data, records
     batch.close()

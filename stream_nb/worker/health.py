@@ -49,7 +49,7 @@ def serve_health(host: str, port: int, ready: Callable[[], bool], before_scrape:
 
 
 def measure_replicas(replicas: Mapping[str, Replica]) -> None:
-    """Needs no server, so it stays true during an outage."""
+    """Update the gauges of the in-memory models. This needs no server, so it works during an outage."""
     for name, replica in replicas.items():
         model = replica.model
         metrics.ready.labels(name).set(model is not None)

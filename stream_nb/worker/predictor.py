@@ -1,4 +1,4 @@
-"""The predict agent's work: a fetch of documents in, their predictions acknowledged."""
+"""The predict agent: scores each fetch of documents and publishes the predictions."""
 
 import asyncio
 import logging
@@ -39,7 +39,7 @@ CHUNK_RECORDS, CHUNK_BYTES = 1536, 800_000  # scored at once; small enough to st
 
 
 class Fetched(NamedTuple):
-    """The documents of some runs of one topic."""
+    """The documents fetched from some partitions of one topic."""
 
     records: Records
     runs: list[PartitionFetch]
@@ -60,7 +60,7 @@ class Predictor:
         self._producer = PredictionProducer(deployment.settings)
 
     def mark_start(self) -> None:
-        """With `start = "latest"`, commits the ends of topics that the group has never read."""
+        """With `start = "latest"`, commit the end offsets of topics that the group has never read."""
         deployment, group = self._deployment, self._deployment.group("predict")
         read = {partition.topic for partition in deployment.cluster.committed(group)}
         new = [found for found in deployment.logs("unlabeled") if found.topic not in read]
@@ -99,7 +99,7 @@ class Predictor:
         return {(run.topic, run.partition): (run.end, "") for run in runs}
 
     async def _ready_models(self, still_assigned: StillAssigned) -> dict[str, Model]:
-        """Until every model is ready, documents wait in Kafka."""
+        """Wait until every model is ready, and return them. Documents stay in Kafka meanwhile."""
         while True:
             models = {name: model for name, replica in self._replicas.items() if (model := replica.model) is not None}
             if len(models) == len(self._replicas):
@@ -111,7 +111,7 @@ class Predictor:
     async def _answer(
         self, models: Mapping[str, Model], runs: list[PartitionFetch], still_assigned: StillAssigned
     ) -> None:
-        """One topic's runs are scored together, so that many quiet partitions cost no more than one busy one."""
+        """Score one topic's partitions together, so that many quiet ones cost no more than a busy one."""
         fetched = self._without_tombstones(*read_runs(runs), runs)
         table, settings = fetched.records.table, self._settings
         encoded: dict[str, list[Encoded]] = {name: [] for name in models}
@@ -153,7 +153,7 @@ class Predictor:
     def _decode(
         self, fetched: Fetched, start: int, end: int, dead: list[DeadLetter]
     ) -> tuple[list[Unlabeled], list[str], list[int]]:
-        """The documents, their ids, and the rows of those that are invalid, whose letters are added to `dead`."""
+        """Return the documents, their ids and the invalid rows. Add the invalid rows' dead letters to `dead`."""
         records, decoder = fetched.records.part(start, end), self._decoders[fetched.runs[0].topic]
         documents, errors = records.decode(decoder)
         ids: list[Any] = [document.id for document in documents]

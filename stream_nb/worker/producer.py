@@ -16,7 +16,7 @@ from stream_nb.settings import Settings
 from stream_nb.worker.compat import built_batch
 
 BATCH_BYTES = 1_000_000  # just under a topic's default limit
-LOW_LIMIT_SECONDS = 60  # a lower limit may have been a passing fault, and small batches are slow
+LOW_LIMIT_SECONDS = 60  # then full batches are tried again: the limit may have been raised, and small ones are slow
 NOTABLE_CARRIED_BYTES = 10_000
 MAX_CARRIED_BYTES = 500_000  # of a key and headers: a prediction must always fit its topic
 
@@ -29,7 +29,7 @@ class PredictionProducer:
         self._batch_bytes, self._limited_at = BATCH_BYTES, 0.0
 
     async def send(self, by_input_partition: dict[int, list[Replies]], still_assigned: Callable[[], bool]) -> None:
-        """An input partition's predictions all go to one partition, so each key's stay in order."""
+        """Publish the replies. Those of one input partition go to one partition, which keeps each key in order."""
         producer, width = await self._connect(still_assigned)
         if time.monotonic() > self._limited_at + LOW_LIMIT_SECONDS:
             self._batch_bytes = BATCH_BYTES
@@ -79,7 +79,7 @@ class PredictionProducer:
                         await (await producer.send_batch(built_batch(data, count), self._topic, partition=partition))
                     sent += count
                 except (MessageSizeTooLargeError, RecordListTooLargeError) as error:
-                    # The topic's limit is lower than usual; if one record is too much, size is not the trouble.
+                    # The topic has a low size limit. Halve the batches, unless this was a single record.
                     self._batch_bytes = len(data) // 2 if count > 1 else BATCH_BYTES
                     self._limited_at = time.monotonic()
                     if count == 1 and left.to.part(0, 1).carried_bytes()[0] > NOTABLE_CARRIED_BYTES:

@@ -25,7 +25,7 @@ from stream_nb.service.learning.slices import Behind
 from stream_nb.settings import Settings
 from stream_nb.worker.compat import ConsumerOnlyApp, OwnClientConsumer, whole_batches
 
-TICK = 0.5  # seconds between events that name every partition, even idle ones
+TICK = 0.5  # seconds between events that include every partition, even those with no new records
 COMMIT_INTERVAL = 0.3
 HANDOVER_SECONDS = 3  # to finish and commit, when partitions move or the worker stops
 
@@ -36,7 +36,7 @@ Handler = Callable[[list[PartitionFetch], StillAssigned], Awaitable[Mapping[Part
 
 
 class Fetching(NamedTuple):
-    """The broker answers once it has `least_bytes`, or after `wait` seconds."""
+    """Sizes for fetch requests. The broker answers once it has `least_bytes`, or after `wait` seconds."""
 
     least_bytes: int
     most_bytes: int
@@ -100,22 +100,22 @@ class FetchConsumer(OwnClientConsumer):
 
     @property
     def epoch(self) -> tuple[int, int]:
-        """Changes whenever reading has to start again from stored offsets."""
+        """Return a value that changes whenever reading must restart from the stored offsets."""
         return self.app.rebalancing_count, self._rewinds
 
     @property
     def busy(self) -> bool:
-        """Working, or waiting for a server: not stuck."""
+        """Return whether the agent is handling a fetch or looking up its offsets."""
         return self._handling or self._positioning
 
     def owns(self, topic: str, partition: int) -> bool:
         return self._positioned_for is not None and not self.app.rebalancing and (topic, partition) in self._fetched
 
     async def perform_seek(self) -> None:
-        """`getmany` seeks, so that a seek never races a fetch."""
+        """Do nothing. `getmany` seeks instead, so that a seek never races a fetch."""
 
     def on_buffer_full(self, tp: TP) -> None:
-        """Wait on the full queue instead: Faust's pause sleeps for a second."""
+        """Do nothing, and so wait on the full queue. Faust's own pause would sleep for a second."""
 
     async def getmany(self, timeout: float) -> AsyncIterator[tuple[TP, Any]]:
         if self.app.rebalancing or not self.flow_active:
@@ -179,7 +179,7 @@ class FetchConsumer(OwnClientConsumer):
         return runs
 
     async def handle(self, fetch: Fetch, handler: Handler) -> None:
-        """Offsets become committable only when the handler returns, and only with no gap before them."""
+        """Run the handler. Its offsets become committable only if it returns and no earlier fetch was skipped."""
         if fetch.epoch != self.epoch:
             return
         self._handling = True
@@ -212,7 +212,7 @@ class FetchConsumer(OwnClientConsumer):
         return bool(new)
 
     async def wait_empty(self) -> None:
-        """Called when partitions are revoked, and on stopping."""
+        """Finish the current fetch and commit. Faust calls this when partitions are revoked, and on stopping."""
         if not self.crashed:
             with suppress(TimeoutError):
                 async with asyncio.timeout(HANDOVER_SECONDS):
@@ -231,7 +231,7 @@ def make_app(
     handler: Handler,
     fail: Callable[[Exception], None],
 ) -> faust.App:
-    """An app with one agent, which passes each fetch from `topics` to `handler`."""
+    """Return an app with one agent, which passes each fetch from `topics` to `handler`."""
 
     class Consumer(FetchConsumer):
         pass

@@ -45,7 +45,7 @@ class _FaustWorker(faust.Worker):
     logger = FAUST_LOG
 
     def install_signal_handlers(self) -> None:
-        """Ours are installed already, and Faust's would open a debugger on SIGUSR2."""
+        """Install none. Ours are installed already, and Faust's would open a debugger on SIGUSR2."""
 
     async def on_execute(self) -> None:
         self.spinner = None
@@ -66,7 +66,7 @@ class Worker:
         self._kafka_answers = False
 
     def run(self) -> int:
-        """Returns the exit status. Threads may be left hanging on a dead server, so end the process at once."""
+        """Run until stopped, and return the exit status. Exit at once then: threads may hang on a dead server."""
         _tune_interpreter()
         asyncio.set_event_loop(self._loop)
         for number in (signal.SIGINT, signal.SIGTERM):
@@ -135,7 +135,7 @@ class Worker:
         deployment.control.refresh()
 
     def _ask_for_recipes(self) -> None:
-        """The worker started last decides how a model is counted; the others follow what Redis says."""
+        """Request a rebuild of each model whose counting settings changed. The worker started last decides."""
         builds.record_short_label(self._deployment)
         for name, catalog in self._deployment.catalogs.items():
             recipe = self._deployment.recipe(name)
@@ -178,13 +178,13 @@ class Worker:
         positions: Callable[[Collection[Partition]], Mapping[Partition, int]],
         handler: Handler,
     ) -> faust.App:
-        async def patient_positions(
+        async def retry_positions(
             partitions: Collection[Partition], still_assigned: StillAssigned
         ) -> Mapping[Partition, int]:
             return await asyncio.to_thread(self._background.retry, partial(positions, partitions), still_assigned)
 
         group, fetching = self._deployment.group(role), GATHERED if role == "learn" else AT_ONCE
-        app = make_app(self._settings, group, topics, fetching, patient_positions, handler, self._fail)
+        app = make_app(self._settings, group, topics, fetching, retry_positions, handler, self._fail)
         consumer_of(app)  # made here, on the loop's thread
         return app
 
@@ -210,13 +210,13 @@ class Worker:
             self._check(app, start, seconds)
 
     def _check(self, app: faust.App, start: asyncio.Task[None], seconds: float) -> None:
-        """Faust can stay alive and idle after a fatal group error. Exiting lets a supervisor start a sound worker."""
+        """Raise if the app has failed or is stuck. Faust can stay alive and idle after a fatal group error."""
         consumer = consumer_of(app)
         if start.done() or app.crashed or consumer.failure:
             raise app.crash_reason or consumer.failure or start.exception() or StreamNBError("Faust stopped")
         if consumer.thread.fetcher_died:
             raise StreamNBError(f"{app.conf.id} has stopped fetching from Kafka; start the worker again")
-        # Added up, not read from a clock: time spent frozen, or waiting for a server, is not time spent stuck.
+        # Summed per check, so that time spent suspended or waiting for a server does not count as stuck.
         consumer.idle_seconds = consumer.idle_seconds + seconds if self._kafka_answers and not consumer.busy else 0
         if consumer.idle_seconds > 2 * self._settings.session_timeout + STUCK_SECONDS:
             raise StreamNBError(
