@@ -9,17 +9,18 @@ from stream_nb.native.jit import jit_helper, kernel
 # Columns of a table of records. A null key or value starts at -1.
 OFFSET, TIMESTAMP, KEY, KEY_END, VALUE, VALUE_END, HEADERS, END = range(8)
 # Columns of a table of batches. APPEND_TIME is -1 unless the broker's timestamp replaces the records'.
-START, COUNT, BASE_OFFSET, BASE_TIMESTAMP, APPEND_TIME, WANTED_FROM = range(6)
+START, COUNT, BASE_OFFSET, BASE_TIMESTAMP, APPEND_TIME, FETCH_OFFSET = range(6)
 
-RECORD_OVERHEAD = 32  # at most, beside its key, value and headers
+RECORD_OVERHEAD = 32  # the most bytes that a record takes beside its key, value and headers
 _OPEN, _CLOSE, _BREAK = b"{}\n"
-_CASE = ord("{") - ord("[")
+_BRACE_BIT = ord("{") - ord("[")  # setting it turns "[" into "{"
 
 
 @jit_helper
 def _read_varint(data: Bytes, at: int) -> tuple[int, int]:
+    """Return the zigzag-encoded number at this position, and the position after it."""
     zigzag = shift = 0
-    while 0 <= at < len(data):
+    while 0 <= at < len(data) and shift < 64:
         byte = int(data[at])
         at += 1
         zigzag |= (byte & 0x7F) << shift
@@ -31,7 +32,7 @@ def _read_varint(data: Bytes, at: int) -> tuple[int, int]:
 
 @jit_helper
 def _read_field(data: Bytes, at: int) -> tuple[int, int]:
-    """The start of a length-prefixed field, -1 if it is null, and its end."""
+    """Return the start of a length-prefixed field, or -1 if it is null, and its end."""
     length, at = _read_varint(data, at)
     return (-1, at) if length < 0 else (at, at + length)
 
@@ -66,21 +67,22 @@ def _copy(out: Bytes, at: int, data: Bytes, start: int, end: int) -> int:
 
 @kernel
 def read_records(data: Bytes, batches: Ints, table: Ints, rows_after: Ints) -> bool:
-    """Fills `table`, and for each batch the number of rows so far. False if the bytes are not records."""
+    """Write a row of `table` for each record, and each batch's end row. Return False if the bytes are damaged."""
     row = 0
     for number in range(len(batches)):
         batch = batches[number]
         at = batch[START]
+        batch_end = batches[number + 1, START] if number + 1 < len(batches) else len(data)
         for _ in range(batch[COUNT]):
             start, end = _read_field(data, at)
             time_delta, at = _read_varint(data, start + 1)  # past the attributes
             offset_delta, at = _read_varint(data, at)
             key, key_end = _read_field(data, at)
             value, value_end = _read_field(data, key_end)
-            if not (0 <= start < key_end <= value_end < end <= len(data)):
+            if not (0 <= start < key_end <= value_end < end <= batch_end and row < len(table)):
                 return False
             at = end
-            if batch[BASE_OFFSET] + offset_delta >= batch[WANTED_FROM]:
+            if batch[BASE_OFFSET] + offset_delta >= batch[FETCH_OFFSET]:
                 record = table[row]
                 record[OFFSET] = batch[BASE_OFFSET] + offset_delta
                 record[TIMESTAMP] = (
@@ -95,9 +97,9 @@ def read_records(data: Bytes, batches: Ints, table: Ints, rows_after: Ints) -> b
 
 @kernel
 def write_lines(data: Bytes, table: Ints, lines: Bytes, brackets: Ints) -> bool:
-    """Writes each value, then a line break; and for a long one, counts its opening brackets.
+    """Copy each record's value to `lines`, one a line, and count the opening brackets of the long ones.
 
-    False unless each is in braces, and followed by at most one line break.
+    Return False unless every value is in braces, followed by at most one line break.
     """
     at = 0
     for row in range(len(table)):
@@ -108,13 +110,13 @@ def write_lines(data: Bytes, table: Ints, lines: Bytes, brackets: Ints) -> bool:
         lines[at] = _BREAK
         at, counted, count = at + 1, data[value : end if end - value > DEEP_BYTES else value], np.uint32(0)
         for index in range(len(counted)):
-            count = np.uint32(count + np.uint32(np.uint8(counted[index] | _CASE) == np.uint8(_OPEN)))
+            count = np.uint32(count + np.uint32(np.uint8(counted[index] | _BRACE_BIT) == np.uint8(_OPEN)))
         brackets[row] = count
     return True
 
 
 @jit_helper
-def _spells(data: Bytes, start: int, end: int, name: Bytes) -> bool:
+def _equals(data: Bytes, start: int, end: int, name: Bytes) -> bool:
     same = len(name) == end - start
     for index in range(len(name) if same else 0):
         same &= data[start + index] == name[index]
@@ -123,29 +125,29 @@ def _spells(data: Bytes, start: int, end: int, name: Bytes) -> bool:
 
 @jit_helper
 def _read_header(data: Bytes, at: int, end: int) -> tuple[int, int, int, int]:
-    """Where its name starts and ends, then its value. The name starts at -1 if these bytes are no header."""
+    """Return the start and end of a header's name, and of its value. The name starts at -1 if it is damaged."""
     name, name_end = _read_field(data, at)
     value, value_end = _read_field(data, name_end)
     return name if at < name <= name_end < value_end <= end else -1, name_end, value, value_end
 
 
 @kernel
-def find_headers(data: Bytes, table: Ints, wanted: Bytes, spans: Ints) -> None:
-    """Notes where the value is, for each record that has a header of this name."""
+def find_headers(data: Bytes, table: Ints, header_name: Bytes, spans: Ints) -> None:
+    """Write to `spans` the span of each record's last header value with this name."""
     for row in range(len(table)):
-        if table[row, END] - table[row, HEADERS] > len(wanted):
+        if table[row, END] - table[row, HEADERS] > len(header_name):
             total, at = _read_varint(data, table[row, HEADERS])
             for _ in range(total):
                 name, name_end, value, at = _read_header(data, at, table[row, END])
                 if name < 0:
                     break
-                if _spells(data, name, name_end, wanted):
+                if _equals(data, name, name_end, header_name):
                     spans[row, 0], spans[row, 1] = value, at
 
 
 @jit_helper
 def _pass_headers(data: Bytes, start: int, end: int, names: Bytes, name_ends: Ints, kept: Bytes) -> tuple[int, int]:
-    """Copies the headers with these names into `kept`. Returns their number and their size."""
+    """Copy the headers with these names into `kept`. Return their number and their size."""
     total, at = _read_varint(data, start)
     count = size = 0
     for _ in range(total):
@@ -154,7 +156,7 @@ def _pass_headers(data: Bytes, start: int, end: int, names: Bytes, name_ends: In
             break
         passed = 0
         for passed_end in name_ends:
-            if _spells(data, name, name_end, names[passed:passed_end]):
+            if _equals(data, name, name_end, names[passed:passed_end]):
                 count, size = count + 1, _copy(kept, size, data, at, header_end)
                 break
             passed = passed_end
@@ -175,9 +177,9 @@ def write_replies(
     out: Bytes,
     at: int,
 ) -> tuple[int, int]:
-    """Writes a record for each row, with the row's key and passed headers, and its line as the value.
+    """Write a record for each row, with the row's key and passed headers, and its line as the value.
 
-    Stops before passing `limit` bytes, but writes at least one. Returns how many it wrote, and where they end.
+    Stop before passing `limit` bytes, but write at least one. Return their number, and where they end.
     """
     for row in range(len(table)):
         key, key_end, headers, end = table[row, KEY], table[row, KEY_END], table[row, HEADERS], table[row, END]

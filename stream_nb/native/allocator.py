@@ -1,4 +1,4 @@
-"""How long freed memory stays with the process. Only glibc can be told."""
+"""Control over when freed memory goes back to the operating system. It has an effect only with glibc."""
 
 import ctypes
 import platform
@@ -8,13 +8,13 @@ _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
 def keep_buffers() -> None:
-    """Otherwise each fetch's buffers go back to the kernel, and are faulted in again for the next."""
+    """Keep freed buffers in the process, so that each fetch does not pay for page faults again."""
     if _GLIBC:
         for option, value in ((_M_MMAP_THRESHOLD, 32 << 20), (_M_TRIM_THRESHOLD, 200 << 20), (_M_ARENA_MAX, 1)):
             _GLIBC.mallopt(option, value)
 
 
 def release_buffers() -> None:
-    """Around rare work that needs much memory, so that the two do not add up."""
+    """Return freed memory to the system. Call it around rare, large jobs, to keep the peak low."""
     if _GLIBC:
         _GLIBC.malloc_trim(0)

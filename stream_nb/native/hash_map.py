@@ -1,4 +1,4 @@
-"""Growing tables from 64-bit keys to numbers."""
+"""Hash maps from non-zero 64-bit keys to integers, which grow as needed."""
 
 import numpy as np
 from numpy import int64, uint64
@@ -10,6 +10,8 @@ from stream_nb.native.probing import AHEAD, find, home, new_salt, rehash
 
 
 class Slots:
+    """The storage of a hash map, laid out as `probing` describes."""
+
     _MAX_LOAD: float
 
     def __init__(self) -> None:
@@ -19,7 +21,7 @@ class Slots:
         return self._size
 
     def _reserve(self, more: int) -> int:
-        """Returns how many more keys fit."""
+        """Grow until `more` new keys fit, and return how many now do."""
         if 2 * (self._size + more) > self._MAX_LOAD * len(self._slots):
             old, self._slots = (
                 self._slots,
@@ -30,7 +32,8 @@ class Slots:
 
 
 class Lookup(Slots):
-    """
+    """A map that is read and written by the array. A missing key gives 0.
+
     >>> lookup = Lookup()
     >>> lookup.put(np.array([7, 9, 7], np.uint64), np.array([1, 2, 3]))
     >>> lookup.get(np.array([7, 8, 9], np.uint64)).tolist()
@@ -49,7 +52,7 @@ class Lookup(Slots):
         return numbers
 
     def keys(self) -> Ids:
-        """In the order of their numbers."""
+        """Return the keys, sorted by their values."""
         keys, numbers = self._slots[::2], self._slots[1::2]
         used = keys != 0
         return np.asarray(keys[used][numbers[used].argsort()])

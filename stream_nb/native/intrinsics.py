@@ -1,4 +1,4 @@
-"""Instructions that numba has no name for, as portable LLVM. None checks bounds: callers leave room to spare."""
+"""Vector and bit instructions that numba lacks, in portable LLVM. None checks bounds: callers leave spare room."""
 
 from typing import Any
 
@@ -23,7 +23,7 @@ def _load(context: Any, builder: Any, array_type: Any, array: Any, index: Any, v
     return builder.load(_address(context, builder, array_type, array, index, vector), typ=vector, align=1)
 
 
-def _spread(builder: Any, value: Any, lanes: int) -> Any:
+def _broadcast(builder: Any, value: Any, lanes: int) -> Any:
     vector = ir.VectorType(_I32, lanes)
     first = builder.insert_element(vector(None), builder.trunc(value, _I32), _I32(0))
     return builder.shuffle_vector(first, first, vector(None))
@@ -31,30 +31,31 @@ def _spread(builder: Any, value: Any, lanes: int) -> Any:
 
 @intrinsic
 def matching(_: Any, chars: Any, index: Any, mask: Any, value: Any) -> Any:
-    """Bit i is whether chars[index + i] & mask == value."""
+    """Return a number whose bit i is whether chars[index + i] & mask == value."""
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
         block = _load(context, builder, chars, args[0], args[1], ir.VectorType(_I32, BLOCK))
-        masked = builder.and_(block, _spread(builder, args[2], BLOCK))
-        return builder.bitcast(builder.icmp_unsigned("==", masked, _spread(builder, args[3], BLOCK)), _I64)
+        masked = builder.and_(block, _broadcast(builder, args[2], BLOCK))
+        return builder.bitcast(builder.icmp_unsigned("==", masked, _broadcast(builder, args[3], BLOCK)), _I64)
 
     return types.int64(chars, types.int64, types.int64, types.int64), generate
 
 
 @jit_helper
 def flagged(chars: Any, index: int, flag: int) -> Any:
+    """Return a number whose bit i is whether chars[index + i] has the flag."""
     return matching(chars, index, flag, flag)
 
 
 @intrinsic
 def differing(_: Any, chars: Any, index: Any, mask: Any) -> Any:
-    """Bit i is whether chars[index + i] and the next one differ under the mask."""
+    """Return a number whose bit i is whether chars[index + i] and the next one differ under the mask."""
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
         vector = ir.VectorType(_I32, BLOCK)
         this = _load(context, builder, chars, args[0], args[1], vector)
         following = _load(context, builder, chars, args[0], builder.add(args[1], _I64(1)), vector)
-        masked = builder.and_(builder.xor(this, following), _spread(builder, args[2], BLOCK))
+        masked = builder.and_(builder.xor(this, following), _broadcast(builder, args[2], BLOCK))
         return builder.bitcast(builder.icmp_unsigned("!=", masked, vector(None)), _I64)
 
     return types.int64(chars, types.int64, types.int64), generate
@@ -62,11 +63,11 @@ def differing(_: Any, chars: Any, index: Any, mask: Any) -> Any:
 
 @intrinsic
 def eight_bytes(_: Any, chars: Any, index: Any, shift: Any) -> Any:
-    """Byte i is the low byte of chars[index + i] >> shift."""
+    """Return a number whose byte i is the low byte of chars[index + i] >> shift."""
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
         eight = _load(context, builder, chars, args[0], args[1], ir.VectorType(_I32, 8))
-        shifted = builder.lshr(eight, _spread(builder, args[2], 8))
+        shifted = builder.lshr(eight, _broadcast(builder, args[2], 8))
         return builder.bitcast(builder.trunc(shifted, ir.VectorType(_I8, 8)), _I64)
 
     return types.uint64(chars, types.int64, types.int64), generate
@@ -74,11 +75,11 @@ def eight_bytes(_: Any, chars: Any, index: Any, shift: Any) -> Any:
 
 @intrinsic
 def any_of_eight(_: Any, chars: Any, index: Any, mask: Any) -> Any:
-    """Whether any of chars[index : index + 8] has a bit of the mask."""
+    """Return whether any of chars[index : index + 8] has a bit of the mask."""
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
         vector = ir.VectorType(_I32, 8)
-        masked = builder.and_(_load(context, builder, chars, args[0], args[1], vector), _spread(builder, args[2], 8))
+        masked = builder.and_(_load(context, builder, chars, args[0], args[1], vector), _broadcast(builder, args[2], 8))
         return builder.icmp_unsigned(
             "!=", builder.bitcast(builder.icmp_unsigned("!=", masked, vector(None)), _I8), _I8(0)
         )
@@ -88,6 +89,8 @@ def any_of_eight(_: Any, chars: Any, index: Any, mask: Any) -> Any:
 
 @intrinsic
 def store_eight(_: Any, target: Any, index: Any, value: Any) -> Any:
+    """Write the eight bytes of `value` at target[index]."""
+
     def generate(context: Any, builder: Any, _: Any, args: Any) -> None:
         builder.store(args[2], _address(context, builder, target, args[0], args[1], _I64), align=1)
 
@@ -96,19 +99,21 @@ def store_eight(_: Any, target: Any, index: Any, value: Any) -> Any:
 
 @intrinsic
 def store_widened(_: Any, target: Any, index: Any, eight: Any, base: Any) -> Any:
-    """target[index + i] = base + byte i of `eight`."""
+    """Set target[index + i] to `base` plus byte i of `eight`."""
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> None:
         vector = ir.VectorType(_I32, 8)
         widened = builder.zext(builder.bitcast(args[2], ir.VectorType(_I8, 8)), vector)
         address = _address(context, builder, target, args[0], args[1], vector)
-        builder.store(builder.add(widened, _spread(builder, args[3], 8)), address, align=1)
+        builder.store(builder.add(widened, _broadcast(builder, args[3], 8)), address, align=1)
 
     return types.void(target, types.int64, types.int64, types.int64), generate
 
 
 @intrinsic
 def copy_chunk(_: Any, target: Any, index: Any, source: Any, start: Any) -> Any:
+    """Copy CHUNK bytes from source[start:] to target[index:]."""
+
     def generate(context: Any, builder: Any, _: Any, args: Any) -> None:
         chunk = ir.VectorType(_I8, CHUNK)
         value = _load(context, builder, source, args[2], args[3], chunk)
@@ -119,8 +124,8 @@ def copy_chunk(_: Any, target: Any, index: Any, source: Any, start: Any) -> Any:
 
 @intrinsic
 def add_chunks(_: Any, sums: Any, weights: Any, rows: Any, lane: Any) -> Any:
-    """sums[lane:] += weights[row, lane:] for each of the rows in turn, over one chunk, which stays in a register."""
-    real = getattr(weights.dtype, "underlying_float", weights.dtype)  # of a complex number's two parts
+    """Add weights[row, lane:] to sums[lane:] for each row, over one chunk, keeping the sum in a register."""
+    real = getattr(weights.dtype, "underlying_float", weights.dtype)  # a complex number is added as two floats
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> None:
         chunk = ir.VectorType(context.get_value_type(real), CHUNK * 8 // real.bitwidth)
@@ -136,7 +141,7 @@ def add_chunks(_: Any, sums: Any, weights: Any, rows: Any, lane: Any) -> Any:
 
 
 @intrinsic
-def ones(_: Any, value: Any) -> Any:
+def popcount(_: Any, value: Any) -> Any:
     return types.int64(types.int64), lambda _, builder, __, args: builder.ctpop(args[0])
 
 
@@ -152,6 +157,8 @@ def trailing_zeros(_: Any, value: Any) -> Any:
 
 @intrinsic
 def prefetch(_context: Any, array: Any, index: Any) -> Any:
+    """Ask the processor to start loading array[index] into its cache."""
+
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
         pointer, word = ir.IntType(8).as_pointer(), ir.IntType(32)

@@ -1,4 +1,4 @@
-"""Linear probing in a table of 64-bit keys. A slot is two words: a key (0 if free), then whatever its owner keeps."""
+"""Linear probing in a hash table of 64-bit keys. A slot is two array elements: a key (0 if free), then a value."""
 
 import secrets
 
@@ -16,7 +16,7 @@ SCRATCH_SHAPE = 3, AT_ONCE + _FAR_AHEAD
 
 
 def new_salt() -> np.uint64:
-    """Strangers choose the words, so they must not know which slots those take."""
+    """Return a secret multiplier, which stops anyone from writing a text whose words all collide."""
     return np.uint64(secrets.randbits(64) | 1)
 
 
@@ -29,38 +29,38 @@ def scramble(value: uint64) -> uint64:
 
 @jit_helper
 def home(key: uint64, salt: uint64, mask: uint64) -> uint64:
-    """Where the search for a key starts, as an index of words. `mask` is the number of words less two."""
+    """Return the array index at which the search for a key starts. `mask` is the array's length less two."""
     return (((key ^ (key >> uint64(29))) * salt) >> uint64(32)) & mask
 
 
 @jit_helper
 def find(slots: Ids, key: uint64, salt: uint64, mask: uint64) -> uint64:
-    """The key's slot, or the free one where it would go."""
-    at = home(key, salt, mask)
-    for _ in range(2):  # without a branch to mispredict
-        at = (at + uint64(2) * uint64(min(slots[at] ^ key, slots[at]) != 0)) & mask
-    while min(slots[at] ^ key, slots[at]):
-        at = (at + uint64(2)) & mask
-    return at
+    """Return the index of the key's slot, or of the free slot where it would go."""
+    slot = home(key, salt, mask)
+    for _ in range(2):  # most searches end within two steps, which take no branch
+        slot = (slot + uint64(2) * uint64(min(slots[slot] ^ key, slots[slot]) != 0)) & mask
+    while min(slots[slot] ^ key, slots[slot]):
+        slot = (slot + uint64(2)) & mask
+    return slot
 
 
 @jit_helper
 def vacate(slots: Ids, hole: uint64, salt: uint64, mask: uint64) -> None:
-    """Frees a slot by moving later ones back, so that churn leaves no tombstones."""
-    at = (hole + uint64(2)) & mask
-    while slots[at] != 0:
-        if (at - home(slots[at], salt, mask)) & mask >= (at - hole) & mask:
-            slots[hole], slots[hole + uint64(1)] = slots[at], slots[at + uint64(1)]
-            hole = at
-        at = (at + uint64(2)) & mask
+    """Free a slot by moving later keys back, so that deletions leave no tombstones."""
+    slot = (hole + uint64(2)) & mask
+    while slots[slot] != 0:
+        if (slot - home(slots[slot], salt, mask)) & mask >= (slot - hole) & mask:
+            slots[hole], slots[hole + uint64(1)] = slots[slot], slots[slot + uint64(1)]
+            hole = slot
+        slot = (slot + uint64(2)) & mask
     slots[hole] = slots[hole + uint64(1)] = 0
 
 
 @jit_helper
 def find_many(slots: Ids, keys: Ids, salt: uint64, scratch: Ids) -> tuple[Ids, Ids]:
-    """`find` for each key, and the second word of its slot.
+    """Return each key's slot, as `find` does, and the value in it.
 
-    All take one step before any takes the next, so that no branch depends on a key.
+    All searches take one step before any takes the next, so that no branch depends on a key.
     """
     mask, places, values, pending = uint64(len(slots) - 2), scratch[0], scratch[1], scratch[2]
     for i in range(len(keys)):
@@ -75,8 +75,8 @@ def find_many(slots: Ids, keys: Ids, salt: uint64, scratch: Ids) -> tuple[Ids, I
     while left:
         searching, left = pending[:left], uint64(0)
         for key in searching:
-            at = (places[key] + uint64(2)) & mask
-            held, places[key], values[key], pending[left] = slots[at], at, slots[at + uint64(1)], key
+            slot = (places[key] + uint64(2)) & mask
+            held, places[key], values[key], pending[left] = slots[slot], slot, slots[slot + uint64(1)], key
             left += uint64(min(held ^ keys[key], held) != 0)
     return places, values
 
@@ -86,5 +86,5 @@ def rehash(old: Ids, slots: Ids, salt: uint64) -> None:
     mask = uint64(len(slots) - 2)
     for i in range(0, len(old), 2):
         if old[i]:
-            at = find(slots, old[i], salt, mask)
-            slots[at], slots[at + uint64(1)] = old[i], old[i + 1]
+            slot = find(slots, old[i], salt, mask)
+            slots[slot], slots[slot + uint64(1)] = old[i], old[i + 1]

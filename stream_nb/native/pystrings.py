@@ -1,4 +1,4 @@
-"""Reading Python's strings where they lie: copying a long text into an array costs a fifth of tokenising it."""
+"""Reading CPython's strings in place. Copying a long text into an array would cost a fifth of tokenising it."""
 
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ class Text(NamedTuple):
 
 @intrinsic
 def text_at(_: Any, identity: Any) -> Any:
-    """The `Text` of the str with this `id`, which the caller keeps alive. A str never changes, so no lock is needed."""
+    """Return the `Text` of the str with this `id`, which the caller keeps alive. A str is immutable: no lock."""
     text = types.NamedUniTuple(types.int64, len(Text._fields), Text)
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Spelling out features, from the tokenizer's notes."""
+"""The names of features, spelled from the word spans that the tokenizer recorded."""
 
 import numpy as np
 
@@ -8,14 +8,14 @@ from stream_nb.features.text.characters import Characters
 from stream_nb.features.text.tokenize import BEGIN, END
 from stream_nb.native.jit import kernel, signed, unsigned
 
-SHOWN = 64  # characters of a word; an ellipsis stands for the rest
+SHOWN = 64  # characters of a word that a name shows; an ellipsis stands for the rest
 LONGEST_NAME = 2 * (SHOWN + 1) + 1
 _ELLIPSIS, _SPACE, _NEWLINE = map(ord, "… \n")
 
 
 @kernel
 def spell(ids: Ids, words: Ints, places: Ints, letters: Characters, chosen: Ints, out: Characters) -> int:
-    """Writes a line for each chosen position of `ids`. Returns the characters written."""
+    """Write the name of each chosen position of `ids` to `out`, one a line. Return the number of characters."""
     size = signed(0)
     for position in chosen:
         last = words[position]

@@ -26,7 +26,7 @@ from stream_nb.native.intrinsics import BLOCK, flagged, trailing_zeros
 from stream_nb.native.jit import inlined, jit_helper, signed, unsigned
 from stream_nb.native.pystrings import Text, code_point
 
-RUN = 128  # code points folded one for one, in the hope that none expands
+RUN = 128  # code points folded at once by a fast loop, which is redone slowly if any of them expands
 MOST_MARKS = 6  # on one letter; no script needs more
 NONE, REAL, DECORATION = range(3)
 DOT_ABOVE = 0x307
@@ -35,7 +35,7 @@ SMALL_I = ord("i")
 
 @inlined
 def fold(text: Text, tables: Tables, chars: Characters, origins: Characters, room: int) -> int:
-    """Fills `chars`, and `origins` with their places in `text`. Returns how many, or -1 if over `room`."""
+    """Fold `text` into `chars`, with each one's position in `origins`. Return their number, or -1 if over `room`."""
     size = signed(0)
     seen = 0
     for start in range(0, text.length, RUN):
@@ -75,7 +75,7 @@ def _expand(
     size: int,
     room: int,
 ) -> tuple[int, int]:
-    """Folds a run in which some code points give no character, several, or a mark. Returns the size and flags seen."""
+    """Fold a run in which code points may give no character, several, or a mark. Return the size and all flags."""
     seen = 0
     for place in range(start, stop):
         character = tables.characters[code_point(text, place)]
@@ -102,7 +102,7 @@ def _expand(
 
 @jit_helper
 def _attach_mark(mark: int, tables: Tables, chars: Characters, size: int) -> int:
-    """Adds a mark to the last letter, in canonical order. Marks on anything but a letter are dropped."""
+    """Add a mark to the last letter, in canonical order, and return the new size. Drop a mark on anything else."""
     base = size - 1
     while base >= 0 and chars[base] & MARK:
         if chars[base] & CODE == mark:
@@ -136,7 +136,7 @@ def _word_end(chars: Characters, begin: int) -> int:
 
 @jit_helper
 def _accents(tables: Tables, chars: Characters, begin: int, end: int) -> int:
-    """Whether a word's accents are NONE, REAL or DECORATION, which no language writes."""
+    """Return whether a word's accents are NONE, REAL, or DECORATION: a kind or number that no language writes."""
     verdict = NONE
     base = stacked = 0
     for index in range(begin, end):
@@ -146,7 +146,7 @@ def _accents(tables: Tables, chars: Characters, begin: int, end: int) -> int:
             stacked += 1
             letter, mark = base & CODE, chars[index] & CODE
             if not (
-                stacked <= (2 if base & LATIN else 3)  # Vietnamese; ancient Greek
+                stacked <= (2 if base & LATIN else 3)  # Vietnamese stacks two, and ancient Greek three
                 and letter < ACCENT_BASES
                 and FIRST_ACCENT <= mark <= LAST_ACCENT
                 and tables.real_accents[letter, mark - FIRST_ACCENT]
@@ -158,7 +158,7 @@ def _accents(tables: Tables, chars: Characters, begin: int, end: int) -> int:
 
 @jit_helper
 def _next_marked_word(chars: Characters, start: int, size: int) -> int:
-    """Where the first word with a mark begins, from `start`; `size` if there is none."""
+    """Return where the next word with a mark begins, or `size` if there is none."""
     for base in range(start, size, BLOCK):
         marks = flagged(chars, base, MARK)
         if marks:
@@ -171,7 +171,10 @@ def _next_marked_word(chars: Characters, start: int, size: int) -> int:
 
 @jit_helper
 def _strip_decoration(tables: Tables, chars: Characters, origins: Characters, size: int) -> int:
-    """A decorated word loses all its accents. So do the other words, unless they outnumber the decorated ones."""
+    """Remove the accents of decorated words, and return the new size.
+
+    Words with real accents lose them too, unless they outnumber the decorated ones.
+    """
     kept = real = decorated_words = signed(0)
     begin = _next_marked_word(chars, signed(0), size)
     while begin < size:
@@ -203,13 +206,13 @@ def _twin(tables: Tables, character: int) -> int:
 
 @jit_helper
 def _scripts(tables: Tables, chars: Characters, begin: int, end: int) -> tuple[int, int]:
-    """The scripts of a word's letters, and of those among them that cannot pass for another script."""
-    present = certain = 0
+    """Return the script flags of all of a word's letters, and of those that have no look-alike in another script."""
+    present = unambiguous = 0
     for index in range(begin, end):
         present |= chars[index] & CASED
         if not _twin(tables, chars[index]):
-            certain |= chars[index] & CASED
-    return present, certain
+            unambiguous |= chars[index] & CASED
+    return present, unambiguous
 
 
 @jit_helper
@@ -226,21 +229,21 @@ def _any_word_mixed(chars: Characters, size: int) -> bool:
 
 @jit_helper
 def _unmask_look_alikes(tables: Tables, chars: Characters, size: int) -> None:
-    """Rewrites each mixed-script word in one script: the one its letters prove, else the document's."""
-    latin_lead = 0
+    """Rewrite each mixed-script word in one script: that of its unambiguous letters, else that of most words."""
+    latin_margin = 0
     begin = signed(0)
     while begin < size:
         end = _word_end(chars, begin)
-        certain = _scripts(tables, chars, begin, end)[1]
-        latin_lead += (certain == LATIN) - (certain == OTHER_CASED)
+        unambiguous = _scripts(tables, chars, begin, end)[1]
+        latin_margin += (unambiguous == LATIN) - (unambiguous == OTHER_CASED)
         begin = end
     begin = signed(0)
     while begin < size:
         end = _word_end(chars, begin)
-        present, certain = _scripts(tables, chars, begin, end)
-        script = LATIN if certain & LATIN or (not certain and latin_lead >= 0) else OTHER_CASED
-        # Beside disguised words, one made wholly of look-alikes is disguised too.
-        if present == CASED or (not certain and latin_lead > 0):
+        present, unambiguous = _scripts(tables, chars, begin, end)
+        script = LATIN if unambiguous & LATIN or (not unambiguous and latin_margin >= 0) else OTHER_CASED
+        # In a Latin text with disguised words, a word made wholly of look-alikes is a disguise too.
+        if present == CASED or (not unambiguous and latin_margin > 0):
             for index in range(begin, end):
                 if chars[index] & CASED & ~script and _twin(tables, chars[index]):
                     chars[index] = _twin(tables, chars[index])

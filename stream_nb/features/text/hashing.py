@@ -1,4 +1,4 @@
-"""Feature ids. They are a stored format: raise COUNTING_VERSION with any change."""
+"""The hashes behind feature ids. They are a stored format: raise COUNTING_VERSION with any change."""
 
 import numpy as np
 
@@ -16,14 +16,14 @@ _HIGH_CODE_BITS = np.uint64(int.from_bytes(bytes([CODE >> 16]) * 8))
 
 @jit_helper
 def absorb(state: np.uint64, value: np.uint64) -> np.uint64:
-    """Mixes xor, addition, multiplication and rotation, so that no one algebra describes it."""
+    """Mix a value into a hash state. Xor, addition, multiplication and rotation together resist crafted collisions."""
     product = (state ^ (value + _OFFSET)) * _ABSORB
     return (product << np.uint64(29)) | (product >> np.uint64(35))
 
 
 @jit_helper
 def hash_word(chars: Characters, begin: int, end: int) -> np.uint64:
-    """Takes eight characters at a time, so that most words need no loop."""
+    """Return the hash of chars[begin:end]. It takes eight characters at a time, so most words need one round."""
     if not chars[unsigned(begin)] & (JOINS_LEFT | UNSPACED):  # an ideograph or a symbol
         return absorb(_OFFSET, np.uint64(chars[unsigned(begin)] & CODE))
     state = np.uint64(end - begin)
@@ -36,14 +36,15 @@ def hash_word(chars: Characters, begin: int, end: int) -> np.uint64:
             high = eight_bytes(chars, begin, 16) & present & _HIGH_CODE_BITS
             if middle | high:
                 state = absorb(absorb(state, middle), high)
-        state = absorb(state, low + middle)  # again, so that they cannot be solved for to reach a chosen state
+        state = absorb(state, low + middle)  # twice, so that nobody can solve for letters that give a chosen hash
         begin += 8
         if begin >= end:
             return state
 
 
 @jit_helper
-def feature_id(state: np.uint64, table: int) -> np.uint64:
+def feature_id(state: np.uint64, kind: int) -> np.uint64:
+    """Return the id for a hash: its kind in the top bits, and never zero in the rest."""
     mixed = state * _FINISH
     mixed = (mixed ^ (mixed >> np.uint64(32))) >> np.uint64(64 - KIND_SHIFT)
-    return max(mixed, np.uint64(1)) | (np.uint64(table) << np.uint64(KIND_SHIFT))
+    return max(mixed, np.uint64(1)) | (np.uint64(kind) << np.uint64(KIND_SHIFT))

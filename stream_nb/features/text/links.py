@@ -27,7 +27,7 @@ def may_start_link(chars: Characters, word_end: int) -> bool:
 
 @jit_helper
 def _packed(chars: Characters, begin: int, end: int) -> int:
-    """A short ASCII label as one number, else 0."""
+    """Return up to four ASCII characters as one number, or 0 for anything else."""
     packed = 0
     for index in range(begin, end):
         if index - begin == 4 or chars[index] & CODE > 127:
@@ -48,12 +48,12 @@ def _ends_authority(character: int) -> bool:
 
 @jit_helper
 def find_link(chars: Characters, begin: int, word_end: int) -> tuple[int, int, int]:
-    """For the word at `begin`: where the host begins and ends, and where the link ends.
+    """Return where the host begins, where it ends and where the link ends, for a link that starts at this word.
 
-    With no link the host is empty, and none starts before the third number either.
+    If there is none, the host is empty, and the third number is where the search for links can resume.
     """
-    certain = chars[word_end] == COLON
-    if certain:
+    is_link = chars[word_end] == COLON
+    if is_link:
         if chars[word_end + 2] != SLASH or not chars[begin] & LETTER:
             return begin, begin, word_end
         begin = index = word_end + 3
@@ -63,14 +63,14 @@ def find_link(chars: Characters, begin: int, word_end: int) -> tuple[int, int, i
                 begin = index
     if _packed(chars, begin, begin + 3) == _WWW and chars[begin + 3] == DOT and chars[begin + 4] & JOINS_LEFT:
         begin += 4
-        certain = True
+        is_link = True
     end = last_label = begin
     while chars[end] & JOINS_LEFT or (end > begin and _joins_labels(chars, end)):
         end += 1
         if chars[end - 1] == DOT:
             last_label = end
     known_ending = last_label > begin and _packed(chars, last_label, end) in _ENDINGS
-    if not (certain or known_ending) or not 0 < end - begin <= LONGEST_HOST:
+    if not (is_link or known_ending) or not 0 < end - begin <= LONGEST_HOST:
         return begin, begin, word_end if chars[word_end] == COLON else end
     link_end = end
     if _ends_authority(chars[end]) or (chars[end] == COLON and 48 <= chars[end + 1] & CODE <= 57):

@@ -1,4 +1,4 @@
-"""Writes characters.npz. Other tables give other feature ids, so raise COUNTING_VERSION with any change.
+"""Write characters.npz. Other tables give other feature ids, so raise COUNTING_VERSION with any change.
 
 uv run --with unicodedata2==18.0.0 --with regex==2026.12.32 --with confusable-homoglyphs==3.3.1 \
     python -m stream_nb.features.text.make_tables
@@ -34,7 +34,7 @@ def fold(original: str) -> str:
     if ord(original) in c.WHITE_SPACE or ord(original) == BRAILLE_BLANK:
         return " "
     folded = original
-    for _ in range(2):  # each step can give the other more to do
+    for _ in range(2):  # decomposing can yield capitals, and case folding can yield composed letters
         folded = "".join(map(fold_case, unicode.normalize("NFKD", folded)))
     return str(INVISIBLE.sub("", folded))
 
@@ -90,7 +90,7 @@ def fold_tables() -> tuple[c.Characters, c.Characters]:
 
 
 def real_accents() -> NDArray[np.bool_]:
-    """Those that Unicode has a precomposed letter for."""
+    """Return, by letter and accent, whether Unicode has a precomposed letter with both."""
     real = np.zeros((c.ACCENT_BASES, c.LAST_ACCENT + 1 - c.FIRST_ACCENT), np.bool_)
     for code in range(0x2000):
         base, *accents = map(ord, fold(chr(code)) or " ")
@@ -107,9 +107,9 @@ def twins() -> c.Characters:
         if len(folded) != 1 or not character(folded) & c.OTHER_CASED:
             continue
         upper = int(unicode.category(original) == "Lu")
-        for entry in CONFUSABLES.get(original, ()):
-            # Unicode files capital I under small l.
-            latin = "i" if upper and entry["c"] == "l" else "".join(map(fold, entry["c"]))
+        for confusable in CONFUSABLES.get(original, ()):
+            # Unicode lists the look-alikes of capital I under small l.
+            latin = "i" if upper and confusable["c"] == "l" else "".join(map(fold, confusable["c"]))
             if re.fullmatch("[a-z]", latin):
                 table[upper, ord(folded)] = table[upper, ord(folded)] or character(latin)
                 if "а" <= folded <= "џ" and not table[upper, ord(latin)] and latin != "r":

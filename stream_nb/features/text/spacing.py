@@ -7,15 +7,15 @@ from stream_nb.native.jit import jit_helper, signed
 
 RUN_ON = 12  # so many evenly spaced letters are probably several words
 SHORTEST_GUESS, LONGEST_GUESS = 4, 8
-SPACED_OUT = 12  # the total of _oddness at which lone letters are taken for a spaced-out word
+SPACED_OUT = 12  # the sum of `_spacing_score` at which lone letters are taken for a spaced-out word
 _VOWELS = tuple(map(ord, "aeiouy"))
 _APOSTROPHES = tuple(map(ord, "'’"))
 _GAPS = tuple(map(ord, " .-/,\N{MIDDLE DOT}\N{BULLET}*"))
 
 
 @jit_helper
-def _oddness(work: Workspace, word: int) -> int:
-    """How unlikely this token is as a word by itself; 0 if it is no lone letter or digit."""
+def _spacing_score(work: Workspace, word: int) -> int:
+    """Return how unlikely this token is as a word by itself, or 0 if it is not a lone letter or digit."""
     begin, end = signed(work.begins[word]), signed(work.ends[word])
     first = work.chars[begin]
     if begin and work.chars[begin - 1] in _APOSTROPHES:
@@ -30,29 +30,30 @@ def _oddness(work: Workspace, word: int) -> int:
 
 @jit_helper
 def spaced_run(work: Workspace, first: int, found: int) -> tuple[int, int]:
-    """The end of the evenly spaced lone letters that start at token `first`, and their total oddness."""
+    """Return the token after the evenly spaced lone letters that start at `first`, and the sum of their scores."""
     chars, _, begins, ends, _, _ = work
     gap = chars[ends[first]]
-    oddness = _oddness(work, first)
+    score = _spacing_score(work, first)
     stop = first + 1
-    if not oddness or stop == found or gap not in _GAPS:
+    if not score or stop == found or gap not in _GAPS:
         return stop, 0
     width = signed(begins[stop]) - signed(ends[first])
-    while stop < found and _oddness(work, stop) and chars[ends[stop - 1]] == gap:
+    while stop < found and _spacing_score(work, stop) and chars[ends[stop - 1]] == gap:
         this_width = signed(begins[stop]) - signed(ends[stop - 1])
         if this_width < width and stop == first + 2:  # the first gap was one between words
             return first + 1, 0
         if this_width != width or chars[begins[stop] - 1] != gap:
             break
-        oddness += _oddness(work, stop)
+        score += _spacing_score(work, stop)
         stop += 1
     if stop == first + 1 or (gap != 32 and not chars[begins[first]] & LETTER):  # 1.2.3 is not 123
         return stop, 0
-    return stop, oddness
+    return stop, score
 
 
 @jit_helper
 def close_gaps(work: Workspace, first: int, stop: int) -> int:
+    """Move these tokens together into one word, and return where it ends."""
     end = signed(work.ends[first])
     for word in range(first + 1, stop):
         for index in range(work.begins[word], work.ends[word]):
@@ -63,7 +64,7 @@ def close_gaps(work: Workspace, first: int, stop: int) -> int:
 
 @jit_helper
 def runs_on(work: Workspace, first: int, stop: int, size: int) -> bool:
-    """Whether these spaced letters are many, with no wider gap beside them to show where words end."""
+    """Return whether these spaced letters are many, with no wider gap beside them to show where words end."""
     chars = work.chars
     begin, end = signed(work.begins[first]), signed(work.ends[stop - 1])
     gap = chars[work.ends[first]]
@@ -75,7 +76,10 @@ def runs_on(work: Workspace, first: int, stop: int, size: int) -> bool:
 
 @jit_helper
 def guess_words(work: Workspace, word: int, count: int, room: int) -> int:
-    """Appends each stretch of a run-on word that might be a word; the model ignores those that it never learned."""
+    """Append every substring of a run-on word that might be a word, and return the new number of words.
+
+    The model ignores the guesses that it never learned.
+    """
     last = signed(work.ends[word])
     for begin in range(signed(work.begins[word]), last):
         for end in range(begin + SHORTEST_GUESS, min(begin + LONGEST_GUESS, last) + 1):

@@ -17,17 +17,20 @@ from stream_nb.features.text.hashing import hash_word
 from stream_nb.features.text.links import COLON, DOT, HYPHEN, SLASH, find_link, may_start_link
 from stream_nb.features.text.spacing import SPACED_OUT, close_gaps, guess_words, runs_on, spaced_run
 from stream_nb.features.text.workspace import Workspace
-from stream_nb.native.intrinsics import BLOCK, differing, flagged, matching, ones, store_widened
+from stream_nb.native.intrinsics import BLOCK, differing, flagged, matching, popcount, store_widened
 from stream_nb.native.jit import inlined, jit_helper, signed, unsigned
 
-_STRIDE = BLOCK - 4  # the rest of a block is what its last characters look ahead at
-# For each byte, the places of its ones, as the bytes of a number.
+_STRIDE = BLOCK - 4  # blocks overlap, since the tests on a character look at the next few
+# For each byte value, the positions of its set bits, packed as the bytes of one number.
 _BIT_PLACES = np.array([int.from_bytes([n for n in range(8) if byte >> n & 1], "little") for byte in range(256)])
 
 
 @inlined
 def find_words(work: Workspace, size: int, room: int) -> tuple[int, int]:
-    """Returns the number of words, and of the guesses that follow them as far as there is room."""
+    """Write each word's span and hash to the workspace, and then the guesses at words within run-on letters.
+
+    Return the numbers of words and of guesses. Guesses beyond `room` are counted, but not written.
+    """
     chars, origins, begins, ends, alerts, hashes = work
     found = _split(work, size)
     kept = word = alert = run_ons = no_link_before = no_spacing_before = unspaced_begin = signed(0)
@@ -54,10 +57,10 @@ def find_words(work: Workspace, size: int, room: int) -> tuple[int, int]:
                     continue
             else:
                 if word > no_spacing_before:
-                    stop, oddness = spaced_run(work, word - 1, found)
-                    if oddness >= enough:
+                    stop, score = spaced_run(work, word - 1, found)
+                    if score >= enough:
                         if runs_on(work, word - 1, stop, size):
-                            alerts[run_ons] = kept  # in the place of an alert that is being dealt with
+                            alerts[run_ons] = kept  # reuses the slot of an alert that has been handled
                             run_ons += 1
                             alert = max(alert, run_ons)
                         end = close_gaps(work, word - 1, stop)
@@ -78,7 +81,10 @@ def find_words(work: Workspace, size: int, room: int) -> tuple[int, int]:
 
 @inlined
 def _split(work: Workspace, size: int) -> int:
-    """Finds tokens and alerts a block at a time, with one bit per character: no branch depends on a word's length."""
+    """Write the spans of the tokens and the positions of the alerts, and return the number of tokens.
+
+    It takes a block at a time, with one bit per character, so that no branch depends on a word's length.
+    """
     chars, _, begins, ends, alerts, _ = work
     begun = ended = alerted = joined_to_last_block = signed(0)
     for base in range(0, size, _STRIDE):
@@ -105,17 +111,17 @@ def _split(work: Workspace, size: int) -> int:
 
 @jit_helper
 def _list_bits(bits: int, base: int, places: NDArray[np.uint32], count: int) -> int:
-    """A byte at a time, from a table, so that no branch depends on the bits."""
+    """Append `base` plus the position of each set bit to `places`, and return the new count. It takes no branch."""
     for shift in range(0, BLOCK, 8):
         byte = bits >> shift & 0xFF
         store_widened(places, count, _BIT_PLACES[unsigned(byte)], base + shift)
-        count += ones(byte)
+        count += popcount(byte)
     return count
 
 
 @jit_helper
 def _unstretch(chars: Characters, origins: Characters, begin: int, end: int) -> int:
-    """Three or more of a letter become one. A word of nothing else, such as "www", keeps three."""
+    """Shorten three or more of a letter to one, and return the word's new end. A word such as "www" keeps three."""
     kept = index = begin
     last_origin = origins[end - 1]
     while index < end:
