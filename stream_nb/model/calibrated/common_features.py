@@ -1,4 +1,4 @@
-"""Which common features each text of a refit has. There are millions of such entries, so each takes few bytes."""
+"""Which common features each text of a refit has. There are millions of such pairs, so each takes few bytes."""
 
 from typing import NamedTuple
 
@@ -13,31 +13,31 @@ from stream_nb.native.jit import kernel, unsigned
 
 _ENOUGH_CANDIDATES = 100_000  # a feature that first shows after so many others is not among the commonest
 
-Columns = NDArray[np.uint16]
+ColumnIndexes = NDArray[np.uint16]
 
 
 class Presence(NamedTuple):
     """A matrix of ones and zeros, by document and feature. Row i has its ones at places[starts[i]:starts[i + 1]]."""
 
     ids: Ids  # of the features, rising
-    places: Columns
+    places: ColumnIndexes
     starts: Ints
 
     def by_document(self, by_feature: Floats) -> Floats:
-        """The matrix times these rows."""
+        """Return the matrix times `by_feature`."""
         sums = np.empty((len(self.starts) - 1, by_feature.shape[1]))
         _gather(self.places, self.starts, np.ascontiguousarray(by_feature), sums)
         return sums
 
     def by_feature(self, by_document: Floats) -> Floats:
-        """Its transpose times these rows."""
+        """Return the transposed matrix times `by_document`."""
         sums = np.zeros((len(self.ids), by_document.shape[1]))
         _scatter(self.places, self.starts, np.ascontiguousarray(by_document), sums)
         return sums
 
 
 class CommonFeatures:
-    """Texts, added a few at a time and in a random order. Features are kept by number, in half the room of an id."""
+    """Collects texts, added in batches and in a random order. Features are numbered, to take half the room of ids."""
 
     def __init__(self) -> None:
         self._numbers = Lookup()  # from 1
@@ -65,11 +65,11 @@ class CommonFeatures:
 
     @property
     def hashes(self) -> Ids:
-        """Of each text's set of features."""
+        """A hash of each text's set of features."""
         return np.concatenate(self._hashes)
 
     def commonest(self, limit: int) -> Presence:
-        """Of the `limit` features that the most texts have; fewer than 2**16."""
+        """Return the matrix of the `limit` features that the most texts have. `limit` must be under 2**16."""
         ids, seen = self._ids, np.zeros(len(self._ids), np.int64)
         for numbers, _ in self._parts:
             np.add.at(seen, numbers, 1)
@@ -88,19 +88,19 @@ class CommonFeatures:
 
 
 @kernel
-def _gather(places: Columns, starts: Ints, rows: Floats, sums: Floats) -> None:
+def _gather(places: ColumnIndexes, starts: Ints, rows: Floats, sums: Floats) -> None:
     for document in range(len(sums)):
         for lane in range(sums.shape[1]):
             total = 0.0
-            for entry in range(unsigned(starts[document]), unsigned(starts[document + 1])):
-                total += rows[places[entry], lane]
+            for position in range(unsigned(starts[document]), unsigned(starts[document + 1])):
+                total += rows[places[position], lane]
             sums[document, lane] = total
 
 
 @kernel
-def _scatter(places: Columns, starts: Ints, rows: Floats, sums: Floats) -> None:
+def _scatter(places: ColumnIndexes, starts: Ints, rows: Floats, sums: Floats) -> None:
     for document in range(len(rows)):
         for lane in range(rows.shape[1]):
             value = rows[document, lane]
-            for entry in range(unsigned(starts[document]), unsigned(starts[document + 1])):
-                sums[places[entry], lane] += value
+            for position in range(unsigned(starts[document]), unsigned(starts[document + 1])):
+                sums[places[position], lane] += value

@@ -1,4 +1,4 @@
-"""What the calibrated method would see of labeled documents, had it not learned them."""
+"""The inputs of a refit: each labeled document's summed terms, with its own counts left out."""
 
 from collections.abc import Container, Sequence
 from itertools import pairwise
@@ -20,54 +20,67 @@ from stream_nb.model.calibrated.scoring import COMMON, SCORED_KINDS, cell_starts
 from stream_nb.model.method import add_by_document
 from stream_nb.model.model import Model
 
-_CHUNK_COST = 450_000  # characters times classes, for one hold of the model's lock
-_OVERHEAD = 6  # what a character costs whatever the classes, as a number of them
-_USUAL_LENGTH = 100
+_CHUNK_COST = 450_000  # characters times classes that are read each time the model's lock is taken
+_OVERHEAD = 6  # the fixed cost of a character, in classes
+_USUAL_LENGTH = 100  # the fixed cost of a document, in characters
 
 
 class HeldOut(NamedTuple):
-    # What each weight multiplies, by document, class and used weight. The last class is one more, with no counts:
-    # it must lose too, or a class that appears after the refit could win everything.
+    # What each weight multiplies, by document, class and used weight. An extra last class has no counts.
+    # The fit must make it lose, or a class that appears after the refit could win every document.
     inputs: Singles
     common: CommonFeatures
     scales: Floats  # what each text's corrections are multiplied by
 
 
 class Basis(NamedTuple):
-    """The model as a refit found it. Other threads go on changing it."""
+    """The classes and their totals when a refit began. Other threads go on changing the model."""
 
     keys: list[str]
     shares: Floats
     counted: Ints
-    used: Flags  # the weights that have anything to multiply
+    used: Flags  # for each weight, whether the model has any feature of its kind
 
     @classmethod
     def of(cls, counts: Counts) -> Self:
-        tables = counts.sizes[:SCORED_KINDS] > 0
-        used = np.append(np.repeat(tables, terms.NORMS * terms.TERMS), [tables[BIN], True])
+        kinds = counts.sizes[:SCORED_KINDS] > 0
+        used = np.append(np.repeat(kinds, terms.NORMS * terms.TERMS), [kinds[BIN], True])
         return cls(counts.keys, class_shares(counts), counts.counted, used)
 
 
-def hold_out(model: Model, basis: Basis, documents: Sequence[Content], labels: Ints, stock: Container[str]) -> HeldOut:
-    """The `stock` texts have so many copies that the counts would be the same without one."""
+def hold_out(
+    model: Model, basis: Basis, documents: Sequence[Content], labels: Ints, placeholder_texts: Container[str]
+) -> HeldOut:
+    """Return the documents' leave-one-out inputs.
+
+    Nothing is left out for a placeholder text: it has so many copies that its counts would be the same without one.
+    """
     keys = basis.keys
     inputs = np.zeros((len(documents), len(keys) + 1, basis.used.sum()), np.float32)
     costs = [
         (len(keys) + _OVERHEAD) * (_USUAL_LENGTH + len(d.text or "") + 10 * len(d.features or ())) for d in documents
     ]
     bounds = [*np.unique(np.cumsum(costs) // _CHUNK_COST, return_index=True)[1], len(documents)]
-    memo, common, scales = terms.new_memo(basis.shares), CommonFeatures(), np.empty(len(documents))
+    gain_cache, common, scales = terms.new_gain_cache(basis.shares), CommonFeatures(), np.empty(len(documents))
     for start, end in pairwise(bounds):
         part = slice(start, end)
-        texts, scales[part] = _fill(model, basis, memo, Batch(documents[part]), labels[part], stock, inputs[part])
+        texts, scales[part] = _fill(
+            model, basis, gain_cache, Batch(documents[part]), labels[part], placeholder_texts, inputs[part]
+        )
         common.add(texts)
     return HeldOut(inputs, common, scales)
 
 
 def _fill(
-    model: Model, basis: Basis, memo: Floats, batch: Batch, labels: Ints, stock: Container[str], inputs: Singles
+    model: Model,
+    basis: Basis,
+    gain_cache: Floats,
+    batch: Batch,
+    labels: Ints,
+    placeholder_texts: Container[str],
+    inputs: Singles,
 ) -> tuple[Tokens, NDArray[np.floating]]:
-    """Returns the texts' common features, and their scales."""
+    """Write one batch's `inputs`. Return its texts' common features, and the factors for their corrections."""
     keys, shares, counted, used = basis
     tokens = learned_tokens(model.spec, batch)
     ids, owners = tokens.ids, owners_of(tokens)
@@ -83,12 +96,12 @@ def _fill(
 
     sums = np.zeros((len(batch), len(keys), SCORED_KINDS, terms.TERMS), np.float32)
     masses = np.zeros((len(batch), SCORED_KINDS), np.float32)
-    tables, starts, ks = kind_of(ids), cell_starts(found.owners, len(ids)), terms.smoothings(len(keys))
+    kinds, starts, ks = kind_of(ids), cell_starts(found.owners, len(ids)), terms.smoothings(len(keys))
     left_out = labels[owners]
-    if stock:
-        left_out[np.array([d.text in stock for d in batch.documents])[owners] & (tables < CATEGORY)] = -1
+    if placeholder_texts:
+        left_out[np.array([d.text in placeholder_texts for d in batch.documents])[owners] & (kinds < CATEGORY)] = -1
     totals = terms.held_out_sums(
-        tables, starts, found.classes, found.counts, shares, ks, memo, owners, left_out, sums, masses
+        kinds, starts, found.classes, found.counts, shares, ks, gain_cache, owners, left_out, sums, masses
     )
     # The text is normalised as one whole, and the named features as another.
     for whole in (masses[:, :CATEGORY], masses[:, CATEGORY:]):
@@ -101,14 +114,14 @@ def _fill(
         _leave_out(summaries, fields.values[numbers], labels[fields.documents[numbers]])
         add_by_document(out[:, :, -2], fields.documents[numbers], densities(fields, numbers, summaries))
 
-    common = (totals >= COMMON) & (tables < CATEGORY)
+    common = (totals >= COMMON) & (kinds < CATEGORY)
     return Tokens(ids[common], starts_of(np.bincount(owners[common], minlength=len(batch)))), norms[:, 0, 0]
 
 
 def _leave_out(summaries: Floats, values: Floats, labels: Ints) -> None:
-    """Takes each value out of its own class's mean and variance, where enough rows remain."""
-    entries = np.flatnonzero(summaries[0, np.arange(len(values)), labels] > 2)
-    rows, mean, remainder, variance = summaries[:, entries, labels[entries]]
-    distance = values[entries] - mean - remainder
+    """Take each value out of its own class's mean and variance, where enough rows remain."""
+    places = np.flatnonzero(summaries[0, np.arange(len(values)), labels] > 2)
+    rows, mean, remainder, variance = summaries[:, places, labels[places]]
+    distance = values[places] - mean - remainder
     left = ((rows - 1) * variance - distance**2 * rows / (rows - 1)) / (rows - 2)
-    summaries[2:, entries, labels[entries]] = remainder - distance / (rows - 1), np.maximum(left, variance * 1e-9)
+    summaries[2:, places, labels[places]] = remainder - distance / (rows - 1), np.maximum(left, variance * 1e-9)

@@ -21,15 +21,15 @@ from stream_nb.model.model import Model
 SAMPLE = 12_000
 _MOST_SCORES = 150_000  # documents times classes
 _MOST_CHARACTERS = 6_000_000
-_FEWEST = 100  # documents, however long they are
+_FEWEST = 100  # documents that a sample may hold, however long they are
 _FEW_CLASSES = 12  # beyond this, the sample is too thin for corrections and windows
-_PLACES = 300  # of each class, in the sample and among the fragments tried
-_RECURRING = 4  # documents of a class; from here on, not every copy is counted
-_TELLING = 12  # common features that texts must share, having no others, to be taken for copies
+_PLACES = 300  # documents of each class that are sure of a place in the sample, and are cut into fragments
+_RECURRING = 4  # copies of a text in a class; from this number on, not every copy is counted
+_LEAST_SHARED = 12  # texts are near-duplicates if their sets of common features are equal and hold at least so many
 
 
 def choose_sample(ids: Sequence[str], classes: Sequence[str]) -> list[int]:
-    """The documents to refit on: a function of the set of ids, not of its order.
+    """Return the indexes of the documents to refit on. They are a function of the set of ids, not of its order.
 
     Rare classes get extra places. The classes first take turns, so that a sample that is cut short keeps them all.
     """
@@ -48,12 +48,12 @@ def choose_sample(ids: Sequence[str], classes: Sequence[str]) -> list[int]:
 
 
 def affordable(lengths: ArrayLike, times: int = 1) -> int:
-    """How many of these texts, from the first on, a refit has time for."""
+    """Return how many of these texts, from the first on, fit in `times` the characters that a refit may read."""
     return max(int(np.searchsorted(np.cumsum(lengths), times * _MOST_CHARACTERS)), _FEWEST)
 
 
 def refit(model: Model, documents: Sequence[Content], classes: Sequence[str]) -> Delta:
-    """A delta that carries only the new weights. Holds the model's lock in short stretches."""
+    """Return a delta that carries only the new weights. The model's lock is held in short stretches."""
     with model.lock:
         basis, sizes, turnover = Basis.of(model.counts), model.counts.documents.tolist(), model.counts.turnover
     keys, used, weights = basis.keys, basis.used, starting_weights()
@@ -62,22 +62,24 @@ def refit(model: Model, documents: Sequence[Content], classes: Sequence[str]) ->
     indexes = {key: index for index, key in enumerate(keys) if basis.counted[index] > 1}
     labeled = zip(documents, map(class_key, classes), strict=True)
     given = [(document, indexes[key]) for document, key in labeled if key in indexes]
-    stock = _stock_texts(given)
-    sample = _thin(given, stock)
+    placeholder_texts = _placeholder_texts(given)
+    sample = _thin(given, placeholder_texts)
     if not sample or len(keys) < 2:
         return Delta(calibration=fitted)
 
     chosen, labels = [document for document, _ in sample], np.array([label for _, label in sample])
-    held = hold_out(model, basis, chosen, labels, stock)
-    # A class that got extra places in the sample weighs no more for it.
-    stands_for = np.array(sizes) / np.maximum(np.bincount([label for _, label in given], minlength=len(keys)), 1)
-    sample_weight = np.where([document.text in stock for document in chosen], 1.0, _sample_weight(held))
-    sample_weight, scale = sample_weight * (stands_for[labels] / stands_for[labels].mean()), 1.0
+    held = hold_out(model, basis, chosen, labels, placeholder_texts)
+    # Weigh each class by its size in the model, since rare classes are oversampled.
+    class_weight = np.array(sizes) / np.maximum(np.bincount([label for _, label in given], minlength=len(keys)), 1)
+    sample_weight = np.where([document.text in placeholder_texts for document in chosen], 1.0, _sample_weight(held))
+    sample_weight, scale = sample_weight * (class_weight[labels] / class_weight[labels].mean()), 1.0
     weights[used], biases, scores = fit_weights(held.inputs, labels, sample_weight, weights[used])
     biases, scores = biases[:-1] - biases[-1], scores[:, :-1]
 
     def score(some: Sequence[Content], their_labels: Ints) -> Floats:
-        return np.asarray(hold_out(model, basis, some, their_labels, stock).inputs[:, :-1] @ weights[used] + biases)
+        return np.asarray(
+            hold_out(model, basis, some, their_labels, placeholder_texts).inputs[:, :-1] @ weights[used] + biases
+        )
 
     if len(keys) <= _FEW_CLASSES:
         ids, corrections, scale = fit_corrections(held.common, held.scales, scores, labels, sample_weight)
@@ -97,6 +99,7 @@ def _fit_windows(
     scores: Floats,
     score: Callable[[Sequence[Content], Ints], Floats],
 ) -> Windows | None:
+    """Return how to score long texts, or None if no class is clearly the harmless one."""
     lengths = np.array([len(document.text or "") for document in documents])
     tried = np.concatenate([np.flatnonzero((labels == c) & (lengths > 0))[:_PLACES] for c in range(len(keys))])
     if not len(tried):
@@ -111,16 +114,16 @@ def _fit_windows(
     return size_windows(keys[harmless], harmless, lengths[lengths > 0], scores[labels == harmless])
 
 
-def _stock_texts(sample: list[tuple[Content, int]]) -> set[str]:
-    """Texts such as "n/a", which recur in several classes beside named features. Their documents are not copies."""
+def _placeholder_texts(sample: list[tuple[Content, int]]) -> set[str]:
+    """Return the texts, such as "n/a", that recur in several classes beside named features."""
     copies = Counter((d.text, label) for d, label in sample if d.text and d.features)
     classes = Counter(text for (text, _), count in copies.items() if count >= _RECURRING)
     return {text for text, count in classes.items() if count > 1}
 
 
-def _thin(sample: list[tuple[Content, int]], stock: set[str]) -> list[tuple[Content, int]]:
-    """In an order of its own, with only the counted copies of a text, and no more text than a refit can afford."""
-    own_text = np.array([bool(d.text) and not (d.features and d.text in stock) for d, _ in sample], bool)
+def _thin(sample: list[tuple[Content, int]], placeholder_texts: set[str]) -> list[tuple[Content, int]]:
+    """Return the sample in order of content hash, without uncounted copies, and cut to what a refit may read."""
+    own_text = np.array([bool(d.text) and not (d.features and d.text in placeholder_texts) for d, _ in sample], bool)
     contents = (
         (d.text or "") + ("" if own else repr(sorted((d.features or {}).items())))
         for (d, _), own in zip(sample, own_text.tolist(), strict=True)
@@ -134,7 +137,7 @@ def _thin(sample: list[tuple[Content, int]], stock: set[str]) -> list[tuple[Cont
 
 
 def _sample_weight(held: HeldOut) -> Floats:
-    """Texts that differ only in rare features, as a flood with random endings does, weigh as copies would."""
+    """Return sample weights by which texts that differ only in rare features count as copies do."""
     _, groups, sizes = np.unique(held.common.hashes, return_inverse=True, return_counts=True)
-    telling = held.common.sizes >= _TELLING
-    return np.where(telling, (counted_copies(sizes) / sizes)[groups], 1.0)
+    comparable = held.common.sizes >= _LEAST_SHARED
+    return np.where(comparable, (counted_copies(sizes) / sizes)[groups], 1.0)

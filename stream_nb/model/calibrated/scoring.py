@@ -1,4 +1,4 @@
-"""The calibrated method: a softmax over a few sums of terms from the counts, with weights that `calibration` fits."""
+"""The calibrated method: a softmax over a few sums of terms from the counts, with weights that `refit` fits."""
 
 from collections.abc import Sequence
 
@@ -14,7 +14,7 @@ from stream_nb.features.ids import BIN, kind_of
 from stream_nb.features.structured import Fields, read_fields
 from stream_nb.model.calibrated import terms
 from stream_nb.model.calibrated.long_texts import score_by_windows
-from stream_nb.model.calibrated.terms import NORMS, TERMS
+from stream_nb.model.calibrated.terms import GAIN, NORMS, TERMS, TERMS_PER_SMOOTHING
 from stream_nb.model.method import add_by_document, class_prior, lead
 from stream_nb.model.naive_bayes import gaussian
 from stream_nb.model.weight_cache import NEVER_COMMON, WeightCache
@@ -22,34 +22,37 @@ from stream_nb.spec import ModelSpec
 
 SCORED_KINDS = BIN + 1
 COMMON = 16  # documents that a feature needs to get a correction of its own
-_LEAST_DENSITY = -6.0  # one far-off number must not decide alone
+_LEAST_DENSITY = -6.0  # a floor on the log density, so that one outlying number cannot decide alone
 
 
 def starting_weights() -> Floats:
-    """By table, norm and term; then the weights of the Gaussian densities and of the log prior."""
+    """Return the weights before any refit: by kind, norm and term, fitted_places those of the numbers and of the log prior."""
     weights = np.zeros((SCORED_KINDS, NORMS, TERMS))
-    weights[:, 0, :: TERMS // 2] = 0.4, 0.3  # the plain log ratio, under each smoothing
+    weights[:, 0, GAIN::TERMS_PER_SMOOTHING] = 0.4, 0.3  # under the light and the heavy smoothing
     return np.append(weights, [0.4, 1.0])
 
 
 def class_shares(counts: Counts) -> Floats:
-    """Each class's share of each table's counts."""
+    """Return each class's share of the counts, by feature kind and class."""
     totals = np.maximum(counts.totals[:SCORED_KINDS], 0) + 1
     return np.ascontiguousarray(totals / totals.sum(axis=1, keepdims=True))
 
 
 def cell_starts(owners: Ints, features: int) -> Ints:
+    """Return where each feature's cells start, given the feature of each cell."""
     return starts_of(np.bincount(owners, minlength=features))
 
 
-def densities(fields: Fields, entries: Ints, summaries: Floats) -> Floats:
-    """The Gaussian term of these entries, by class."""
-    documents, known = fields.documents[entries], summaries[3].any(axis=1)
+def densities(fields: Fields, numbers: Ints, summaries: Floats) -> Floats:
+    """Return the Gaussian term of fields.values[numbers], by value and class."""
+    documents, known = fields.documents[numbers], summaries[3].any(axis=1)
     scale = 1 / np.sqrt(np.maximum(np.bincount(documents, known), 1))
-    return np.asarray(np.maximum(gaussian(fields.values[entries], summaries), _LEAST_DENSITY) * scale[documents, None])
+    return np.asarray(np.maximum(gaussian(fields.values[numbers], summaries), _LEAST_DENSITY) * scale[documents, None])
 
 
 class Calibrated:
+    """The default `Method`. It caches each feature's weighted terms, so scoring adds one row for each feature."""
+
     def __init__(self, spec: ModelSpec, counts: Counts) -> None:
         self._spec = spec
         self._counts = counts
@@ -60,10 +63,10 @@ class Calibrated:
         self._corrected = np.empty(0, np.uint64)
         self._corrections = np.zeros((0, 0), np.float32)
         self._shares = self._fitted_shares = np.zeros((SCORED_KINDS, 0))
-        self._offsets: Floats | None = None
+        self._intercepts: Floats | None = None
 
     def on_delta(self, delta: Delta, classes_changed: bool) -> None:
-        self._offsets = None
+        self._intercepts = None
         if delta.calibration:
             self._calibration = delta.calibration
             self._weights = np.array(delta.calibration.weights)
@@ -76,10 +79,10 @@ class Calibrated:
         return class_prior(self._spec, self._counts.counted)
 
     def score(self, tokens: Tokens, documents: Sequence[Content]) -> tuple[Floats, Flags]:
-        offsets = self._refresh()
+        intercepts = self._refresh()
         scores, informed = self._score_tokens(tokens)
-        scores += offsets
-        self._look_through(documents, scores)
+        scores += intercepts
+        self._rescore_long_texts(documents, scores)
         if fields := read_fields(self._spec, documents, self._counts.columns):
             by_fields, known = self._score_tokens(field_tokens(self._spec, fields, len(documents))[0])
             scores += by_fields
@@ -91,55 +94,56 @@ class Calibrated:
 
     def explain_text(self, groups: Tokens, owners: Ints, classes: Ints) -> Floats:
         self._refresh()
-        masses, leads, width = np.empty(len(owners)), np.empty((NORMS, len(owners))), len(self._biases)
+        masses, margins, width = np.empty(len(owners)), np.empty((NORMS, len(owners))), len(self._biases)
         for block, rows in self._cache.blocks(groups, self._weigh):
             masses[block] = rows[:, -1]
             for norm in range(NORMS):
-                leads[norm, block] = lead(rows[:, norm * width : (norm + 1) * width], classes[block])
+                margins[norm, block] = lead(rows[:, norm * width : (norm + 1) * width], classes[block])
         norms = terms.norms(np.bincount(owners, masses).astype(float))
-        return np.asarray(leads[0] * norms[:, 0][owners] + leads[1] * norms[:, 1][owners])
+        return np.asarray(margins[0] * norms[:, 0][owners] + margins[1] * norms[:, 1][owners])
 
     def explain_fields(self, fields: Fields, classes: Ints) -> Floats:
-        tokens, entries = field_tokens(self._spec, fields, 0)
-        by_entry = Tokens(tokens.ids, cell_starts(entries, len(classes)))
-        leads = self.explain_text(by_entry, fields.documents, classes)
+        tokens, value_indexes = field_tokens(self._spec, fields, 0)
+        by_value = Tokens(tokens.ids, cell_starts(value_indexes, len(classes)))
+        margins = self.explain_text(by_value, fields.documents, classes)
         numbers, by_number, _ = self._score_numbers(fields)
-        leads[numbers] += lead(by_number, classes[numbers])
-        return leads
+        margins[numbers] += lead(by_number, classes[numbers])
+        return margins
 
     def _match_classes(self) -> None:
-        """A class that came after the refit has no bias and no corrections."""
+        """Put the fitted values in the order of today's classes. A newer class has no bias and no corrections."""
         fitted, keys = self._calibration, self._counts.keys
         self._biases, self._fitted_shares = np.zeros(len(keys)), np.ones((SCORED_KINDS, len(keys)))
         if fitted:
             places = {key: place for place, key in enumerate(fitted.classes)}
-            then = [places.get(key, -1) for key in keys]
-            self._biases = np.append(fitted.biases, 0)[then]
-            self._fitted_shares = np.pad(fitted.shares, ((0, 0), (0, 1)), constant_values=1)[:, then]
+            fitted_places = [places.get(key, -1) for key in keys]
+            self._biases = np.append(fitted.biases, 0)[fitted_places]
+            self._fitted_shares = np.pad(fitted.shares, ((0, 0), (0, 1)), constant_values=1)[:, fitted_places]
             self._corrected = np.frombuffer(fitted.corrected, "<u8")
             corrections = np.frombuffer(fitted.corrections, "<f4").reshape(len(self._corrected), len(places))
-            self._corrections = np.pad(corrections, ((0, 0), (0, 1)))[:, then]
+            self._corrections = np.pad(corrections, ((0, 0), (0, 1)))[:, fitted_places]
 
     def _refresh(self) -> Floats:
-        """Catches up with the counts, and returns what each class adds to every document."""
-        if self._offsets is None:
-            # Shares move in steps away from those of the refit, so that most deltas leave the cached weights standing.
+        """Catch up with the counts, and return each class's intercept: its bias and its weighted log prior."""
+        if self._intercepts is None:
+            # Shares are rounded to whole steps from those of the refit, so that most deltas leave the cache valid.
             step = 0.01 if len(self._biases) <= 8 else 0.06
             drift = np.log(class_shares(self._counts) / self._fitted_shares)
             shares = np.ascontiguousarray(self._fitted_shares * np.exp(np.trunc(drift / step) * step))
             if not np.array_equal(shares, self._shares):
                 self._shares = shares
                 self._cache.reset()
-            # The fit sees the empirical prior. Another prior takes its place afterwards, or the biases would undo it.
+            # The refit uses the empirical prior. Another prior is swapped in here, or the biases would cancel it.
             empirical = np.log(self._counts.counted)
-            self._offsets = self._biases + (self._weights[-1] - 1) * empirical + np.log(self.prior())
-        return self._offsets
+            self._intercepts = self._biases + (self._weights[-1] - 1) * empirical + np.log(self.prior())
+        return self._intercepts
 
     def _score_tokens(self, tokens: Tokens) -> tuple[Floats, Flags]:
         sums = self._cache.sums(tokens, self._weigh)
         return _normalised(sums, sums[:, -1]), sums[:, -1] > 0
 
-    def _look_through(self, documents: Sequence[Content], scores: Floats) -> None:
+    def _rescore_long_texts(self, documents: Sequence[Content], scores: Floats) -> None:
+        """Replace the scores of unusually long texts with those of their most suspicious windows."""
         windows = self._calibration.windows if self._calibration else None
         if not windows or windows.harmless not in self._counts.keys:
             return
@@ -153,11 +157,13 @@ class Calibrated:
             score_by_windows(windows, self._counts.keys.index(windows.harmless), texts, scores, score)
 
     def _score_numbers(self, fields: Fields) -> tuple[Ints, Floats, Flags]:
+        """Return which values are numbers, their scores by class, and whether their columns carry evidence."""
         numbers = fields.of_type("number")
         summaries = self._counts.columns.summaries(fields.columns[numbers], self._counts.numbers)
         return numbers, self._weights[-2] * densities(fields, numbers, summaries), summaries[3].any(axis=1)
 
     def _weigh(self, ids: Ids, rows: Singles) -> None:
+        """Write these features' rows for the cache: weighted terms and corrections, and fitted_places the mass."""
         owners, classes, counts = self._counts.read(ids)
         weights = self._weights[:-2].reshape(SCORED_KINDS, NORMS, TERMS)
         terms.weigh(
@@ -177,5 +183,6 @@ class Calibrated:
 
 
 def _normalised(rows: Singles, mass: Singles) -> Floats:
+    """Return scores by document and class, from summed rows of the cache."""
     classes, norms = rows.shape[1] // NORMS, terms.norms(mass)
     return np.add(rows[:, :classes] * norms[:, :1], rows[:, classes:-1] * norms[:, 1:], dtype=float)
