@@ -48,6 +48,7 @@ class Calibration(Struct, frozen=True):
     corrected: bytes = b""  # feature ids, rising
     corrections: bytes = b""  # float32, by feature and class
     windows: Windows | None = None
+    formulas: int = 1  # the version of the formulas that the weights were fitted for
 
 
 class Delta(Struct, eq=False):

@@ -15,7 +15,7 @@ from stream_nb.features.batch import Batch, word_id
 from stream_nb.features.extract import text_tokens
 from stream_nb.features.ids import PAIR, SURPLUS, kind_of, with_kind
 from stream_nb.features.structured import VALUE_TYPES, ValueType, column_id
-from stream_nb.model.calibrated.scoring import Calibrated
+from stream_nb.model.calibrated.scoring import FORMULAS_VERSION, Calibrated
 from stream_nb.model.evidence import Evidence
 from stream_nb.model.explain import explain
 from stream_nb.model.method import Method, softmax
@@ -103,7 +103,7 @@ class Model:
         counts, fitted = self.counts, self.calibration
         if not self.spec.traits.calibrated or len(counts.keys) < 2:
             return False
-        if fitted is None:
+        if fitted is None or fitted.formulas != FORMULAS_VERSION:
             return True
         turnover = abs(counts.turnover - fitted.turnover) / max(sum(fitted.documents), 1)
         if turnover >= (_QUIET_REFIT_AFTER if quiet else _REFIT_AFTER):

@@ -14,7 +14,7 @@ from stream_nb.documents import Content, Document, class_key, text_hash
 from stream_nb.model.calibrated.leave_one_out import Basis, HeldOut, hold_out
 from stream_nb.model.calibrated.long_texts import find_harmless, fragment, size_windows
 from stream_nb.model.calibrated.regression import fit_corrections, fit_weights
-from stream_nb.model.calibrated.scoring import starting_weights
+from stream_nb.model.calibrated.scoring import FORMULAS_VERSION, starting_weights
 from stream_nb.model.method import softmax
 from stream_nb.model.model import Model
 
@@ -57,7 +57,9 @@ def refit(model: Model, documents: Sequence[Content], classes: Sequence[str]) ->
     with model.lock:
         basis, sizes, turnover = Basis.of(model.counts), model.counts.documents.tolist(), model.counts.turnover
     keys, used, weights = basis.keys, basis.used, starting_weights()
-    fitted = Calibration(keys, sizes, turnover, basis.shares.tolist(), weights.tolist(), [0.0] * len(keys))
+    fitted = Calibration(
+        keys, sizes, turnover, basis.shares.tolist(), weights.tolist(), [0.0] * len(keys), formulas=FORMULAS_VERSION
+    )
     # A class's only document says nothing once its own counts are left out.
     indexes = {key: index for index, key in enumerate(keys) if basis.counted[index] > 1}
     labeled = zip(documents, map(class_key, classes), strict=True)

@@ -20,13 +20,15 @@ from stream_nb.model.naive_bayes import gaussian
 from stream_nb.model.weight_cache import NEVER_COMMON, WeightCache
 from stream_nb.spec import ModelSpec
 
+# Raise this whenever a formula of docs/calibrated.md changes: stored weights are then set aside, and refitted.
+FORMULAS_VERSION = 1
 SCORED_KINDS = BIN + 1
 COMMON = 16  # documents that a feature needs to get a correction of its own
 _LEAST_DENSITY = -6.0  # a floor on the log density, so that one outlying number cannot decide alone
 
 
 def starting_weights() -> Floats:
-    """Return the weights before any refit: by kind, norm and term, fitted_places those of the numbers and of the log prior."""
+    """Return the weights before any refit: by kind, norm and term, then those of the numbers and of the log prior."""
     weights = np.zeros((SCORED_KINDS, NORMS, TERMS))
     weights[:, 0, GAIN::TERMS_PER_SMOOTHING] = 0.4, 0.3  # under the light and the heavy smoothing
     return np.append(weights, [0.4, 1.0])
@@ -68,8 +70,8 @@ class Calibrated:
     def on_delta(self, delta: Delta, classes_changed: bool) -> None:
         self._intercepts = None
         if delta.calibration:
-            self._calibration = delta.calibration
-            self._weights = np.array(delta.calibration.weights)
+            self._calibration = delta.calibration if delta.calibration.formulas == FORMULAS_VERSION else None
+            self._weights = np.array(self._calibration.weights) if self._calibration else starting_weights()
         if delta.calibration or classes_changed:
             self._cache.reset(NORMS * len(self._counts.keys) + 1)
             self._match_classes()
@@ -114,6 +116,7 @@ class Calibrated:
         """Put the fitted values in the order of today's classes. A newer class has no bias and no corrections."""
         fitted, keys = self._calibration, self._counts.keys
         self._biases, self._fitted_shares = np.zeros(len(keys)), np.ones((SCORED_KINDS, len(keys)))
+        self._corrected = np.empty(0, np.uint64)
         if fitted:
             places = {key: place for place, key in enumerate(fitted.classes)}
             fitted_places = [places.get(key, -1) for key in keys]
@@ -163,7 +166,7 @@ class Calibrated:
         return numbers, self._weights[-2] * densities(fields, numbers, summaries), summaries[3].any(axis=1)
 
     def _weigh(self, ids: Ids, rows: Singles) -> None:
-        """Write these features' rows for the cache: weighted terms and corrections, and fitted_places the mass."""
+        """Write these features' rows for the cache: weighted terms and corrections, and then the mass."""
         owners, classes, counts = self._counts.read(ids)
         weights = self._weights[:-2].reshape(SCORED_KINDS, NORMS, TERMS)
         terms.weigh(
