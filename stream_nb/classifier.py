@@ -19,9 +19,10 @@ from stream_nb.features.batch import Batch
 from stream_nb.ledger import upkeep
 from stream_nb.ledger.admission import Admission
 from stream_nb.ledger.archive import Archive, Header, write_archive
-from stream_nb.ledger.claim import Claim, with_document
+from stream_nb.ledger.claim import Claim
 from stream_nb.ledger.claim_batch import OFFSET, PARTITION, Claims
 from stream_nb.ledger.exclusions import Erasure, Removals, Rollback, pseudonym
+from stream_nb.ledger.late_labels import document_for
 from stream_nb.ledger.memory import PAGE, MemoryLedger
 from stream_nb.messages.inputs import NO_CONTENT, Labeled, Unlabeled, as_name, convert
 from stream_nb.messages.labeling import Arrival, Labeling
@@ -83,7 +84,7 @@ class Classifier:
     def learn(
         self, documents: Document | Iterable[Document], labels: ClassName | Iterable[ClassName] = None
     ) -> list[str]:
-        """Learns all of the documents or, if one is invalid, none. Returns their ids.
+        """Learn all of the documents or, if one is invalid, none. Return their ids.
 
         Learning an id again corrects it; a message with an id and no document relabels the one learned under it.
         """
@@ -105,12 +106,12 @@ class Classifier:
     def forget(
         self, ids: str | int | Iterable[str | int] = (), *, author: str | None = None, source: str | None = None
     ) -> int:
-        """Removes every claim on these ids, on an author's documents, or by a source. Returns how many ids changed."""
+        """Remove every claim on these ids, on an author's documents, or by a source. Return how many ids changed."""
         self._require_ledger()
         chosen = [str(id) for id in ([ids] if isinstance(ids, str | int) else ids)]
         if author is not None:
-            entries = self._ledger.entries
-            chosen += [id for id in entries if any(claim.author == str(author) for claim in entries[id])]
+            histories = self._ledger.histories
+            chosen += [id for id in histories if any(claim.author == str(author) for claim in histories[id])]
         forever = 2**63
         removals = Removals([Erasure(forever, {}, ids=tuple(map(pseudonym, chosen)))])
         if source is not None:
@@ -135,19 +136,19 @@ class Classifier:
         return self._predict(documents, "always")
 
     def scores(self, documents: Iterable[Document]) -> Scores:
-        """Every class's probability for every document, as an array."""
+        """Return every class's probability for every document, as an array."""
         self._settle()
         return self._ledger.model.score(Batch([_unlabeled(document) for document in documents]))
 
     def top(self, limit: int = 20) -> dict[str, list[Evidence]]:
-        """Each class's features with the highest log-likelihood ratio."""
+        """Return each class's features with the highest log-likelihood ratio."""
         self._require_ledger()
         self._settle()
         claims = upkeep.counted_claims(self._ledger.scan(), self._ledger.ranks)
         return top_features(self._ledger.model, (claim for _, claim in claims), limit)
 
     def save(self, path: str | PathLike[str], *, counts_only: bool = False) -> None:
-        """Writes the file that `stream-nb import` reads. With `counts_only` it holds no text, and can only score."""
+        """Write the file that `stream-nb import` reads. With `counts_only` it holds no text, and can only score."""
         self._settle()
         model, counts_only = self._ledger.model, counts_only or self._counts_only
         header = Header(
@@ -161,7 +162,7 @@ class Classifier:
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> Self:
-        """Reads a file written by `save` or by `stream-nb export`."""
+        """Read a file written by `save` or by `stream-nb export`."""
         archive = Archive(Path(path))
         header = archive.header
         classifier = cls(header.recipe.applied_to(header.spec), name=header.name, sources=header.recipe.ranks)
@@ -178,7 +179,7 @@ class Classifier:
         return classifier
 
     def _claims(self, listed: Sequence[Mapping[str, Any]]) -> tuple[list[str], Claims]:
-        """Every message's id, and the claims of those that have a label for this model."""
+        """Return every message's id, and the claims of those that have a label for this model."""
         messages = []
         for row, fields in enumerate(listed):
             try:
@@ -198,18 +199,18 @@ class Classifier:
         return labeling.ids, self._completed(rows, claims) if claims.any_without_document else claims
 
     def _completed(self, rows: Ints, claims: Claims) -> Claims:
-        """A claim with no document gets the one that was last learned under its id."""
-        completed, in_this_call = [], dict[str, Claim]()
+        """Return the claims with each late label joined to a document that was learned under its id."""
+        completed, in_this_call = [], dict[str, list[Claim]]()
         for row, id, claim in zip(rows.tolist(), claims.ids, claims, strict=True):
             if claim.waits:
-                found = in_this_call.get(id) or with_document(self._ledger.entries.get(id, []))
+                found = document_for(claim, in_this_call.get(id) or self._ledger.histories.get(id, []))
                 if found is None:
                     raise InvalidInput(
                         f"document {row + 1}: no document has been learned under this id; give its text or features"
                     )
                 claim = claim.completed_by(found)
             if claim.has_document:
-                in_this_call[id] = claim
+                in_this_call[id] = [claim]
             completed.append(claim)
         return Claims.of(claims.ids, completed)
 
@@ -233,7 +234,7 @@ class Classifier:
         return predictions[0] if isinstance(documents, str | Mapping) else predictions
 
     def _settle(self) -> None:
-        """Refits on use, so that a long run of `learn` calls pays for one refit."""
+        """Evict and refit if due. This runs on use, so that a long run of `learn` calls pays for one refit."""
         if self._counts_only:
             return
         if self.spec.window:
@@ -260,7 +261,7 @@ def _listed(documents: Document | Iterable[Document]) -> Iterable[Document]:
 
 
 def _plain(value: Any) -> Any:
-    """numpy's scalars as Python's."""
+    """Return a numpy scalar as the Python one, and anything else unchanged."""
     return value.item() if hasattr(value, "item") else value
 
 

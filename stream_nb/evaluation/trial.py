@@ -14,7 +14,7 @@ from stream_nb.files.options import FILE_SOURCE
 from stream_nb.files.reader import Row
 from stream_nb.ledger.memory import PAGE
 from stream_nb.messages.inputs import Labeled, convert, labels_of
-from stream_nb.messages.labeling import short_label_entry
+from stream_nb.messages.labeling import short_label_key
 from stream_nb.messages.policy import TIE_TOLERANCE
 from stream_nb.messages.prediction import Prediction
 from stream_nb.model.quality import Quality, Summary
@@ -110,7 +110,7 @@ class Evaluation:
 
     def __init__(self, settings: Settings, model: str | None, file_name: str) -> None:
         self._settings, self._model, self._file_name = settings, model, file_name
-        self._short_for = short_label_entry([settings.learns(name) for name in settings.models])
+        self._short_for = short_label_key([settings.learns(name) for name in settings.models])
         self._trials: dict[str, Trial] = {}
         self._label_keys: dict[str, None] = {}
 

@@ -26,7 +26,7 @@ from stream_nb.kafka.record_kernels import (
     write_lines,
     write_replies,
 )
-from stream_nb.messages.decoding import MAX_NESTING, Decoder
+from stream_nb.messages.decoding import MAX_NESTING, Decoder, JsonDecoder
 from stream_nb.messages.inputs import Message, Unlabeled
 
 # A batch's header in two parts: the fields up to the checksum, and the fields that the checksum covers.
@@ -165,7 +165,7 @@ def warm_up_records() -> None:
     empty = np.frombuffer(b"", np.uint8)
     read_records(empty, np.empty((0, 6), np.int64), NO_RECORDS.table, np.empty(0, np.int64))
     NO_RECORDS.headers_named("")
-    NO_RECORDS.decode(Decoder(Unlabeled, 0))
+    NO_RECORDS.decode(JsonDecoder(Unlabeled, 0))
     BatchWriter((), 0).write(Replies(Records(b"", np.zeros((1, END + 1), np.int64)), b"\n", np.arange(2)), 0)
 
 

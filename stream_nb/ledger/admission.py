@@ -19,12 +19,12 @@ class Admission:
         with model.lock:
             self._spellings: set[str | None] = {None, *model.documents}
         self._classes = {class_key(name) for name in self._spellings if name is not None}
-        self._kinds: dict[str, str | None] = {}
+        self._types: dict[str, str | None] = {}
 
     def refusals(
         self, claims: Claims, replayed: Callable[[int], bool] = lambda _: False, skip: Container[int] = ()
     ) -> dict[int, str]:
-        """The reason, by row. A replayed claim's feature types were judged when it first arrived."""
+        """Return the reason for each refused row. Feature types are not checked again for a replayed claim."""
         reasons, known = {}, self._spellings
         if any(claims.features) or not known.issuperset(claims.labels):
             for row, (label, features) in enumerate(zip(claims.labels, claims.features, strict=True)):
@@ -40,20 +40,20 @@ class Admission:
             return self.UNLISTED
         if key not in self._classes and len(self._classes) >= self._limit:
             return f"a new class would pass the limit of {self._limit}; check the label, or raise `limits.classes`"
-        new_kinds = {}
+        new_types = {}
         for name, value in features.items():
-            kind, known = value_type(self._model.spec, name, value), self._known_kind(name)
+            sent, known = value_type(self._model.spec, name, value), self._known_type(name)
             if known is None:
-                new_kinds[name] = kind
-            elif kind not in (known, None):
-                return f"the feature {name[:100]!r} is a {kind} here but was learned as a {known}; send that type"
-        self._kinds.update(new_kinds)
+                new_types[name] = sent
+            elif sent not in (known, None):
+                return f"the feature {name[:100]!r} is a {sent} here but was learned as a {known}; send that type"
+        self._types.update(new_types)
         self._classes.add(key)
         self._spellings.add(label)
         return None
 
-    def _known_kind(self, name: str) -> str | None:
-        if name not in self._kinds:
+    def _known_type(self, name: str) -> str | None:
+        if name not in self._types:
             with self._model.lock:
-                self._kinds[name] = self._model.value_type_of(name)
-        return self._kinds[name]
+                self._types[name] = self._model.value_type_of(name)
+        return self._types[name]

@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from stream_nb.errors import InvalidInput
-from stream_nb.ledger.claim import Claim, Entries
+from stream_nb.ledger.claim import Claim, Histories
 from stream_nb.ledger.claim_batch import Claims
 from stream_nb.ledger.exclusions import NO_HORIZON, Horizon
 from stream_nb.spec import COUNTING_VERSION, ModelSpec, Recipe
@@ -37,7 +37,7 @@ class Header(Line, tag="stream-nb model"):
     format: int = FORMAT
 
 
-class Entry(Line, tag="entry"):
+class History(Line, tag="entry"):
     id: str
     claims: list[Claim]
 
@@ -54,11 +54,11 @@ class _Format(Struct):
     format: int
 
 
-_decode_line = msgspec.json.Decoder(Entry | Counts | End).decode
+_decode_line = msgspec.json.Decoder(History | Counts | End).decode
 
 
-def write_archive(path: Path, header: Header, pages: Iterable[Entries] = (), counts: Iterable[bytes] = ()) -> int:
-    """Replaces `path` only once the file is whole. Returns the number of ids written."""
+def write_archive(path: Path, header: Header, pages: Iterable[Histories] = (), counts: Iterable[bytes] = ()) -> int:
+    """Write a model file, replacing `path` only once it is whole. Return the number of ids written."""
     if path.exists() and not path.is_file():
         raise InvalidInput(f"{path} is not a regular file; name a file to write")
     if not path.parent.is_dir():
@@ -70,7 +70,7 @@ def write_archive(path: Path, header: Header, pages: Iterable[Entries] = (), cou
             with gzip.GzipFile("", "wb", compresslevel=1, fileobj=raw, mtime=0) as file:
                 file.write(encoder.encode_lines([header]))
                 for page in pages:
-                    file.write(encoder.encode_lines(map(Entry, page, page.values())))
+                    file.write(encoder.encode_lines(map(History, page, page.values())))
                     written += len(page)
                 for delta in counts:
                     file.write(encoder.encode_lines([Counts(delta)]))
@@ -104,7 +104,7 @@ class Archive:
         claims: list[Claim] = []
         size = 0
         for line, length in self._body():
-            if isinstance(line, Entry):
+            if isinstance(line, History):
                 ids += [line.id] * len(line.claims)
                 claims += line.claims
                 size += length
@@ -117,7 +117,7 @@ class Archive:
     def counts(self) -> Iterator[bytes]:
         return (line.delta for line, _ in self._body() if isinstance(line, Counts))
 
-    def _body(self) -> Iterator[tuple[Entry | Counts, int]]:
+    def _body(self) -> Iterator[tuple[History | Counts, int]]:
         lines, ended = self._lines(), False
         next(lines)
         for number, data in enumerate(lines):

@@ -10,19 +10,19 @@ from msgspec.structs import replace
 
 
 class Claim(Struct, array_like=True, gc=False, omit_defaults=True):
-    """One labeled message, as one model sees it. The field order is a stored format."""
+    """One labeled message, reduced to the label that one model learns. The field order is a stored format."""
 
-    time: int
-    log: str  # a topic's name and id, so that a topic made again is another log
+    time: int  # the message's `time`, or else the record's timestamp; it orders the claims on an id
+    log: str  # the topic's name and id; the id tells a recreated topic from its predecessor
     partition: int
     offset: int
-    timestamp: int
+    timestamp: int  # the Kafka record's
     source: str | None
-    label: str | None  # None withdraws
+    label: str | None  # None withdraws the id's earlier label
     text: str | None = None
     features: dict[str, Any] | None = None
     author: str | None = None
-    labels: dict[str, str | None] | None = None  # the whole message's, kept while the claim waits
+    labels: dict[str, str | None] | None = None  # all of the message's labels, kept until its document is found
 
     @property
     def position(self) -> "Position":
@@ -34,22 +34,23 @@ class Claim(Struct, array_like=True, gc=False, omit_defaults=True):
 
     @property
     def waits(self) -> bool:
+        """True for a late label whose document has not been found yet."""
         return self.text is None and self.features is None and self.label is not None
 
     def completed_by(self, other: "Claim") -> "Claim":
-        """This claim, on the other's document."""
+        """Return this claim with the other claim's document."""
         return replace(self, text=other.text, features=other.features, author=other.author or self.author, labels=None)
 
 
 Position = tuple[str, int, int]
-Entries = dict[str, list[Claim]]  # by id, each oldest first
+Histories = dict[str, list[Claim]]  # by id, its history: the claims on it, oldest first
 
 recency = attrgetter("time", "log", "partition", "offset")
 _encode = msgspec.msgpack.Encoder().encode
 
 
 def merge(claims: Iterable[Claim]) -> list[Claim]:
-    """The entry that holds these claims, whatever their order and however often each arrived."""
+    """Return these claims as a history. Their order and any duplicates make no difference."""
     distinct: dict[Position, Claim] = {}
     for claim in claims:
         twin = distinct.get(claim.position)
@@ -62,16 +63,11 @@ def _completeness(claim: Claim) -> tuple[bool, bytes]:
     return claim.has_document, _encode(claim)
 
 
-def counted(entry: list[Claim], ranks: Mapping[str, int]) -> Claim | None:
-    """The claim whose label is in the counts: the highest-ranked source's latest, unless it withdraws."""
+def counted(history: list[Claim], ranks: Mapping[str, int]) -> Claim | None:
+    """Return the claim that counts: the highest-ranked source's latest, unless that withdraws the label."""
     winner, best = None, 0
-    for claim in entry:
+    for claim in history:
         rank = ranks.get(claim.source, 0) if claim.source else 0
         if (winner is None or rank >= best) and not claim.waits:
             winner, best = claim, rank
     return winner if winner is not None and winner.label is not None else None
-
-
-def with_document(entry: list[Claim]) -> Claim | None:
-    """The latest claim that came with the document."""
-    return next((claim for claim in reversed(entry) if claim.has_document), None)

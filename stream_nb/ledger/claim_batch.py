@@ -1,4 +1,4 @@
-"""Many claims at once, with no Python object for each."""
+"""A batch of claims stored by column, which saves making a Python object for each."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
@@ -14,7 +14,7 @@ from xxhash import xxh3_64_intdigest
 
 from stream_nb.arrays import Ids, Ints
 from stream_nb.documents import respelled
-from stream_nb.ledger.claim import Claim, Entries
+from stream_nb.ledger.claim import Claim, Histories
 
 TIME, PARTITION, OFFSET, TIMESTAMP = range(4)  # columns of `Claims.numbers`
 
@@ -24,7 +24,7 @@ _LISTED_FIELDS = "log", "source", "label", "text", "features", "author", "labels
 
 
 def hash_ids(ids: Sequence[str]) -> Ids:
-    """Never 0. They are a stored format."""
+    """Return each id's 64-bit hash, which is never 0. Redis stores these, so they must not change."""
     return np.maximum(np.fromiter(map(xxh3_64_intdigest, map(str.encode, ids)), np.uint64, len(ids)), _ONE)
 
 
@@ -47,8 +47,10 @@ class Claims(Struct, dict=True, eq=False):
         return cls(numbers, list(ids), *(list(map(attrgetter(name), claims)) for name in _LISTED_FIELDS))
 
     @classmethod
-    def in_entries(cls, entries: Entries) -> Self:
-        return cls.of([id for id, entry in entries.items() for _ in entry], list(chain.from_iterable(entries.values())))
+    def of_histories(cls, histories: Histories) -> Self:
+        return cls.of(
+            [id for id, history in histories.items() for _ in history], list(chain.from_iterable(histories.values()))
+        )
 
     @classmethod
     def joining(cls, parts: Sequence["Claims"]) -> "Claims":
@@ -91,7 +93,7 @@ class Claims(Struct, dict=True, eq=False):
         return Claim(time, self.logs[row], partition, offset, timestamp, *(column[row] for column in self.lists[2:]))
 
     def extended(self, more: "Claims") -> "Claims":
-        """Takes over these lists, so use only the result."""
+        """Return these claims followed by `more`. This batch's lists are extended in place, so do not use it again."""
         if not len(self):
             return more
         return Claims(np.concatenate([self.numbers, more.numbers]), *map(iadd, self.lists, more.lists))
@@ -111,18 +113,19 @@ class Claims(Struct, dict=True, eq=False):
         flags = chosen.tolist()
         return Claims(self.numbers[chosen], *(list(compress(column, flags)) for column in self.lists))
 
-    def among(self, ids: "Entries | set[str]") -> NDArray[np.bool_]:
+    def among(self, ids: "Histories | set[str]") -> NDArray[np.bool_]:
+        """Return which claims are on one of these ids."""
         return np.fromiter(map(ids.__contains__, self.ids), bool, len(self)) if ids else np.zeros(len(self), bool)
 
     def respelled(self, classes: Iterable[str]) -> "Claims":
-        """So that a copied ledger shows its classes as before, whichever claim is counted first."""
+        """Return the claims with their classes spelled as in `classes`, so that a copied ledger keeps its names."""
         return replace(self, labels=respelled(self.labels, classes))
 
-    def by_id(self) -> Entries:
-        entries: Entries = {}
+    def by_id(self) -> Histories:
+        histories: Histories = {}
         for id, claim in zip(self.ids, self, strict=True):
-            entries.setdefault(id, []).append(claim)
-        return entries
+            histories.setdefault(id, []).append(claim)
+        return histories
 
 
 NO_CLAIMS = Claims.of()

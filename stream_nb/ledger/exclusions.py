@@ -16,7 +16,7 @@ NO_HORIZON: Horizon = (-1, 0, 0)
 
 
 def pseudonym(name: str) -> str:
-    """Erasures are kept for ever, so they hold ids and authors only as hashes."""
+    """Return the hash that stands for an id or an author in removals, which are kept for ever."""
     return xxh3_128_hexdigest(name.encode())
 
 
@@ -27,8 +27,9 @@ class Removal(Struct, frozen=True, tag_field="type"):
     ends: dict[str, list[int]]  # by log, each partition's end offset
 
     def precedes(self, claim: Claim) -> bool:
+        """Return whether the claim arrived after this removal, and so is out of its reach."""
         ends = self.ends.get(claim.log)
-        if ends is None:  # imported, or from a topic that has been made again
+        if ends is None:  # imported, or from a topic that has been recreated
             return claim.timestamp > self.at
         return claim.partition >= len(ends) or claim.offset >= ends[claim.partition]
 
@@ -49,15 +50,15 @@ class Erasure(Removal, frozen=True, tag="erasure"):
 
 
 class Removals:
-    """Indexed, so that a claim costs the same however many removals there have been."""
+    """Rollbacks and erasures, indexed so that checking a claim takes the same time however many there are."""
 
     def __init__(self, removals: Iterable[Rollback | Erasure] = ()) -> None:
         self._by_source: dict[str | None, list[Rollback]] = {}
-        self._narrowed: dict[str | None, dict[str, list[Rollback]]] = {}  # by source, then id
+        self._by_source_and_id: dict[str | None, dict[str, list[Rollback]]] = {}
         self._by_id: dict[str, list[Erasure]] = {}
         self._by_author: dict[str, list[Erasure]] = {}
         self._latest = -1
-        self._ends: dict[str, list[int]] = {}  # the furthest of any removal
+        self._ends: dict[str, list[int]] = {}  # the highest end offsets of any removal
         for removal in removals:
             self.add(removal)
 
@@ -67,7 +68,7 @@ class Removals:
             self._ends[log] = list(map(max, zip_longest(self._ends.get(log, ()), ends, fillvalue=0)))
         if isinstance(removal, Rollback):
             for name in removal.ids:
-                self._narrowed.setdefault(removal.source, {}).setdefault(name, []).append(removal)
+                self._by_source_and_id.setdefault(removal.source, {}).setdefault(name, []).append(removal)
             if not removal.ids:
                 self._by_source.setdefault(removal.source, []).append(removal)
             return
@@ -76,10 +77,10 @@ class Removals:
                 index.setdefault(name, []).append(removal)
 
     def __bool__(self) -> bool:
-        return bool(self._by_source or self._narrowed or self._by_id or self._by_author)
+        return bool(self._by_source or self._by_source_and_id or self._by_id or self._by_author)
 
     def may_cover(self, claims: Claims) -> NDArray[np.bool_]:
-        """False for claims that came after every removal."""
+        """Return a quick mask that is false only for claims that arrived after every removal."""
         log, numbers = claims.logs[0], claims.numbers
         if claims.logs.count(log) < len(claims) or numbers.min() < 0:
             return np.ones(len(claims), bool)
@@ -89,8 +90,8 @@ class Removals:
 
     def cover(self, id: str, claim: Claim) -> bool:
         rollbacks = self._by_source.get(claim.source, [])
-        if narrowed := self._narrowed.get(claim.source):
-            rollbacks = rollbacks + narrowed.get(pseudonym(id), [])
+        if by_id := self._by_source_and_id.get(claim.source):
+            rollbacks = rollbacks + by_id.get(pseudonym(id), [])
         for rollback in rollbacks:
             if rollback.spans(claim.timestamp) and not rollback.precedes(claim):
                 return True
@@ -112,7 +113,7 @@ class Exclusions(Struct, frozen=True):
         return claim.time <= self.horizon[0] and (claim.time, claim.offset, claim.partition) < self.horizon
 
     def may_cover(self, claims: Claims) -> NDArray[np.bool_]:
-        """False for claims with a document that `cover` is sure to let in."""
+        """Return a quick mask that is true for every claim with a document that `cover` might exclude."""
         old = np.less_equal(claims.numbers[:, TIME], self.horizon[0])
         return np.asarray(old | self.removals.may_cover(claims) if self.removals and len(claims) else old)
 

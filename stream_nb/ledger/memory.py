@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from stream_nb.counts.counting import Tally
 from stream_nb.counts.delta import Delta
-from stream_nb.ledger.claim import Entries
+from stream_nb.ledger.claim import Histories
 from stream_nb.ledger.claim_batch import NO_CLAIMS, Claims
 from stream_nb.ledger.exclusions import NO_HORIZON, Exclusions, Horizon, Removals
 from stream_nb.ledger.revision import Revision
@@ -18,19 +18,19 @@ PAGE = 4096
 class MemoryLedger:
     def __init__(self, spec: ModelSpec, ranks: Mapping[str, int]) -> None:
         self.model, self.ranks = Model(spec), ranks
-        self.entries: Entries = {}
+        self.histories: Histories = {}
         self.horizon = NO_HORIZON
         self._copies: dict[bytes, int] = {}
 
     def size(self) -> int:
-        return len(self.entries)
+        return len(self.histories)
 
-    def scan(self) -> Iterator[Entries]:
-        return self.read(list(self.entries))
+    def scan(self) -> Iterator[Histories]:
+        return self.read(list(self.histories))
 
-    def read(self, ids: Sequence[str]) -> Iterator[Entries]:
+    def read(self, ids: Sequence[str]) -> Iterator[Histories]:
         for start in range(0, len(ids), PAGE):
-            yield {id: self.entries[id] for id in ids[start : start + PAGE] if id in self.entries}
+            yield {id: self.histories[id] for id in ids[start : start + PAGE] if id in self.histories}
 
     def add(self, claims: Claims) -> None:
         exclusions = Exclusions(max(self.horizon, window_start(self.model.spec.window)))
@@ -39,14 +39,14 @@ class MemoryLedger:
             self._commit(Revision(next(self.read(page.ids)), page, self.ranks, exclusions))
 
     def remove(self, removals: Removals, among: Sequence[str] | None = None) -> int:
-        """Returns the number of ids that lost a claim."""
+        """Drop the claims that `removals` cover. Return the number of ids that lost one."""
         return self._prune(self.scan() if among is None else self.read(among), Exclusions(removals=removals))
 
     def evict(self, horizon: Horizon, by_budget: bool) -> None:
         self.horizon = max(self.horizon, horizon)
         self._prune(self.scan(), Exclusions(self.horizon))
 
-    def _prune(self, pages: Iterator[Entries], exclusions: Exclusions) -> int:
+    def _prune(self, pages: Iterator[Histories], exclusions: Exclusions) -> int:
         return sum(self._commit(Revision(page, NO_CLAIMS, self.ranks, exclusions)) for page in pages)
 
     def _commit(self, revision: Revision) -> int:
@@ -58,11 +58,11 @@ class MemoryLedger:
                 self._copies[key] = count
                 if not count:
                     del self._copies[key]
-        self.entries |= revision.added.by_id()
-        for id, entry in revision.entries.items():
-            self.entries[id] = entry
-            if not entry:
-                del self.entries[id]
+        self.histories |= revision.added.by_id()
+        for id, history in revision.histories.items():
+            self.histories[id] = history
+            if not history:
+                del self.histories[id]
         return len(revision)
 
     def append(self, delta: Delta) -> None:

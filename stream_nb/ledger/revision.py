@@ -9,21 +9,21 @@ from numpy.typing import NDArray
 from stream_nb.arrays import Ints, is_none
 from stream_nb.documents import Contents, class_key, respelled
 from stream_nb.features.batch import Batch
-from stream_nb.ledger.claim import Claim, Entries, counted, merge
+from stream_nb.ledger.claim import Claim, Histories, counted, merge
 from stream_nb.ledger.claim_batch import Claims
 from stream_nb.ledger.exclusions import Exclusions
 
 
 class Revision:
-    """What adding `claims` to the `held` entries, and applying `exclusions`, changes."""
+    """What adding `claims` to the `held` histories, and applying `exclusions`, changes."""
 
-    def __init__(self, held: Entries, claims: Claims, ranks: Mapping[str, int], exclusions: Exclusions) -> None:
+    def __init__(self, held: Histories, claims: Claims, ranks: Mapping[str, int], exclusions: Exclusions) -> None:
         undecided = _undecided(held, claims, exclusions)
-        self.added = claims.where(~undecided)  # most claims: each is the whole entry of a new id, and counts
-        self.entries: Entries = {}  # the others that changed; an empty one is deleted
-        self.waiting: list[str] = []  # those of them that have a waiting claim
+        self.added = claims.where(~undecided)  # the usual case: the only claim on a new id, so it counts
+        self.histories: Histories = {}  # the new history of every other changed id; empty if it is deleted
+        self.waiting: list[str] = []  # the ids in `histories` that have a late label with no document yet
         self._arrived = claims.labels
-        self._met: list[Claim] = []  # learned, on documents that did not count before
+        self._newly_learned: list[Claim] = []  # on ids that had no counted label before
         self._relearned: list[Claim] = []
         self._unlearned: list[Claim] = []
 
@@ -31,31 +31,31 @@ class Revision:
         excludes = exclusions.cover if exclusions else None
         for id in incoming | held:
             before = held.get(id, [])
-            entry = merge(before + incoming[id]) if id in incoming else before
+            history = merge(before + incoming[id]) if id in incoming else before
             if excludes:
-                entry = [claim for claim in entry if not excludes(id, claim)]
-            if entry != before:
-                self._change(id, entry, counted(before, ranks), counted(entry, ranks))
+                history = [claim for claim in history if not excludes(id, claim)]
+            if history != before:
+                self._change(id, history, counted(before, ranks), counted(history, ranks))
 
-    def _change(self, id: str, entry: list[Claim], old: Claim | None, new: Claim | None) -> None:
-        self.entries[id] = entry
-        if any(claim.waits for claim in entry):
+    def _change(self, id: str, history: list[Claim], old: Claim | None, new: Claim | None) -> None:
+        self.histories[id] = history
+        if any(claim.waits for claim in history):
             self.waiting.append(id)
         if old and new and _same_counts(old, new):
             return
         if old:
             self._unlearned.append(old)
         if new:
-            (self._relearned if old else self._met).append(new)
+            (self._relearned if old else self._newly_learned).append(new)
 
     def __len__(self) -> int:
-        """The number of ids that changed."""
-        return len(self.added) + len(self.entries)
+        """Return the number of ids that changed."""
+        return len(self.added) + len(self.histories)
 
     @property
     def unseen(self) -> int:
-        """How many of the documents, from the first on, the model meets for the first time."""
-        return len(self.added) + len(self._met)
+        """The number of documents at the start of `batch` that the model has not learned before."""
+        return len(self.added) + len(self._newly_learned)
 
     @cached_property
     def batch(self) -> Batch:
@@ -67,15 +67,16 @@ class Revision:
 
     @property
     def _others(self) -> list[Claim]:
-        return self._met + self._relearned + self._unlearned
+        return self._newly_learned + self._relearned + self._unlearned
 
     @cached_property
     def classes(self) -> list[str]:
         names: list[str] = self.added.labels  # type: ignore[assignment]
-        if not self.entries:
+        if not self.histories:
             return names
         others = [claim.label for claim in self._others]
-        return respelled([*names, *others], self._arrived)  # by order of arrival, which the documents have lost
+        # A new class keeps the spelling that arrived first, and `batch` is not in order of arrival.
+        return respelled([*names, *others], self._arrived)
 
     @property
     def signs(self) -> Ints:
@@ -84,8 +85,8 @@ class Revision:
         return signs
 
 
-def _undecided(held: Entries, claims: Claims, exclusions: Exclusions) -> NDArray[np.bool_]:
-    """The claims that have rivals, that may be excluded, or that give nothing to learn."""
+def _undecided(held: Histories, claims: Claims, exclusions: Exclusions) -> NDArray[np.bool_]:
+    """Return which claims share their id with another, may be excluded, or lack a label or a document."""
     undecided = claims.among(held) | exclusions.may_cover(claims) | is_none(claims.labels)
     if not all(claims.texts):
         undecided |= is_none(claims.texts) & is_none(claims.features)

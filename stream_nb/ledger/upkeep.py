@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from stream_nb.clock import now
 from stream_nb.counts.delta import Delta
-from stream_nb.ledger.claim import Claim, Entries, counted
+from stream_nb.ledger.claim import Claim, Histories, counted
 from stream_nb.ledger.exclusions import Horizon
 from stream_nb.model.calibrated import refit as calibration
 from stream_nb.model.model import Model
@@ -20,48 +20,48 @@ from stream_nb.spec import milliseconds
 KEPT_SHARE = 0.92  # of `max_labels`, after an eviction
 FEATURE_STEP = 0.05  # share of the ids evicted at a time, until the features fit
 MOST_CANDIDATES = 100_000
-SPARE_TEXT = 4  # times what a refit can afford is read for it, since copies are then left out
-WINDOW_DUTY = 50  # a scan for old labels takes at most one part in this of the time
+SPARE_TEXT = 4  # read this many times the text that a refit can use, since it then drops duplicates
+WINDOW_DUTY = 50  # pause this many times as long as a scan for expired labels took
 
 
 class Ledger(Protocol):
     @property
     def model(self) -> Model:
-        """Up to date with the ledger."""
+        """The model, brought up to date with the ledger."""
 
     @property
     def ranks(self) -> Mapping[str, int]: ...
 
     def size(self) -> int:
-        """How many ids it holds."""
+        """Return the number of ids."""
 
-    def scan(self) -> Iterator[Entries]:
-        """Every entry, a page at a time."""
+    def scan(self) -> Iterator[Histories]:
+        """Yield every id's history, a page at a time."""
 
-    def read(self, ids: Sequence[str]) -> Iterator[Entries]: ...
+    def read(self, ids: Sequence[str]) -> Iterator[Histories]: ...
 
     def evict(self, horizon: Horizon, by_budget: bool) -> None:
-        """Removes the claims below `horizon`, and ignores such claims from now on."""
+        """Remove the claims below `horizon`, and ignore such claims from now on."""
 
     def append(self, delta: Delta) -> None:
-        """Applies a change that no claim accounts for."""
+        """Apply a change that does not come from claims, such as refitted weights."""
 
 
 def window_start(window: str | None) -> Horizon:
     return (now() - milliseconds(window) if window else -1, 0, 0)
 
 
-def counted_claims(pages: Iterator[Entries], ranks: Mapping[str, int]) -> Iterator[tuple[str, Claim]]:
+def counted_claims(pages: Iterator[Histories], ranks: Mapping[str, int]) -> Iterator[tuple[str, Claim]]:
     for page in pages:
-        for id, entry in page.items():
-            if claim := counted(entry, ranks):
+        for id, history in page.items():
+            if claim := counted(history, ranks):
                 yield id, claim
 
 
 def refit(ledger: Ledger) -> None:
-    """Fits the calibrated method's weights to the claims that count now."""
+    """Fit the calibrated method's weights to the claims that count now."""
     model = ledger.model
-    if model.spec.method != "calibrated":
+    if not model.spec.traits.calibrated:
         return
     turnover = model.counts.turnover  # labels that arrive during the scan may be missing from the sample
     chosen = _sample(ledger)
@@ -72,7 +72,7 @@ def refit(ledger: Ledger) -> None:
 
 
 def _sample(ledger: Ledger) -> list[str]:
-    """Chosen as the scan goes, so that memory does not grow with the ledger. The result is the same."""
+    """Return the ids to refit on. Thinning the candidates during the scan bounds memory, and changes no choice."""
     labels: dict[str, str] = {}
     lengths: dict[str, int] = {}
 
@@ -94,7 +94,7 @@ class Evictor:
         self._next_window_scan = 0.0
 
     def run(self, ledger: Ledger) -> bool:
-        """Evicts what is past the window or a budget, and says whether anything was."""
+        """Evict the labels that are older than the window or over a budget. Return whether there were any."""
         return self._expire(ledger) | _trim(ledger)
 
     def _expire(self, ledger: Ledger) -> bool:
@@ -102,7 +102,7 @@ class Evictor:
         if window is None or began < self._next_window_scan:
             return False
         horizon = window_start(window)
-        expired = any(entry[0].time < horizon[0] for page in ledger.scan() for entry in page.values())
+        expired = any(history[0].time < horizon[0] for page in ledger.scan() for history in page.values())
         if expired:
             ledger.evict(horizon, by_budget=False)
         self._next_window_scan = began + WINDOW_DUTY * (time.monotonic() - began)
@@ -129,10 +129,10 @@ def _trim(ledger: Ledger) -> bool:
 
 
 def _ages(ledger: Ledger) -> NDArray[np.int64]:
-    """A row for each id, oldest first: the time, offset and partition of its latest claim."""
+    """Return a row for each id, oldest first: the time, offset and partition of its latest claim."""
     pages = [np.empty((0, 3), np.int64)]
     for page in ledger.scan():
-        latest = [entry[-1] for entry in page.values() if not all(claim.waits for claim in entry)]
+        latest = [history[-1] for history in page.values() if not all(claim.waits for claim in history)]
         pages.append(np.array([(c.time, c.offset, c.partition) for c in latest], np.int64).reshape(-1, 3))
     ages = np.concatenate(pages)
     return ages[np.lexsort(ages.T[::-1])]

@@ -8,7 +8,7 @@ import msgspec
 
 from stream_nb.documents import class_key
 from stream_nb.errors import InvalidInput
-from stream_nb.messages.inputs import entry_label
+from stream_nb.messages.inputs import label_for
 from stream_nb.messages.prediction import Prediction
 from stream_nb.service.admin.status import model_status, read_lag
 from stream_nb.service.deployment import Deployment
@@ -81,5 +81,5 @@ def play_rounds(
         made = (msgspec.json.decode(record.value, type=Prediction) for _, record in cluster.read(ranges))
         by_id = {prediction.id: prediction for prediction in made if prediction.model == model}
         sole = deployment.short_label == learns
-        yield Round(learned, [Scored(m, entry_label(m, learns, sole), by_id[m["id"]]) for m in documents])
+        yield Round(learned, [Scored(m, label_for(m, learns, sole), by_id[m["id"]]) for m in documents])
         learned += len(new)

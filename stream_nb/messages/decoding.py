@@ -1,68 +1,65 @@
-"""From a record's bytes to a message."""
+"""From a record's bytes to a message. To add an input format, implement `Decoder`; `Deployment.decoders` picks one."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from itertools import accumulate
-from typing import Any, Generic
+from typing import Any, Protocol
 
 import msgspec
-from msgspec import UNSET
 
 from stream_nb.errors import InvalidInput
+from stream_nb.messages.field_mapping import KEY_PATH, Paths, follow_path, map_fields
 from stream_nb.messages.inputs import Message, Unlabeled, convert
 
 MAX_NESTING = 256
 DEEP_BYTES = 2 * MAX_NESTING  # JSON must be longer than this to be nested too deeply
-Paths = Mapping[Any, str | list[str] | dict[str, str]]
 _TOO_DEEP = f"the message is nested more than {MAX_NESTING} levels deep; flatten it"
 _STRINGS_AND_SCALARS = re.compile(rb'"(?:[^"\\]++|\\.)*+"|[^"\[\]{}]++', re.DOTALL)
 
 
-class Decoder(Generic[Message]):
-    """Reads one topic's records. `paths` says where a foreign topic keeps each field."""
+class Decoder(Protocol[Message]):
+    """Reads one topic's records. A subclass needs only `decode` and `stand_in`; the rest it may make faster."""
 
-    def __init__(self, shape: type[Message], max_bytes: int, paths: Paths | None = None) -> None:
-        self._shape, self._max_bytes, self._paths = shape, max_bytes, paths
-        self.reads_keys = bool(paths)
-        self._json: Any = msgspec.json.Decoder(dict[str, Any] if paths else shape)
+    reads_keys: bool  # if false, callers need not extract the records' keys
 
-    def decode_lines(
-        self, lines: memoryview, count: int, longest: int, bracketed: Mapping[int, bytes]
-    ) -> list[Message] | None:
-        """None unless every message is valid. `bracketed` has, by row, those with over `MAX_NESTING` opening brackets.
+    def decode(self, key: bytes | None, value: bytes) -> Message:
+        """Return the record's message, or raise `InvalidInput`."""
 
-        Each line must begin with `{` and end with `}`. A line break between those two is valid only outside every
-        value, so no line can reach into the next.
-        """
-        messages = self._parse_all(lambda: self._json.decode_lines(lines), longest)
-        if len(messages) != count or any(_too_deep(value, messages[row].text) for row, value in bracketed.items()):
-            return None
-        return messages
+    def stand_in(self, key: bytes | None, value: bytes) -> Message:
+        """Return an empty message for an invalid record, with the record's id if that much can be read."""
 
     def decode_all(
         self, keys: Sequence[bytes | None] | None, values: Sequence[bytes]
     ) -> tuple[list[Message], dict[int, str]]:
-        """The messages, and the reasons by index for those that are invalid, of which only the id is kept."""
-        longest = max(map(len, values), default=0)
-        messages = self._parse_all(lambda: list(map(self._json.decode, values)), longest)
-        if messages and (longest <= DEEP_BYTES or not any(map(_too_deep, values, [m.text for m in messages]))):
-            return messages, {}
+        """Return a message for each record, and by index the reason why a record is invalid."""
         messages, errors = [], {}
         for index, (key, value) in enumerate(zip(keys or [None] * len(values), values, strict=True)):
             try:
                 messages.append(self.decode(key, value))
             except InvalidInput as error:
-                messages.append(self._shape(id=self._salvage_id(key, value)))
+                messages.append(self.stand_in(key, value))
                 errors[index] = str(error)
         return messages, errors
 
-    def _parse_all(self, parse: Callable[[], list[Message]], longest: int) -> list[Message]:
-        """None at all, unless every one can be taken as it is."""
-        if not self._paths and longest <= self._max_bytes:
-            with suppress(ValueError, RecursionError):
-                return parse()
-        return []
+    def decode_lines(
+        self, lines: memoryview, count: int, longest: int, bracketed: Mapping[int, bytes]
+    ) -> list[Message] | None:
+        """Decode `count` records joined as JSON Lines, or return None to have `decode_all` called instead.
+
+        `longest` is the largest record's size. `bracketed` has, by row, those with over `MAX_NESTING` opening brackets.
+        """
+        return None
+
+
+class JsonDecoder(Decoder[Message]):
+    """`paths` says where a topic with a layout of its own keeps each field."""
+
+    def __init__(self, shape: type[Message], max_bytes: int, paths: Paths | None = None) -> None:
+        self._shape: type[Message] = shape
+        self._max_bytes, self._paths = max_bytes, paths
+        self.reads_keys = bool(paths)
+        self._json: Any = msgspec.json.Decoder(dict[str, Any] if paths else shape)
 
     def decode(self, key: bytes | None, value: bytes) -> Message:
         if len(value) > self._max_bytes:
@@ -72,7 +69,7 @@ class Decoder(Generic[Message]):
             )
         try:
             parsed = self._json.decode(value)
-            fields = self._paths and _remap(parsed, key, self._paths, self._shape.__struct_fields__)
+            fields = self._paths and map_fields(parsed, key, self._paths, self._shape.__struct_fields__)
         except RecursionError:
             raise InvalidInput(_TOO_DEEP) from None
         except msgspec.ValidationError as error:
@@ -84,47 +81,44 @@ class Decoder(Generic[Message]):
         message: Message = convert(fields, self._shape) if self._paths else parsed
         return message
 
-    def _salvage_id(self, key: bytes | None, value: bytes) -> str | int | None:
+    def stand_in(self, key: bytes | None, value: bytes) -> Message:
         path = str((self._paths or {}).get("id", "id"))
         try:
-            fields = {} if path == "@key" else msgspec.json.decode(value, type=dict[str, Any])
-            return convert({"id": _follow(fields, key, path)}, Unlabeled).id
+            fields = {} if path == KEY_PATH else msgspec.json.decode(value, type=dict[str, Any])
+            return self._shape(id=convert({"id": follow_path(fields, key, path)}, Unlabeled).id)
         except (ValueError, RecursionError):
+            return self._shape()
+
+    def decode_all(
+        self, keys: Sequence[bytes | None] | None, values: Sequence[bytes]
+    ) -> tuple[list[Message], dict[int, str]]:
+        longest = max(map(len, values), default=0)
+        messages = self._parse_all(lambda: list(map(self._json.decode, values)), longest)
+        if messages and (longest <= DEEP_BYTES or not any(map(_too_deep, values, [m.text for m in messages]))):
+            return messages, {}
+        return super().decode_all(keys, values)
+
+    def decode_lines(
+        self, lines: memoryview, count: int, longest: int, bracketed: Mapping[int, bytes]
+    ) -> list[Message] | None:
+        # Each line begins with `{` and ends with `}`. A line break between those two is valid only outside every
+        # value, so no record can reach into the next.
+        messages = self._parse_all(lambda: self._json.decode_lines(lines), longest)
+        if len(messages) != count or any(_too_deep(value, messages[row].text) for row, value in bracketed.items()):
             return None
+        return messages
+
+    def _parse_all(self, parse: Callable[[], list[Message]], longest: int) -> list[Message]:
+        """Return what `parse` does, or no messages if any record is invalid or needs its fields mapped."""
+        if not self._paths and longest <= self._max_bytes:
+            with suppress(ValueError, RecursionError):
+                return parse()
+        return []
 
 
 def _too_deep(value: bytes, text: str | None) -> bool:
-    """For valid JSON. Nesting takes room outside the text, which spares most messages the count."""
+    """Return whether valid JSON is nested past `MAX_NESTING`. Most messages have too few bytes outside `text`."""
     if len(value) - len(text or "") <= DEEP_BYTES or value.count(b"[") + value.count(b"{") <= MAX_NESTING:
         return False
     brackets = _STRINGS_AND_SCALARS.sub(b"", value)
     return max(accumulate(1 if bracket in b"[{" else -1 for bracket in brackets)) > MAX_NESTING
-
-
-def _follow(value: Any, key: bytes | None, path: str) -> Any:
-    if path == "@key":
-        return UNSET if key is None else key.decode()
-    for step in [path] if path in value else path.split("."):
-        value = value.get(step, UNSET) if isinstance(value, dict) else UNSET
-    return value
-
-
-def _remap(message: dict[str, Any], key: bytes | None, paths: Paths, fields: Sequence[str]) -> dict[str, Any]:
-    mapped = {}
-    for field in fields:
-        path, value = paths.get(field, field), None
-        if isinstance(path, str):
-            value = _follow(message, key, path)
-        else:
-            named = path if isinstance(path, dict) else {part: part for part in path}
-            found = {name: part for name in named if (part := _follow(message, key, named[name])) is not UNSET}
-            parts = [part for part in found.values() if part is not None]
-            if field != "text":
-                value = found or None
-            elif not all(isinstance(part, str) for part in parts):
-                raise InvalidInput(f"wrong type: each of {', '.join(path)} must be a string")
-            elif parts:
-                value = "\n".join(parts)
-        if value is not UNSET:
-            mapped[field] = value
-    return mapped

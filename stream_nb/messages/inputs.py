@@ -52,7 +52,7 @@ def position_id(topic: str, partition: int, offset: int) -> str:
 
 
 def as_name(value: str | int | None) -> str | None:
-    """An id, author or source as a string. An empty one is no name at all."""
+    """Return an id, author or source as a string, or None if it is empty."""
     return None if value is None else str(value) or None
 
 
@@ -69,12 +69,12 @@ def class_name(label: str | bool | int | None) -> str | None:
 
 
 def labels_of(message: Labeled, short_for: str) -> Labels:
-    """The class that the message gives for each entry. `label` is short for the entry `short_for`."""
+    """Return the message's class for each label key. Its `label` field stands for the key `short_for`."""
     if message.labels is None:
         if message.label is UNSET:
             raise InvalidInput("the message has no `label` or `labels`; add one, or send it as unlabeled")
         return {short_for: class_name(message.label)}
-    labels = {entry: class_name(label) for entry, label in message.labels.items()}
+    labels = {label_key: class_name(label) for label_key, label in message.labels.items()}
     if message.label is not UNSET:
         name = class_name(message.label)
         if labels.setdefault(short_for, name) != name:
@@ -82,13 +82,13 @@ def labels_of(message: Labeled, short_for: str) -> Labels:
     return labels
 
 
-def entry_label(message: Mapping[str, Any], learns: str, sole: bool) -> str | None:
-    """The class that a message gives a model. `sole` says that all models learn the same entry."""
+def label_for(message: Mapping[str, Any], learns: str, sole: bool) -> str | None:
+    """Return the message's class for the label key `learns`. `sole` says that all models learn that key."""
     return labels_of(convert(message, Labeled), learns if sole else "default").get(learns)
 
 
 def parse_time(value: str | float) -> int:
-    """Epoch milliseconds, from those or from ISO 8601 with a zone."""
+    """Return epoch milliseconds, given either those or ISO 8601 with a zone."""
     if isinstance(value, str):
         try:
             moment = datetime.fromisoformat(value)
@@ -103,7 +103,7 @@ def parse_time(value: str | float) -> int:
 
 
 def typed_time(text: str | None) -> int | None:
-    """From a command line or a query, where a number is text too."""
+    """Parse a time from a command line or a query, where epoch milliseconds are a string too."""
     return None if text is None else parse_time(float(text) if text.isdecimal() else text)
 
 

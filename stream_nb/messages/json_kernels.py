@@ -1,4 +1,4 @@
-"""Deciding on a batch of scores, and writing the decisions as JSON."""
+"""Kernels that write a batch of decisions as JSON Lines."""
 
 from fractions import Fraction
 
@@ -50,7 +50,10 @@ def write(
     out: Bytes,
     ends: Ints,
 ) -> int:
-    """`text` holds the model and version fields, then a JSON array of the ids, then each row's evidence, if any."""
+    """Write a prediction for each row to `out`, and its end offset to `ends`. Return the number of bytes written.
+
+    `text` holds the model and version fields, then a JSON array of the ids, then each row's evidence, if any.
+    """
     classes = probabilities.shape[1]
     end = signed(0)
     id_end = ids_start
@@ -116,7 +119,7 @@ def _piece(out: Bytes, end: int, pieces: Bytes, starts: Ints, number: int) -> in
 
 @jit_helper
 def _draw(text: Bytes, start: int, stop: int, seed: int) -> float:
-    """A number in [0, 1) that depends only on the seed and text[start:stop]."""
+    """Return a number in [0, 1) that depends only on the seed and text[start:stop]."""
     state = np.uint64(seed)
     for index in range(start, stop):
         state = absorb(state, np.uint64(text[unsigned(index)]))
@@ -125,7 +128,7 @@ def _draw(text: Bytes, start: int, stop: int, seed: int) -> float:
 
 @jit_helper
 def _probability(out: Bytes, end: int, value: float) -> int:
-    """Eight significant digits, without trailing zeros: 0.25, 0.00012345678, 7.1e-24."""
+    """Write eight significant digits, without trailing zeros: 0.25, 0.00012345678, 7.1e-24."""
     if not 0 < value < 0.999999995:
         store_eight(out, end, _ZERO_POINT + (value > 0))
         return end + 3

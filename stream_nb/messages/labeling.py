@@ -14,13 +14,13 @@ from stream_nb.ledger.claim_batch import NO_CLAIMS, TIME, TIMESTAMP, Claims
 from stream_nb.messages.inputs import Labeled, Labels, as_name, claim_time, class_name, labels_of, learnable_features
 
 
-def short_label_entry(entries: Collection[str]) -> str:
-    """The entry of `labels` that `label` stands for, given the entries that the models learn."""
-    return next(iter(entries)) if len(set(entries)) == 1 else "default"
+def short_label_key(label_keys: Collection[str]) -> str:
+    """Return the key of `labels` that `label` stands for, given the keys that the models learn."""
+    return next(iter(label_keys)) if len(set(label_keys)) == 1 else "default"
 
 
 def check_labeled(message: Labeled, short_for: str, timestamp: int) -> tuple[Labels, int]:
-    """Its class for each entry, and its time. Raises if it is invalid, and otherwise makes its features storable."""
+    """Return the message's class for each label key, and its time, or raise. Make its features storable, in place."""
     labels = labels_of(message, short_for)
     message.features = message.features and learnable_features(message.features)
     time = timestamp if message.time is None else claim_time(message.time, timestamp)
@@ -30,22 +30,22 @@ def check_labeled(message: Labeled, short_for: str, timestamp: int) -> tuple[Lab
 
 
 class Arrival(NamedTuple):
-    """How some messages came, by row."""
+    """Where and when some messages arrived, by row."""
 
     logs: list[str]
-    numbers: Ints  # as `Claims` has them; the times are written here
-    unnamed: Callable[[int], str]  # the id of a message that has none
-    errors: Mapping[int, str] = {}  # for those that could not be read
-    # Where `label` was short for another entry than now: that entry, then those that inherit it.
+    numbers: Ints  # as in `Claims`; `Labeling` fills in the TIME column
+    unnamed: Callable[[int], str]  # makes an id for a row that has none
+    errors: Mapping[int, str] = {}  # why a row could not be decoded
+    # For rows from when `label` stood for another key: that key, then the keys that inherit its labels.
     meant: Mapping[int, Sequence[str]] = {}
 
 
 class Labeling:
-    """What some messages claim. Rows are counted over all that are added."""
+    """The claims that a batch of messages makes, for each label key. Row numbers run on across calls of `add`."""
 
     def __init__(self, short_for: str) -> None:
         self._short_for, self._claims = short_for, NO_CLAIMS
-        self._checked: dict[int, Labels] = {}  # the rows that are not just a text and a class; empty if invalid
+        self._checked: dict[int, Labels] = {}  # labels of rows with more than a text and a class; {} if invalid
         self.errors: dict[int, str] = {}
 
     def add(self, messages: Sequence[Labeled], arrival: Arrival) -> None:
@@ -84,34 +84,34 @@ class Labeling:
     def _check(self, message: Labeled, row: int, arrival: Arrival) -> Labels:
         if row in arrival.errors:
             raise InvalidInput(arrival.errors[row])
-        entry, *heirs = arrival.meant.get(row) or (self._short_for,)
-        labels, arrival.numbers[row, TIME] = check_labeled(message, entry, arrival.numbers.item(row, TIMESTAMP))
+        label_key, *heirs = arrival.meant.get(row) or (self._short_for,)
+        labels, arrival.numbers[row, TIME] = check_labeled(message, label_key, arrival.numbers.item(row, TIMESTAMP))
         for heir in heirs if message.label is not UNSET else ():
-            labels.setdefault(heir, labels[entry])
+            labels.setdefault(heir, labels[label_key])
         return labels
 
     @property
     def ids(self) -> list[str]:
         return self._claims.ids
 
-    def entries(self, row: int) -> Collection[str]:
-        """Those that the message has a label for."""
+    def label_keys(self, row: int) -> Collection[str]:
+        """Return the keys that the row has a label for."""
         return self._checked.get(row, (self._short_for,))
 
-    def claims(self, entry: str) -> tuple[Ints, Claims]:
-        """The rows that have a label for this entry, and their claims."""
-        if not self._checked and entry == self._short_for:
+    def claims(self, label_key: str) -> tuple[Ints, Claims]:
+        """Return the rows that have a label for this key, and their claims."""
+        if not self._checked and label_key == self._short_for:
             return np.arange(len(self._claims)), self._claims
-        chosen = np.full(len(self._claims), entry == self._short_for)
-        chosen[list(self._checked)] = [entry in own for own in self._checked.values()]
+        chosen = np.full(len(self._claims), label_key == self._short_for)
+        chosen[list(self._checked)] = [label_key in own for own in self._checked.values()]
         claims = replace(self._claims, labels=self._claims.labels.copy())
         for row, own in self._checked.items():
-            claims.labels[row] = own.get(entry)
+            claims.labels[row] = own.get(label_key)
         return np.flatnonzero(chosen), claims.where(chosen)
 
 
 def _class_names(labels: list[Any]) -> list[str | None]:
-    """None where a label names no class."""
+    """Return each label's class name, or None where it is missing, null or invalid."""
     distinct, names = set(labels) - {UNSET}, {}
     if not distinct.isdisjoint((True, False)):  # which equal 1 and 0, but are other classes
         labels = [class_name(label) if type(label) is bool else label for label in labels]

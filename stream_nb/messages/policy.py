@@ -14,7 +14,7 @@ OK, TIE, NO_EVIDENCE, NOT_READY, INVALID = range(5)
 NO_POLICY, ALLOW, REVIEW, BLOCK = range(4)
 _NO_RULES = np.empty((0, 3))
 TIE_TOLERANCE = 1e-9
-KEY_LANES = 16  # whole vectors, so that ranking has no scalar tail
+KEY_LANES = 16  # ranking keys are padded to a multiple of this, so that the loop over them is all SIMD
 _CLASS_MASK = (1 << 20) - 1  # a ranking key is a probability's bits, with the class in place of the lowest ones
 
 
@@ -27,7 +27,7 @@ def decide(
     keys: Ints,
     decisions: Ints,
 ) -> None:
-    """Fills `decisions`, which has zeros but for INVALID statuses. A rule is (action, class, threshold)."""
+    """Fill `decisions`, which starts as zeros except for INVALID statuses. A rule is (action, class, threshold)."""
     classes = probabilities.shape[1]
     for row in range(len(decisions)):
         decision, own = decisions[row], probabilities[row]
@@ -69,14 +69,16 @@ def _apply_rules(probabilities: Floats, rules: Floats, decision: Ints) -> int:
     action, strongest = ALLOW, 0.0
     for rule in range(len(rules)):
         rule_action, index = int(rules[rule, 0]), int(rules[rule, 1])
-        chance = probabilities[index]
-        if chance >= rules[rule, 2] and (rule_action > action or (rule_action == action and chance > strongest)):
-            action, strongest, decision[EXPLAINED] = rule_action, chance, index
+        probability = probabilities[index]
+        if probability >= rules[rule, 2] and (
+            rule_action > action or (rule_action == action and probability > strongest)
+        ):
+            action, strongest, decision[EXPLAINED] = rule_action, probability, index
     return action
 
 
 def policy_rules(policy: Policy | None, class_indexes: dict[str, int]) -> Floats:
-    """A class that is not learned yet triggers nothing."""
+    """Return the policy as rows of (action, class index, threshold), leaving out classes not learned yet."""
     if policy is None:
         return _NO_RULES
     rules = [

@@ -32,7 +32,7 @@ _SPARE = bytes(CHUNK)
 _NO_EVIDENCE = np.empty(0, np.int64)
 
 
-class _Wording(NamedTuple):
+class _JsonPieces(NamedTuple):
     """The pieces of JSON that predictions are put together from."""
 
     pieces: Bytes
@@ -43,14 +43,14 @@ class _Wording(NamedTuple):
 
 
 @lru_cache(maxsize=64)
-def _wording(classes: tuple[str, ...], shadow: bool) -> _Wording:
+def _json_pieces(classes: tuple[str, ...], shadow: bool) -> _JsonPieces:
     field = "shadow_action" if shadow else "action"
     fixed = [f'"status":"{status}","label":' for status in get_args(Status)]
     fixed += ["", *(f',"{field}":"{action}"' for action in get_args(Action))]
     fixed += ['{"id":', "null", ',"probabilities":{', ',"audit":true', ',"evidence":']
     names = [encode(name) for name in classes]
     pieces = [*map(str.encode, fixed), *names]
-    return _Wording(
+    return _JsonPieces(
         np.frombuffer(b"".join(pieces) + _SPARE, np.uint8),
         np.cumsum([0, *map(len, pieces)]),
         sum(map(len, fixed)),
@@ -60,17 +60,17 @@ def _wording(classes: tuple[str, ...], shadow: bool) -> _Wording:
 
 
 def _evidence(model: Model, batch: Batch, decisions: Ints, always: bool) -> tuple[bytes, Ints]:
-    """The rows' evidence as JSON, and the offset of each row's."""
-    wanted = np.flatnonzero(always | (decisions[:, ACTION] >= REVIEW))
-    if not len(wanted):
+    """Return the rows' evidence as concatenated JSON, and the offset at which each row's starts."""
+    explained_rows = np.flatnonzero(always | (decisions[:, ACTION] >= REVIEW))
+    if not len(explained_rows):
         return b"", _NO_EVIDENCE
-    found = dict.fromkeys(wanted.tolist(), b"[]")
-    rows = wanted[decisions[wanted, STATUS] <= TIE].tolist()
+    found = dict.fromkeys(explained_rows.tolist(), b"[]")
+    rows = explained_rows[decisions[explained_rows, STATUS] <= TIE].tolist()
     if rows:
         explained = model.evidence(batch, rows, decisions[rows, EXPLAINED].tolist())
         found.update(zip(rows, map(encode, explained), strict=True))
     lengths = np.zeros(len(decisions) + 1, np.int64)
-    lengths[wanted + 1] = list(map(len, found.values()))
+    lengths[explained_rows + 1] = list(map(len, found.values()))
     return b"".join(found.values()), lengths.cumsum()
 
 
@@ -84,7 +84,7 @@ def predict_json(
     listed_classes: int,
     invalid: Sequence[int] = (),
 ) -> Encoded:
-    """One prediction per document. `invalid` lists the rows that stand in for dead-lettered records."""
+    """Return a prediction for each document. `invalid` lists the rows that stand in for dead-lettered records."""
     count = len(batch)
     if len(ids) != count:
         raise ValueError(f"{count} documents need as many ids, not {len(ids)}")
@@ -93,13 +93,13 @@ def predict_json(
     with model.lock:
         classes, probabilities, informed = model.score(batch)
         version = model.version
-        wording = _wording(classes, model.spec.shadow)
+        json_pieces = _json_pieces(classes, model.spec.shadow)
         listed = max(0, min(listed_classes, len(classes)))
         ranked = max(2, listed) if listed < len(classes) else 2  # a full list keeps the classes' own order
         decisions = np.zeros((count, RANKED + ranked), np.int64)
         if len(invalid):
             decisions[list(invalid), STATUS] = INVALID
-        rules = policy_rules(policy, wording.class_indexes)
+        rules = policy_rules(policy, json_pieces.class_indexes)
         keys = np.zeros(len(classes) + -len(classes) % KEY_LANES, np.int64)
         decide(probabilities, informed, rules, policy is not None, keys, decisions)
         if evidence == "always" or (evidence == "flagged" and policy):
@@ -110,15 +110,17 @@ def predict_json(
     text = b"".join((head, quoted_ids, explanations, _SPARE))
     if explanations:
         evidence_starts += len(head) + len(quoted_ids)
-    longest = len(head) + wording.fixed_bytes + (listed + 1) * (wording.longest_class + kernels.LONGEST_NUMBER + 2)
+    longest = (
+        len(head) + json_pieces.fixed_bytes + (listed + 1) * (json_pieces.longest_class + kernels.LONGEST_NUMBER + 2)
+    )
     out = np.empty(count * longest + len(text), np.uint8)
     ends = np.empty(count, np.int64)
     size = kernels.write(
         probabilities,
         decisions,
         listed,
-        wording.pieces,
-        wording.starts,
+        json_pieces.pieces,
+        json_pieces.starts,
         np.frombuffer(text, np.uint8),
         len(head),
         evidence_starts,

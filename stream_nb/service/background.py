@@ -27,7 +27,7 @@ class Background:
         self.stopping = threading.Event()
 
     def retry(self, work: Callable[[], Result], still_assigned: Callable[[], bool] = lambda: True) -> Result:
-        """Tries until it succeeds. Raises `Stopped` once it is no longer wanted."""
+        """Call `work` until it succeeds. Raise `Stopped` on shutdown, or once `still_assigned` returns false."""
         reloads = 0
         while still_assigned() and not self.stopping.is_set():
             try:
@@ -54,7 +54,7 @@ class Background:
         threading.Thread(target=loop, name=name, daemon=True).start()
 
     def follow_models(self, deployment: Deployment) -> Mapping[str, Replica]:
-        """A replica of each model, kept up to date."""
+        """Return a replica of each model, with a thread that keeps it up to date."""
         models = deployment.settings.models
         replicas = {name: Replica(deployment.catalogs[name], spec) for name, spec in models.items()}
         for name, replica in replicas.items():

@@ -5,9 +5,9 @@ from typing import Literal, Self
 
 from stream_nb.kafka.client import Cluster, TopicInstance
 from stream_nb.kafka.control import ControlLog
-from stream_nb.messages.decoding import Decoder
+from stream_nb.messages.decoding import Decoder, JsonDecoder
 from stream_nb.messages.inputs import Message
-from stream_nb.messages.labeling import short_label_entry
+from stream_nb.messages.labeling import short_label_key
 from stream_nb.settings import Settings
 from stream_nb.spec import Recipe
 from stream_nb.store.catalog import Catalog
@@ -26,7 +26,7 @@ class Deployment:
         self.catalogs = {name: Catalog(self.database, settings.name, name) for name in settings.models}
         self.recent = DocumentIndex(self.database, settings.name, settings.late_documents)
         self.counters_key = f"{{{settings.name}}}:unlabeled"
-        self.short_label = short_label_entry([settings.learns(name) for name in settings.models])
+        self.short_label = short_label_key([settings.learns(name) for name in settings.models])
 
     def __enter__(self) -> Self:
         return self
@@ -36,7 +36,7 @@ class Deployment:
         self.database.close()
 
     def retired_catalogs(self) -> dict[str, Catalog]:
-        """Of models that Redis still holds, although the settings no longer name them."""
+        """Return the catalogs of models that Redis still holds, although the settings no longer name them."""
         self.control.refresh()
         names = self.control.origins.keys() - self.catalogs.keys()
         catalogs = (Catalog(self.database, self.settings.name, name) for name in sorted(names))
@@ -52,7 +52,7 @@ class Deployment:
         return Recipe.of(self.settings.models[model], model, self.settings.ranks)
 
     def decoders(self, kind: Kind, shape: type[Message]) -> dict[str, Decoder[Message]]:
-        """By topic."""
+        """Return a decoder for each topic of this kind."""
         paths = {source.topic: source.fields for source in self.settings.inputs}
         limit = self.settings.limits.document_bytes
-        return {topic: Decoder(shape, limit, paths.get(topic)) for topic in self.settings.topics_of(kind)}
+        return {topic: JsonDecoder(shape, limit, paths.get(topic)) for topic in self.settings.topics_of(kind)}

@@ -22,7 +22,7 @@ class Publisher:
         self._labeled_topic, self._unlabeled_topic = self._settings.topic("labeled"), self._settings.topic("unlabeled")
         self._labeled = deployment.decoders("labeled", Labeled)[self._labeled_topic]
         self._unlabeled = deployment.decoders("unlabeled", Unlabeled)[self._unlabeled_topic]
-        self._allowed: dict[str, list[tuple[str, ...]]] = {}  # by entry, each model's classes
+        self._allowed: dict[str, list[tuple[str, ...]]] = {}  # by label key, the `classes` of each model
         for name in self._settings.models:
             recipe = deployment.recipe(name)
             self._allowed.setdefault(recipe.learns, []).append(recipe.classes)
@@ -30,8 +30,8 @@ class Publisher:
     def labeled(self, message: Mapping[str, Any]) -> Outgoing:
         value = _encode(message)
         decoded = self._labeled.decode(None, value)
-        for entry, label in check_labeled(decoded, self._short_label, now())[0].items():
-            lists = self._allowed.get(entry, [()])
+        for label_key, label in check_labeled(decoded, self._short_label, now())[0].items():
+            lists = self._allowed.get(label_key, [()])
             if label and all(lists) and not any(class_key(label) in classes for classes in lists):
                 raise InvalidInput(f"the class {label!r} is not one of the model's `classes`; correct it")
         return Outgoing(self._labeled_topic, _key(decoded), value)
@@ -74,6 +74,6 @@ def _encode(message: Mapping[str, Any]) -> bytes:
 
 
 def _key(message: Unlabeled) -> bytes | None:
-    """By id, so that two messages on one id stay in the order that they were sent in."""
+    """Return the id as the record's key, so that messages on one id stay in the order that they were sent in."""
     id = as_name(message.id)
     return None if id is None else id.encode()

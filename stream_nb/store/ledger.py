@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from stream_nb.counts.delta import Delta
-from stream_nb.ledger.claim import Entries, Position
+from stream_nb.ledger.claim import Histories, Position
 from stream_nb.ledger.claim_batch import NO_CLAIMS, Claims
 from stream_nb.ledger.exclusions import Exclusions, Horizon, Removals
 from stream_nb.ledger.revision import Revision
@@ -31,10 +31,10 @@ class RedisLedger:
     def size(self) -> int:
         return self.build.state().labels
 
-    def scan(self) -> Iterator[Entries]:
+    def scan(self) -> Iterator[Histories]:
         return self.follower.pages.scan()
 
-    def read(self, ids: Sequence[str]) -> Iterator[Entries]:
+    def read(self, ids: Sequence[str]) -> Iterator[Histories]:
         return self.follower.pages.read_all(ids)
 
     def evict(self, horizon: Horizon, by_budget: bool) -> None:
@@ -91,7 +91,7 @@ class RedisLedger:
             reading = pages.read(ids[start : start + step])
             end, transaction = start + len(reading.hashes), Transaction(self.build, state)
             exclusions = Exclusions(state.fence.horizon, self._removals(state.fence.control), abandoned)
-            revision = Revision(reading.entries, claims.part(start, end), self.ranks, exclusions)
+            revision = Revision(reading.histories, claims.part(start, end), self.ranks, exclusions)
             transaction.revise(pages, reading, revision, self.follower.model.spec)
             if tally:
                 transaction.tallies[tally] = len(revision)

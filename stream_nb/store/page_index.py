@@ -1,4 +1,4 @@
-"""Finding a ledger's entries in Redis, through an index in memory from ids to the pages that hold them."""
+"""Finding a ledger's histories in Redis, through an index in memory from ids to the pages that hold them."""
 
 import threading
 from collections.abc import Iterator, Sequence
@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_nb.arrays import Ids, Ints
-from stream_nb.ledger.claim import Entries
+from stream_nb.ledger.claim import Histories
 from stream_nb.ledger.claim_batch import NO_CLAIMS, Claims, hash_ids
 from stream_nb.native.hash_map import Lookup
 from stream_nb.store.build import Build, State, Superseded
@@ -21,14 +21,14 @@ STALEST, STALE_IDS = 1.4, 10_000
 
 
 class Reading(NamedTuple):
-    """Some ids' entries, and what a commit needs to know that they have not changed."""
+    """Some ids' histories, and what a commit needs to know that they have not changed."""
 
     hashes: Ids  # of the ids that fitted in one reply, from the first on
     names: Ints  # the page that the index named for each; 0 for none
     indexed: int  # the last commit that the index knew then
     pages: dict[int, bytes]  # empty for one that is gone
     stored: Claims  # all that they hold
-    entries: Entries
+    histories: Histories
 
 
 NOTHING_READ = Reading(np.empty(0, np.uint64), np.empty(0, np.int64), 0, {}, NO_CLAIMS, {})
@@ -78,8 +78,8 @@ class PageIndex:
             hashes, [self.unfilled] if to_write and self.unfilled and len(ids) < FEW_IDS else []
         )
         stored = decode_pages(filter(None, pages.values()))
-        entries = stored.where(stored.among({ids[row] for row in np.flatnonzero(names).tolist()})).by_id()
-        return Reading(hashes[: len(names)], names, indexed, pages, stored, entries)
+        histories = stored.where(stored.among({ids[row] for row in np.flatnonzero(names).tolist()})).by_id()
+        return Reading(hashes[: len(names)], names, indexed, pages, stored, histories)
 
     def _fetch(self, hashes: Ids, also: list[int]) -> tuple[Ints, int, dict[int, bytes]]:
         """As `locate` for the first ids, and their pages."""
@@ -94,19 +94,19 @@ class PageIndex:
             if all(found) or np.array_equal(self.locate(hashes[: len(names)])[0], names):  # else some have moved
                 return names, indexed, dict(zip(wanted, found, strict=False))
 
-    def read_all(self, ids: Sequence[str]) -> Iterator[Entries]:
+    def read_all(self, ids: Sequence[str]) -> Iterator[Histories]:
         """In the order of their pages, so that each is fetched once."""
         ids, start = [ids[row] for row in self.locate(hash_ids(ids))[0].argsort().tolist()], 0
         while start < len(ids):
             reading = self.read(ids[start : start + READ_IDS])
             start += len(reading.names)
-            yield reading.entries
+            yield reading.histories
 
-    def scan(self, since: State | None = None) -> Iterator[Entries]:
+    def scan(self, since: State | None = None) -> Iterator[Histories]:
         return map(Claims.by_id, self.scan_claims(since))
 
     def scan_claims(self, since: State | None = None) -> Iterator[Claims]:
-        """The entry of each id that there is now, once. With `since`, every claim that had been read by then."""
+        """The history of each id that there is now, once. With `since`, every claim that had been read by then."""
         server = self.build.database.run_id()
         self._require(since)
         with self._lock:

@@ -1,4 +1,4 @@
-"""Committing a revision of some ledger entries in one Redis transaction."""
+"""Committing a revision of some ledger histories in one Redis transaction."""
 
 import secrets
 from collections.abc import Iterable, Mapping
@@ -42,9 +42,9 @@ class Transaction:
         self._pages, self._reading = pages, reading
         if not len(revision):
             return
-        held, entries = reading.entries, revision.entries
-        self._waiting, self._settled = revision.waiting, (entries.keys() & held).difference(revision.waiting)
-        self.tallies["ids"] = len(revision.added) + sum(bool(entries[id]) - (id in held) for id in entries)
+        held, histories = reading.histories, revision.histories
+        self._waiting, self._settled = revision.waiting, (histories.keys() & held).difference(revision.waiting)
+        self.tallies["ids"] = len(revision.added) + sum(bool(histories[id]) - (id in held) for id in histories)
         self._repack(revision, pages.unfilled)
         if len(revision.batch):
             tally = Tally(spec, revision.batch, revision.classes, revision.signs)
@@ -56,16 +56,16 @@ class Transaction:
             self._copies = dict(zip(keys, after, strict=True))
 
     def _repack(self, revision: Revision, unfilled: int) -> None:
-        """A changed entry takes the rest of its page along to a new one."""
-        reading, entries, kept = self._reading, revision.entries, NO_CLAIMS
+        """A changed history takes the rest of its page along to a new one."""
+        reading, histories, kept = self._reading, revision.histories, NO_CLAIMS
         if reading.pages:
-            changed = np.isin(reading.hashes, np.concatenate([revision.added.hashes, hash_ids(list(entries))]))
+            changed = np.isin(reading.hashes, np.concatenate([revision.added.hashes, hash_ids(list(histories))]))
             touched = {unfilled, *reading.names[changed].tolist()}
             found = [name for name, page in reading.pages.items() if page]
             self._replaced = touched.intersection(found)
             all_replaced = len(self._replaced) == len(found)
             kept = reading.stored if all_replaced else decode_pages(map(reading.pages.__getitem__, self._replaced))
-        parts = [kept.where(~kept.among(entries)), Claims.in_entries(entries), revision.added]
+        parts = [kept.where(~kept.among(histories)), Claims.of_histories(histories), revision.added]
         self._written = list(encode_pages(Claims.joining(parts)))
 
     def commit(self) -> bool:

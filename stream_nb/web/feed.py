@@ -16,12 +16,13 @@ from stream_nb.errors import Unavailable
 from stream_nb.features.batch import Batch
 from stream_nb.kafka.dead_letters import DeadLetter
 from stream_nb.ledger.claim import Claim, counted
+from stream_nb.ledger.late_labels import version_at
 from stream_nb.messages.inputs import Unlabeled, as_name
 from stream_nb.messages.prediction import Prediction
 from stream_nb.messages.prediction_json import predict_json
 from stream_nb.model.model import Model
 from stream_nb.service.deployment import Deployment
-from stream_nb.service.late_labels.lookup import scored_documents, version_at
+from stream_nb.service.late_labels.lookup import scored_documents
 from stream_nb.store.build import Superseded
 from stream_nb.store.replica import Replica
 from stream_nb.web.marking import Excerpt, Piece, excerpt_of, mark

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from stream_nb.errors import Unavailable
 from stream_nb.features.batch import Batch
-from stream_nb.messages.decoding import Decoder
+from stream_nb.messages.decoding import JsonDecoder
 from stream_nb.messages.inputs import NO_CONTENT, Unlabeled
 from stream_nb.messages.prediction import EvidenceMode
 from stream_nb.messages.prediction_json import predict_json
@@ -20,7 +20,7 @@ INLINE_BYTES = 65_536  # scored in about a millisecond
 class Scorer:
     def __init__(self, settings: Settings, replicas: Mapping[str, Replica]) -> None:
         self._settings, self._replicas = settings, replicas
-        self._decoder = Decoder(Unlabeled, settings.limits.document_bytes)
+        self._decoder = JsonDecoder(Unlabeled, settings.limits.document_bytes)
 
     def models(self, only: str | None = None) -> dict[str, Model]:
         models = {}

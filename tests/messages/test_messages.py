@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stream_nb.errors import InvalidInput
-from stream_nb.messages.decoding import MAX_NESTING, Decoder
+from stream_nb.messages.decoding import MAX_NESTING, JsonDecoder
 from stream_nb.messages.inputs import Labeled, Unlabeled
 from stream_nb.messages.labeling import Arrival, Labeling
 from stream_nb.settings import load_settings
@@ -17,12 +17,12 @@ NOW = 1_800_000_000_000
 
 
 def claims(message, paths=None, key=None):
-    decoded = Decoder(Labeled, 10_000, paths).decode(key, json.dumps(message).encode())
+    decoded = JsonDecoder(Labeled, 10_000, paths).decode(key, json.dumps(message).encode())
     labeling = Labeling("default")
     labeling.add([decoded], Arrival(["log"], np.array([[0, 0, 0, NOW]]), str))
     if labeling.errors:
         raise InvalidInput(labeling.errors[0])
-    return {entry: labeling.claims(entry)[1][0] for entry in labeling.entries(0)}
+    return {label_key: labeling.claims(label_key)[1][0] for label_key in labeling.label_keys(0)}
 
 
 @pytest.mark.parametrize(("label", "name"), [(" Spam ", "Spam"), (3, "3"), (True, "true"), (None, None)])
@@ -66,14 +66,14 @@ def test_labels_that_python_takes_for_equal_are_other_classes():
 def test_foreign_fields():
     paths = {"id": "@key", "text": ["title", "body.text"], "labels": {"hate": "flags.h", "scam": "flags.s"}, "time": ""}
     message = {"title": None, "body": {"text": "hello"}, "flags": {"h": False}, "time": "noon", "source": 7}
-    ((entry, claim),) = claims(message, paths, b"k").items()
-    assert (entry, claim.label, claim.text, claim.source, claim.time) == ("hate", "false", "hello", "7", NOW)
+    ((label_key, claim),) = claims(message, paths, b"k").items()
+    assert (label_key, claim.label, claim.text, claim.source, claim.time) == ("hate", "false", "hello", "7", NOW)
 
 
 @pytest.mark.parametrize("depth", [MAX_NESTING - 1, MAX_NESTING, 100_000])
 def test_nesting_has_one_limit_and_brackets_in_text_are_text(depth):
     value = b'{"text": "%b", "x": %b%b}' % (b'[\\"' * 1000, b"[" * depth, b"]" * depth)
-    assert bool(Decoder(Unlabeled, 10**6).decode_all([None], [value])[1]) == (depth >= MAX_NESTING)
+    assert bool(JsonDecoder(Unlabeled, 10**6).decode_all([None], [value])[1]) == (depth >= MAX_NESTING)
 
 
 json_values = st.recursive(
@@ -85,7 +85,7 @@ json_values = st.recursive(
 
 @given(st.lists(st.binary(max_size=20) | json_values.map(lambda value: json.dumps(value).encode()), max_size=5))
 def test_a_record_never_affects_its_neighbours(values):
-    for decoder in (Decoder(Labeled, 10_000), Decoder(Labeled, 10_000, {"text": ["text", "labels.text"]})):
+    for decoder in (JsonDecoder(Labeled, 10_000), JsonDecoder(Labeled, 10_000, {"text": ["text", "labels.text"]})):
         messages, errors = decoder.decode_all([None] * len(values), values)
         for index, value in enumerate(values):
             assert decoder.decode_all([None], [value]) == (

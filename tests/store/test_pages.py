@@ -39,7 +39,7 @@ def claims_on(ids, label="ham", text=None):
 
 def prepared(index, claims):
     transaction, reading = Transaction(index.build, index.build.state()), index.read(claims.ids, to_write=True)
-    transaction.revise(index, reading, Revision(reading.entries, claims, RANKS, Exclusions()), SPEC)
+    transaction.revise(index, reading, Revision(reading.histories, claims, RANKS, Exclusions()), SPEC)
     return transaction
 
 
@@ -66,7 +66,7 @@ any_claim = st.builds(
 @given(st.dictionaries(st.text(max_size=3), st.lists(any_claim, min_size=1, max_size=4)))
 def test_entries_are_stored_whole(entries):
     found = {}
-    for hashes, data in encode_pages(Claims.in_entries(entries)):
+    for hashes, data in encode_pages(Claims.of_histories(entries)):
         page = decode_pages([data]).by_id()
         assert hashes == hash_ids(list(page)).astype("<u8").tobytes()
         assert found.keys().isdisjoint(page)

@@ -12,7 +12,7 @@ from kafka.record.default_records import DefaultRecordBatch, DefaultRecordBatchB
 
 from stream_nb.kafka.record_kernels import OFFSET, TIMESTAMP, VALUE
 from stream_nb.kafka.records import BatchWriter, PartitionFetch, Records, Replies, read_runs
-from stream_nb.messages.decoding import Decoder
+from stream_nb.messages.decoding import JsonDecoder
 from stream_nb.messages.inputs import Unlabeled
 from stream_nb.worker import compat
 
@@ -100,5 +100,5 @@ halves = st.sampled_from(
 def test_records_decoded_together_are_read_as_each_would_be_alone(values):
     stored = stored_batch([(1, None, value, []) for value in values], 0, 0)
     found, _ = read_runs([PartitionFetch("topic", 0, 0, 0, fetched(stored, 0))])
-    decoder = Decoder(Unlabeled, 1000)
+    decoder = JsonDecoder(Unlabeled, 1000)
     assert found.decode(decoder) == decoder.decode_all(None, values)

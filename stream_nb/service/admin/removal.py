@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from stream_nb.clock import now
 from stream_nb.errors import InvalidInput
-from stream_nb.ledger.claim import Claim, Entries, counted, merge
+from stream_nb.ledger.claim import Claim, Histories, counted, merge
 from stream_nb.ledger.exclusions import Erasure, Removals, Rollback, pseudonym
 from stream_nb.service.deployment import Deployment
 from stream_nb.service.learning.label_reader import LabelReader
@@ -68,14 +68,14 @@ def plan_erasure(deployment: Deployment, ids: list[str], authors: list[str]) -> 
 def preview(deployment: Deployment, planned: list[Rollback] | list[Erasure]) -> Preview:
     removals, result = Removals(planned), Preview({}, 0)
     for name, build in _builds(deployment).items():
-        entries, unread = _matching(deployment, name, build, removals.cover)
+        histories, unread = _matching(deployment, name, build, removals.cover)
         result.unread = max(result.unread, unread)
-        effect = result.models[name] = Effect(ids=len(entries), counts_only=build.plan.counts_only)
+        effect = result.models[name] = Effect(ids=len(histories), counts_only=build.plan.counts_only)
         unlearned, restored = Counter[str](), Counter[str]()
-        for id, entry in entries.items():
-            kept = [claim for claim in entry if not removals.cover(id, claim)]
-            effect.claims += len(entry) - len(kept)
-            before, after = counted(entry, build.plan.recipe.ranks), counted(kept, build.plan.recipe.ranks)
+        for id, history in histories.items():
+            kept = [claim for claim in history if not removals.cover(id, claim)]
+            effect.claims += len(history) - len(kept)
+            before, after = counted(history, build.plan.recipe.ranks), counted(kept, build.plan.recipe.ranks)
             if before is not after:
                 for tally, claim in ((unlearned, before), (restored, after)):
                     tally.update([claim.label] if claim and claim.label else [])
@@ -108,27 +108,27 @@ def _builds(deployment: Deployment) -> dict[str, Build]:
     return {name: catalog.require() for name, catalog in (deployment.catalogs | deployment.retired_catalogs()).items()}
 
 
-def _matching(deployment: Deployment, model: str, build: Build, test: Test) -> tuple[Entries, int]:
-    """Entries with a claim that passes the test, and how many such claims have yet to be learned."""
+def _matching(deployment: Deployment, model: str, build: Build, test: Test) -> tuple[Histories, int]:
+    """Histories with a claim that passes the test, and how many such claims have yet to be learned."""
     deployment.control.refresh()
     earlier = deployment.control.removals()
     to_come = _unread(deployment, build) if model in deployment.catalogs else ()  # a retired model reads no more
     unread = [pair for pair in to_come if test(*pair) and not earlier.cover(*pair)]
-    entries: Entries = {}
+    histories: Histories = {}
     for id, claim in unread:
-        entries.setdefault(id, []).append(claim)
+        histories.setdefault(id, []).append(claim)
     for page in PageIndex(build).scan():
-        for id, entry in page.items():
-            if id in entries or any(test(id, claim) for claim in entry):
-                entries[id] = entries.get(id, []) + entry
-    return {id: merge(entry) for id, entry in entries.items()}, len(unread)
+        for id, history in page.items():
+            if id in histories or any(test(id, claim) for claim in history):
+                histories[id] = histories.get(id, []) + history
+    return {id: merge(history) for id, history in histories.items()}, len(unread)
 
 
 def _unread(deployment: Deployment, build: Build) -> Iterator[tuple[str, Claim]]:
-    reached, reader, entry = build.state().offsets, LabelReader(deployment), build.plan.recipe.learns
+    reached, reader, label_key = build.state().offsets, LabelReader(deployment), build.plan.recipe.learns
     ends = deployment.cluster.offsets(deployment.logs("labeled"), "end")
     found = deployment.cluster.read((key, reached.get(key, 0), end) for key, end in ends.items())
     for key, pairs in groupby(found, key=lambda pair: pair[0]):
         while records := [record for _, record in islice(pairs, READ_AT_ONCE)]:
-            _, claims = reader.read_parsed(key, records).claims(entry)
+            _, claims = reader.read_parsed(key, records).claims(label_key)
             yield from zip(claims.ids, claims, strict=True)

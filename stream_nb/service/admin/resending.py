@@ -137,9 +137,9 @@ class Resender:
 
     def _label(self, key: str, record: Any) -> Outgoing:
         labeling = self._reader.read_parsed(key, [record])
-        if not labeling.entries(0):
+        if not labeling.label_keys(0):
             raise InvalidInput(labeling.errors.get(0, "its `labels` are empty, so there is nothing to learn"))
-        (id,), (_, (claim,)) = labeling.ids, labeling.claims(min(labeling.entries(0)))
+        (id,), (_, (claim,)) = labeling.ids, labeling.claims(min(labeling.label_keys(0)))
         if self._deployment.control.removals().cover(id, claim):
             raise InvalidInput("it has since been rolled back or erased; if it should count, send it anew")
         message = self._labeled[record.topic].decode(record.key, record.value)

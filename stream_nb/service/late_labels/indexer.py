@@ -9,19 +9,22 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from stream_nb.arrays import Ids
-from stream_nb.kafka.client import TopicInstance, topic_of
+from stream_nb.kafka.client import TopicInstance
 from stream_nb.kafka.records import PartitionFetch
 from stream_nb.ledger.claim_batch import hash_ids
 from stream_nb.messages.inputs import Unlabeled, as_name, position_id
+from stream_nb.partitions import topic_of
 from stream_nb.service.deployment import Deployment
 from stream_nb.store.document_index import Documents, places_in
 
-PENDING_RUNS = 2000  # older ones are dropped, and read again from Kafka
+PENDING_FETCHES = 2000  # older ones are dropped, and read again from Kafka
 REREAD_PAGE = 10_000
 NOTHING = Documents(np.empty(0, np.uint64), np.empty(0, np.uint64))
 
 
-class Seen(NamedTuple):
+class IndexedRange(NamedTuple):
+    """The documents between two offsets of a partition. `since` is the first one's timestamp."""
+
     key: str
     start: int
     end: int
@@ -33,14 +36,18 @@ class Indexer:
     def __init__(self, deployment: Deployment, logs: Mapping[str, TopicInstance]) -> None:
         self._deployment, self._index, self._logs = deployment, deployment.recent, logs
         self._decoders = deployment.decoders("unlabeled", Unlabeled)
-        self._pending: deque[Seen] = deque(maxlen=PENDING_RUNS)
+        self._pending: deque[IndexedRange] = deque(maxlen=PENDING_FETCHES)
         self._tallies: deque[tuple[str, int]] = deque(maxlen=100_000)
 
-    def note(self, run: PartitionFetch, hashes: Ids = NOTHING.hashes, offsets: ArrayLike = (), since: int = 0) -> None:
-        """`hashes` are those of the ids of the run's documents, and `since` is the first one's timestamp."""
+    def note(
+        self, fetch: PartitionFetch, hashes: Ids = NOTHING.hashes, offsets: ArrayLike = (), since: int = 0
+    ) -> None:
+        """Queue a fetch's documents for the index, given their ids' hashes, their offsets and the first timestamp."""
         if self._index.capacity:
-            key = self._logs[run.topic].key(run.partition)
-            self._pending.append(Seen(key, run.start, run.end, Documents(hashes, places_in(key, offsets)), since))
+            key = self._logs[fetch.topic].key(fetch.partition)
+            self._pending.append(
+                IndexedRange(key, fetch.start, fetch.end, Documents(hashes, places_in(key, offsets)), since)
+            )
 
     def count(self, what: str, number: int) -> None:
         if number:
@@ -56,30 +63,30 @@ class Indexer:
             return
         stored = self._index.offsets()
         seen = [self._pending.popleft() for _ in range(len(self._pending))]
-        reached, kept = dict(stored), list[Seen]()
-        for run in seen:
-            if reached.get(run.key, 0) < run.start:
+        reached, kept = dict(stored), list[IndexedRange]()
+        for span in seen:
+            if reached.get(span.key, 0) < span.start:
                 stored = self._store(kept, stored, reached)
                 kept = []
-                for missed in self._reread(run.key, reached.get(run.key, 0), run.start):
-                    reached[run.key] = missed.end
+                for missed in self._reread(span.key, reached.get(span.key, 0), span.start):
+                    reached[span.key] = missed.end
                     stored = self._store([missed], stored, reached)
-            if run.end > reached.get(run.key, 0):
-                kept.append(run)
-                reached[run.key] = run.end
+            if span.end > reached.get(span.key, 0):
+                kept.append(span)
+                reached[span.key] = span.end
         self._store(kept, stored, reached)
 
-    def _store(self, runs: list[Seen], stored: dict[str, int], reached: dict[str, int]) -> dict[str, int]:
-        """If it fails, the offsets stay behind, and a later flush reads the gap from Kafka."""
+    def _store(self, spans: list[IndexedRange], stored: dict[str, int], reached: dict[str, int]) -> dict[str, int]:
+        """Add to the index and return its offsets. After a failure, a later flush reads the gap from Kafka."""
         moves = {key: (stored.get(key), offset) for key, offset in reached.items() if stored.get(key) != offset}
         if moves:
-            parts = [NOTHING, *(run.documents for run in runs)]
+            parts = [NOTHING, *(span.documents for span in spans)]
             documents = Documents(np.concatenate([p.hashes for p in parts]), np.concatenate([p.places for p in parts]))
-            self._index.add(documents, min((run.since for run in runs if run.since), default=0), moves)
+            self._index.add(documents, min((span.since for span in spans if span.since), default=0), moves)
         return dict(reached)
 
-    def _reread(self, key: str, start: int, end: int) -> Iterator[Seen]:
-        """No further back than the partition's share of the index reaches."""
+    def _reread(self, key: str, start: int, end: int) -> Iterator[IndexedRange]:
+        """Read a gap again from Kafka, but no more of it than the partition's share of the index would keep."""
         cluster, logs = self._deployment.cluster, self._deployment.logs("unlabeled")
         first, ends = cluster.offsets(logs, "first"), cluster.offsets(logs, "end")
         if key in first:
@@ -95,7 +102,7 @@ class Indexer:
                 as_name(m.id) or position_id(r.topic, r.partition, r.offset)
                 for m, r in zip(messages, page, strict=True)
             ]
-            yield Seen(
+            yield IndexedRange(
                 key, start, offsets[-1] + 1, Documents(hash_ids(ids), places_in(key, offsets)), page[0].timestamp
             )
-        yield Seen(key, start, end)
+        yield IndexedRange(key, start, end)

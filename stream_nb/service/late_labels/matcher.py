@@ -10,14 +10,16 @@ from msgspec.structs import replace
 
 from stream_nb.clock import now
 from stream_nb.errors import InvalidInput
-from stream_nb.kafka.client import Outgoing, topic_of
+from stream_nb.kafka.client import Outgoing
 from stream_nb.kafka.control import EVERY_MODEL, Refusal
 from stream_nb.kafka.dead_letters import DeadLetter, send_dead_letters
 from stream_nb.ledger.claim import Claim, Position
+from stream_nb.ledger.late_labels import document_for
 from stream_nb.messages.inputs import is_learnable
+from stream_nb.partitions import PartitionKey, topic_of
 from stream_nb.service import metrics
 from stream_nb.service.deployment import Deployment
-from stream_nb.service.late_labels.lookup import scored_documents, version_at
+from stream_nb.service.late_labels.lookup import scored_documents
 from stream_nb.service.learning.label_reader import LabelReader, completed_copy
 from stream_nb.spec import milliseconds
 from stream_nb.store.build import Build
@@ -25,14 +27,14 @@ from stream_nb.store.ledger import RedisLedger
 from stream_nb.store.replica import Replica
 
 PAGE = 2000
-REPUBLISH_AFTER = 30.0  # seconds, for a copy that no learner has read
-PATIENCE = 10.0  # seconds that a label waits for the index to catch up, before a known version will do
-SEARCH_DUTY = 10  # searching again for documents not found takes at most one part in this of the time
+REPUBLISH_AFTER = 30.0  # seconds until a completed copy that no learner has read is published again
+PATIENCE = 10.0  # seconds that a label waits for the index to catch up, before an older version is accepted
+SEARCH_DUTY = 10  # pause this many times as long as the last search for missing documents took
 NO_DOCUMENT = "no document was seen under this id; send the label with its `text` or `features`"
 
 
 class Goal(NamedTuple):
-    """Once the index has read this far, these ids have been looked for everywhere."""
+    """Once the document index reaches `ends`, a search for `ids` covers all that had been sent by `set_at`."""
 
     ends: dict[str, int]
     ids: set[str]
@@ -90,15 +92,15 @@ class LateLabels:
             self._next_search = began + max(0.5, SEARCH_DUTY * (time.monotonic() - began))
 
     def _complete(self, builds: dict[str, Build], ids: list[str], keys: list[str]) -> dict[str, list[Claim]]:
-        """Publishes a whole copy of each claim whose document is found. Returns the others."""
+        """Publish each late label whose document is found again, now with that document. Return the others."""
         deployment = self._deployment
         claims: dict[str, dict[Position, Claim]] = {}
         documents: dict[str, list[Claim]] = {}
         for name, build in builds.items():
             for page in self._replicas[name].follower(build).pages.read_all(ids):
-                for id, entry in page.items():
-                    documents.setdefault(id, []).extend(claim for claim in entry if claim.has_document)
-                    for claim in entry:
+                for id, history in page.items():
+                    documents.setdefault(id, []).extend(claim for claim in history if claim.has_document)
+                    for claim in history:
                         if claim.waits and claim.position not in self._published:
                             claims.setdefault(id, {})[claim.position] = claim
         removals, scored = deployment.control.removals(), dict[str, list[Claim]]()
@@ -106,17 +108,14 @@ class LateLabels:
             if not removals.cover(id, document):
                 scored.setdefault(id, []).append(replace(document, features=_learnable(document.features)))
 
-        missing, copies, topic = {}, [], deployment.settings.topic("labeled")
+        missing, copies, topic = dict[str, list[Claim]](), [], deployment.settings.topic("labeled")
         for id, own in claims.items():
             labeled = [document for document in documents[id] if not removals.cover(id, document)]
-            if not labeled and id not in scored:
-                missing[id] = list(own.values())
-                continue
             for claim in own.values():
-                # What was scored outweighs another source's word, which a rollback may yet discredit.
-                trusted = [document for document in labeled if id not in scored or document.source == claim.source]
-                document = version_at(claim.timestamp, trusted + scored.get(id, []))
-                copies.append((id, claim, completed_copy(topic, id, claim, document)))
+                if found := document_for(claim, labeled, scored.get(id, ())):
+                    copies.append((id, claim, completed_copy(topic, id, claim, found)))
+                else:
+                    missing.setdefault(id, []).append(claim)
         try:
             self._publish(copies)
         except InvalidInput:
@@ -141,7 +140,7 @@ class LateLabels:
             (key, claim.offset): _rewritten(id, claim, reason)
             for id, own in claims.items()
             for claim in own
-            if (key := f"{claim.log}:{claim.partition}", claim.offset)
+            if (key := str(PartitionKey(claim.log, claim.partition)), claim.offset)
             not in deployment.control.refusals_for(EVERY_MODEL)
         }
         offsets: dict[str, list[int]] = {}
@@ -160,7 +159,7 @@ class LateLabels:
 
 
 def _learnable(features: dict[str, Any] | None) -> dict[str, Any] | None:
-    """Without those that scoring skipped."""
+    """Return the features without the values that scoring skipped as invalid."""
     return features and {name: value for name, value in features.items() if is_learnable(value)}
 
 
@@ -170,6 +169,6 @@ def _pages(ids: Sequence[str]) -> Iterator[list[str]]:
 
 
 def _rewritten(id: str, claim: Claim, reason: str) -> DeadLetter:
-    """Stands in for the record, if Kafka no longer has it."""
+    """Return a dead letter made from the claim, for when Kafka no longer has its record."""
     value = msgspec.json.encode({"id": id, "labels": claim.labels, "source": claim.source, "time": claim.time})
     return DeadLetter(reason, topic_of(claim.log), claim.partition, claim.offset, None, value)

@@ -1,11 +1,16 @@
-"""The learn group's offsets in Kafka. They steer no reading; they remember, past any loss of Redis, what was read."""
+"""The learn group's offsets in Kafka.
+
+Reading resumes from Redis's offsets. Kafka's outlive Redis, and only detect compaction and prevent repeated
+dead letters.
+"""
 
 from collections.abc import Mapping
 from typing import NamedTuple
 
 import msgspec
 
-from stream_nb.kafka.client import TopicInstance, partition_of, topic_of
+from stream_nb.kafka.client import TopicInstance
+from stream_nb.partitions import PartitionKey, topic_of
 from stream_nb.service.deployment import Deployment
 from stream_nb.service.learning.slices import Place, Slice
 from stream_nb.service.upkeep.builds import history_lost
@@ -28,7 +33,7 @@ class CommittedOffset(NamedTuple):
 
 class CommittedOffsets:
     def __init__(self) -> None:
-        self._marks: dict[str, CommittedOffset] = {}
+        self._offsets: dict[str, CommittedOffset] = {}
 
     def load(self, deployment: Deployment, logs: Mapping[str, TopicInstance]) -> None:
         for (topic, partition), committed in deployment.cluster.committed(deployment.group("learn")).items():
@@ -39,26 +44,26 @@ class CommittedOffsets:
             if topic in logs:
                 self.advance(logs[topic].key(partition), CommittedOffset(committed.offset, records))
 
-    def advance(self, key: str, mark: CommittedOffset) -> None:
-        if key not in self._marks or mark.offset > self._marks[key].offset:
-            self._marks[key] = mark
+    def advance(self, key: str, committed: CommittedOffset) -> None:
+        if key not in self._offsets or committed.offset > self._offsets[key].offset:
+            self._offsets[key] = committed
 
     def __getitem__(self, key: str) -> CommittedOffset:
-        return self._marks[key]
+        return self._offsets[key]
 
     def replayed(self, place: Place) -> bool:
-        """If so, it has had its dead letter, if it needed one."""
+        """Return whether the record has been read before, and so has had any dead letter that it needed."""
         key, offset = place
-        return key in self._marks and offset < self._marks[key].offset
+        return key in self._offsets and offset < self._offsets[key].offset
 
     def require_same_records(
         self, model: str, origin: int, before: Mapping[str, Progress], after: Mapping[str, Progress], read: Slice
     ) -> None:
-        """Compaction leaves offsets as they were; it only shows as fewer records on the way to a mark."""
+        """Raise if the topic was compacted, which shows only as fewer records up to a committed offset."""
         for key, reached in after.items():
-            mark = self._marks.get(key)
-            if mark and before[key].offset < mark.offset <= reached.offset:
-                marked_origin, expected = mark.records.get(model, (-1, 0))
-                found = (read.below({partition_of(key).partition: mark.offset}) & read.has_value).sum()
+            committed = self._offsets.get(key)
+            if committed and before[key].offset < committed.offset <= reached.offset:
+                marked_origin, expected = committed.records.get(model, (-1, 0))
+                found = (read.below({PartitionKey.parse(key).partition: committed.offset}) & read.has_value).sum()
                 if marked_origin == origin and before[key].records + found < expected:
                     raise history_lost(model, f"{topic_of(key)} has been compacted")

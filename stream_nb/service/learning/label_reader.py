@@ -9,14 +9,15 @@ import msgspec
 import numpy as np
 
 from stream_nb.errors import InvalidInput
-from stream_nb.kafka.client import ENVELOPE_BYTES, Outgoing, TopicInstance, topic_of
+from stream_nb.kafka.client import ENVELOPE_BYTES, Outgoing, TopicInstance
 from stream_nb.kafka.control import ShortLabel
 from stream_nb.kafka.records import PartitionFetch
 from stream_nb.ledger.claim import Claim
 from stream_nb.ledger.claim_batch import PARTITION
-from stream_nb.messages.decoding import Decoder
+from stream_nb.messages.decoding import JsonDecoder
 from stream_nb.messages.inputs import Labeled, position_id
 from stream_nb.messages.labeling import Arrival, Labeling, check_labeled
+from stream_nb.partitions import PartitionKey, topic_of
 from stream_nb.service.deployment import Deployment
 from stream_nb.service.learning.slices import Slice
 
@@ -34,7 +35,7 @@ class Original(NamedTuple):
 
 
 def completed_copy(topic: str, id: str, claim: Claim, document: Claim) -> Outgoing:
-    """A late label with its document, so that a rebuild never needs the unlabeled topics."""
+    """Return a record of a late label with its document, so that a rebuild never needs the unlabeled topics."""
     whole = claim.completed_by(document)
     time = None if claim.time == claim.timestamp else claim.time
     labels: Any = claim.labels
@@ -48,17 +49,17 @@ class LabelReader:
         self._short_label, self._control = deployment.short_label, deployment.control
         self._own_topic = deployment.settings.topic("labeled")
         self._decoders = deployment.decoders("labeled", Labeled)
-        self._copies = Decoder(Labeled, deployment.settings.limits.document_bytes + ENVELOPE_BYTES)
+        self._copies = JsonDecoder(Labeled, deployment.settings.limits.document_bytes + ENVELOPE_BYTES)
 
     def read(self, whole: Slice) -> Labeling:
-        """Of records that are not tombstones."""
-        history = list(self._control.short_labels)
-        labeling = Labeling(history[-1].entry if history else self._short_label)
+        """Decode a slice, which must hold no tombstones."""
+        meanings = list(self._control.short_labels)
+        labeling = Labeling(meanings[-1].entry if meanings else self._short_label)
         for start in range(0, whole.size, DECODED_AT_ONCE):
-            self._add(labeling, whole.rows(slice(start, start + DECODED_AT_ONCE)), history)
+            self._add(labeling, whole.rows(slice(start, start + DECODED_AT_ONCE)), meanings)
         return labeling
 
-    def _add(self, labeling: Labeling, part: Slice, history: list[ShortLabel]) -> None:
+    def _add(self, labeling: Labeling, part: Slice, meanings: list[ShortLabel]) -> None:
         records, topic = part.records, part.log.topic
         messages, errors = records.decode(self._decoders[topic])
         logs, times = [part.log.name] * part.size, part.timestamps
@@ -74,25 +75,27 @@ class LabelReader:
         def position(row: int) -> str:
             return position_id(topic, part.partitions.item(row), part.offsets.item(row))
 
-        labeling.add(messages, Arrival(logs, numbers, position, errors, _earlier_meanings(part, history)))
+        labeling.add(messages, Arrival(logs, numbers, position, errors, _earlier_meanings(part, meanings)))
 
     def read_parsed(self, key: str, records: Sequence[Any]) -> Labeling:
-        """From kafka-python's records of one partition. Tombstones are left out."""
-        part = Slice.merging(TopicInstance(topic_of(key), key.rpartition(":")[0], 0), [PartitionFetch.of(records)])
+        """Decode kafka-python's records of one partition, leaving out tombstones."""
+        part = Slice.merging(
+            TopicInstance(topic_of(key), PartitionKey.parse(key).instance, 0), [PartitionFetch.of(records)]
+        )
         return self.read(part.where(part.has_value))
 
     def check_copy(self, copy: Outgoing) -> None:
-        """Raises if a learner would find it invalid."""
+        """Raise if a learner would find this completed copy invalid."""
         check_labeled(self._copies.decode(None, copy.value or b""), self._short_label, 2**62)
 
 
-def _earlier_meanings(part: Slice, history: list[ShortLabel]) -> dict[int, list[str]]:
-    """For records from before the last change: the entry that `label` was short for, then those that inherit it."""
+def _earlier_meanings(part: Slice, meanings: list[ShortLabel]) -> dict[int, list[str]]:
+    """Return, for rows from when `label` stood for another key, that key and then the keys that inherit it."""
     meant: dict[int, list[str]] = {}
-    for number, (old, new) in enumerate(pairwise(history), 1):
+    for number, (old, new) in enumerate(pairwise(meanings), 1):
         before = part.below({partition: new.starts.get(part.log.key(partition), 0) for partition in part.spans})
-        entries = [old.entry, *(later.entry for later in history[number:] if later.inherits)]
-        meant = dict.fromkeys(np.flatnonzero(before).tolist(), entries) | meant
+        label_keys = [old.entry, *(later.entry for later in meanings[number:] if later.inherits)]
+        meant = dict.fromkeys(np.flatnonzero(before).tolist(), label_keys) | meant
     return meant
 
 

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from stream_nb.errors import HistoryLost, Unavailable
 from stream_nb.kafka.client import TopicInstance
 from stream_nb.kafka.records import Partition, PartitionFetch
+from stream_nb.partitions import PartitionKey
 from stream_nb.service import metrics
 from stream_nb.service.deployment import Deployment
 from stream_nb.service.learning.committed_offsets import CommittedOffset, CommittedOffsets
@@ -29,16 +30,16 @@ class Learner:
     ) -> None:
         self._deployment, self._logs = deployment, logs
         self._models = deployment.settings.models
-        self._marks, self._sizes = CommittedOffsets(), SliceSizes(self._models.values())
-        self._preparation = Preparation(deployment, replicas, self._marks)
+        self._committed, self._sizes = CommittedOffsets(), SliceSizes(self._models.values())
+        self._preparation = Preparation(deployment, replicas, self._committed)
         self._working = threading.Lock()
         self._reached: dict[str, tuple[int, dict[str, Progress]]] = {}
 
     def positions(self, partitions: Collection[Partition]) -> dict[Partition, int]:
-        """Where to read from: the lowest of the models' offsets."""
+        """Return where to read each partition from: the lowest of the models' offsets."""
         with self._working:
             deployment, keys = self._deployment, {self._logs[t].key(p): (t, p) for t, p in partitions}
-            self._marks.load(deployment, self._logs)
+            self._committed.load(deployment, self._logs)
             lowest: dict[Partition, int] = {}
             for name in self._models:
                 with self._giving_up_rebuild(name):
@@ -54,21 +55,22 @@ class Learner:
             return lowest
 
     def learn(
-        self, runs: Sequence[PartitionFetch], still_assigned: Callable[[], bool]
+        self, fetches: Sequence[PartitionFetch], still_assigned: Callable[[], bool]
     ) -> dict[Partition, CommittedOffset]:
-        """Raises `Behind` if reading must start again from `positions`. Returns the marks to commit."""
+        """Learn these fetches and return the offsets to commit. Raise `Behind` to read again from `positions`."""
         with self._working:
-            for topic in dict.fromkeys(run.topic for run in runs):
+            for topic in dict.fromkeys(fetch.topic for fetch in fetches):
                 self._learn(
-                    Slice.merging(self._logs[topic], [run for run in runs if run.topic == topic]), still_assigned
+                    Slice.merging(self._logs[topic], [fetch for fetch in fetches if fetch.topic == topic]),
+                    still_assigned,
                 )
             self._preparation.forget()
-            keyed = {self._logs[run.topic].key(run.partition): run for run in runs}
-            for key, run in keyed.items():
+            keyed = {self._logs[fetch.topic].key(fetch.partition): fetch for fetch in fetches}
+            for key, fetch in keyed.items():
                 level = {name: (origin, at[key]) for name, (origin, at) in self._reached.items()}
-                records = {name: (origin, at.records) for name, (origin, at) in level.items() if at.offset == run.end}
-                self._marks.advance(key, CommittedOffset(run.end, records))
-            return {(run.topic, run.partition): self._marks[key] for key, run in keyed.items()}
+                records = {name: (origin, at.records) for name, (origin, at) in level.items() if at.offset == fetch.end}
+                self._committed.advance(key, CommittedOffset(fetch.end, records))
+            return {(fetch.topic, fetch.partition): self._committed[key] for key, fetch in keyed.items()}
 
     def _learn(self, whole: Slice, still_assigned: Callable[[], bool]) -> None:
         left: Slice | None = whole
@@ -80,7 +82,7 @@ class Learner:
             try:
                 for name in self._models:
                     with self._giving_up_rebuild(name):
-                        self._take(name, part)
+                        self._commit_retrying(name, part)
             except Oversized as error:
                 self._sizes.shrink(error)
             else:
@@ -89,7 +91,7 @@ class Learner:
         metrics.records.labels("labeled").inc(whole.size)
 
     def _is_current(self, key: str) -> bool:
-        return any(key.startswith(f"{found.name}:") for found in self._logs.values())
+        return PartitionKey.parse(key).instance in (found.name for found in self._logs.values())
 
     def _stored(self, name: str, state: State, keys: Iterable[str]) -> dict[str, Progress]:
         starts = self._deployment.control.origins[name][1].offsets
@@ -97,7 +99,7 @@ class Learner:
 
     @contextmanager
     def _giving_up_rebuild(self, name: str) -> Iterator[None]:
-        """A rebuild that cannot finish is no reason to stop the model that it was to replace."""
+        """Abandon a rebuild that finds labels missing, so that the live model can go on learning."""
         try:
             yield
         except HistoryLost as error:
@@ -108,7 +110,7 @@ class Learner:
             catalog.abandon_next(head, str(error))
             raise Unavailable(f"gave up a rebuild: {error}") from None
 
-    def _take(self, name: str, part: Slice) -> None:
+    def _commit_retrying(self, name: str, part: Slice) -> None:
         for _ in range(TRIES):
             if self._commit(name, part):
                 return
@@ -120,7 +122,7 @@ class Learner:
         stored = self._stored(name, state, map(part.log.key, part.spans))
         unread, progress = part.unread(stored)
         if progress:
-            self._marks.require_same_records(name, plan.origin, stored, progress, unread)
+            self._committed.require_same_records(name, plan.origin, stored, progress, unread)
             transaction = Transaction(build, state)
             transaction.progress = progress
             if unread.size:

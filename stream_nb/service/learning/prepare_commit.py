@@ -31,15 +31,15 @@ from stream_nb.store.replica import Replica
 from stream_nb.store.transaction import Transaction
 
 TESTED_BYTES = 250_000  # a larger slice, which only a backlog gives, is tested on a sample
-SAMPLED = 31  # at most, labels for each one tested; odd, or alternating classes would never both be met
+SAMPLED = 31  # test at least one label in this many; odd, so that alternating classes are both sampled
 OVERDRAFT = 1.25  # past this multiple of a budget, learning waits for eviction
 
 
 class Preparation:
-    """Keeps what the models share, until `forget`."""
+    """Fills a model's transaction from a slice. Decoded records are shared between models until `forget`."""
 
-    def __init__(self, deployment: Deployment, replicas: Mapping[str, Replica], marks: CommittedOffsets) -> None:
-        self._deployment, self._replicas, self._marks = deployment, replicas, marks
+    def __init__(self, deployment: Deployment, replicas: Mapping[str, Replica], committed: CommittedOffsets) -> None:
+        self._deployment, self._replicas, self._committed = deployment, replicas, committed
         self._reader = LabelReader(deployment)
         self.forget()
 
@@ -62,7 +62,9 @@ class Preparation:
         reading = follower.pages.read(claims.ids, claims.hashes, to_write=True) if len(claims) else NOTHING_READ
         if len(reading.hashes) < len(claims):
             raise Oversized(rows.item(len(reading.hashes)))
-        refused = refusals(self._deployment, name, model, recipe, self._marks, reading, Candidates(claims, rows, part))
+        refused = refusals(
+            self._deployment, name, model, recipe, self._committed, reading, Candidates(claims, rows, part)
+        )
         dead = labeling.errors | {rows.item(index): reason for index, reason in refused.items()}
         abandoned = {claims[index].position for index in refused}
         if refused:
@@ -70,7 +72,7 @@ class Preparation:
 
         horizon = max(state.fence.horizon, window_start(model.spec.window))
         exclusions = Exclusions(horizon, self._deployment.control.removals(state.fence.control), abandoned)
-        revision = Revision(reading.entries, claims, recipe.ranks, exclusions)
+        revision = Revision(reading.histories, claims, recipe.ranks, exclusions)
         self._share_batch(revision)
         stride = min(SAMPLED, revision.unseen // SAMPLED | 1) if part.value_bytes.sum() > TESTED_BYTES else 1
         transaction.quality = _tested(model, revision, stride)
@@ -87,18 +89,20 @@ class Preparation:
         }
 
     def _share_batch(self, revision: Revision) -> None:
-        """Models that learn the same records tokenise them once."""
+        """Reuse the previous model's batch if it has the same documents, so that they are tokenised once."""
         shared, added = self._shared, revision.added
-        if revision.entries:
+        if revision.histories:
             return
         if shared is not None and shared.added.ids == added.ids and np.array_equal(shared.added.numbers, added.numbers):
             revision.batch = shared.batch
         self._shared = revision
 
     def _report(self, part: Slice, dead: Mapping[int, str]) -> None:
-        """Before the commit that moves past them, so that none is lost."""
+        """Send the rows' dead letters. This comes before the commit that moves past them, so that none is lost."""
         places = {row: part.place(row) for row in sorted(dead)}
-        new = [row for row, place in places.items() if not self._marks.replayed(place) and place not in self._reported]
+        new = [
+            row for row, place in places.items() if not self._committed.replayed(place) and place not in self._reported
+        ]
         topic = self._deployment.settings.topic("dead-letters")
         send_dead_letters(self._deployment.cluster, topic, [part.dead_letter(row, dead[row]) for row in new])
         self._reported.update(places.values())
@@ -109,14 +113,14 @@ class Preparation:
             return 0
         plans = [builds.learning_build(self._deployment, name).plan for name in self._deployment.catalogs]
         learned = {plan.recipe.learns for plan in plans if not plan.counts_only}
-        unused = sum(row not in labeling.errors and learned.isdisjoint(labeling.entries(row)) for row in rows)
+        unused = sum(row not in labeling.errors and learned.isdisjoint(labeling.label_keys(row)) for row in rows)
         if unused:
             warn_now_and_then("unused", f"no model learns {unused} labeled messages; they learn only {sorted(learned)}")
         return unused
 
 
 def _tested(model: Model, revision: Revision, stride: int) -> dict[str, int]:
-    """How the model does on documents that it is about to meet for the first time. Each stands for `stride`."""
+    """Return quality counters for every `stride`-th new document, scored before it is learned, times `stride`."""
     rows, batch = slice(stride - 1, revision.unseen, stride), revision.batch
     if not (truths := revision.classes[rows]):
         return {}

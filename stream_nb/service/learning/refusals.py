@@ -1,4 +1,4 @@
-"""Claims that a model refuses for what it holds already. That depends on order, so each refusal is recorded."""
+"""Claims refused for what a model already holds. That depends on order, so refusals are recorded for replays."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -17,8 +17,8 @@ from stream_nb.service.learning.slices import Place, Slice
 from stream_nb.spec import Recipe
 from stream_nb.store.page_index import Reading
 
-# On one id. Its whole entry is read and written with each claim, so it must not grow for ever.
-CLAIMS_OF_A_SOURCE, CLAIMS, ENTRY_BYTES = 1000, 10_000, 8_000_000
+# Limits for one id. Its whole history is read and written with each claim, so it must not grow for ever.
+CLAIMS_OF_A_SOURCE, CLAIMS, HISTORY_BYTES = 1000, 10_000, 8_000_000
 
 
 class Candidates(NamedTuple):
@@ -45,24 +45,24 @@ def refusals(
     name: str,
     model: Model,
     recipe: Recipe,
-    marks: CommittedOffsets,
+    committed: CommittedOffsets,
     read: Reading,
     candidates: Candidates,
 ) -> dict[int, str]:
-    """Reasons by index. New ones are in the control topic before this returns."""
+    """Return the reason for each refused claim, by index, once the new refusals are in the control topic."""
     control, claims = deployment.control, candidates.claims
     unmatched = candidates.find(control.refusals_for(EVERY_MODEL)) if claims.any_without_document else {}
     earlier = {index: reason for index, reason in unmatched.items() if claims[index].waits}
     earlier |= candidates.find(control.refusals_for(name, recipe.learns))
 
     def replayed(index: int) -> bool:
-        return marks.replayed(candidates.place(index))
+        return committed.replayed(candidates.place(index))
 
     new: dict[int, str] = {}
-    for index in np.flatnonzero(claims.among(read.entries)).tolist():
-        entry, size = read.entries[claims.ids[index]], len(read.pages[read.names.item(index)])
-        judged = (len(entry) >= CLAIMS_OF_A_SOURCE or size >= ENTRY_BYTES) and index not in earlier
-        if judged and not replayed(index) and (reason := _overfull(entry, size, claims[index])):
+    for index in np.flatnonzero(claims.among(read.histories)).tolist():
+        history, size = read.histories[claims.ids[index]], len(read.pages[read.names.item(index)])
+        judged = (len(history) >= CLAIMS_OF_A_SOURCE or size >= HISTORY_BYTES) and index not in earlier
+        if judged and not replayed(index) and (reason := _overfull(history, size, claims[index])):
             new[index] = reason
     admission = Admission(model, recipe.classes, deployment.settings.limits.classes)
     new |= admission.refusals(claims, replayed, skip=earlier.keys() | new.keys())
@@ -76,12 +76,12 @@ def refusals(
     return earlier | new
 
 
-def _overfull(entry: list[Claim], size: int, claim: Claim) -> str | None:
-    if any(held.position == claim.position for held in entry):
+def _overfull(history: list[Claim], size: int, claim: Claim) -> str | None:
+    if any(held.position == claim.position for held in history):
         return None
-    if len(entry) >= CLAIMS or sum(held.source == claim.source for held in entry) >= CLAIMS_OF_A_SOURCE:
+    if len(history) >= CLAIMS or sum(held.source == claim.source for held in history) >= CLAIMS_OF_A_SOURCE:
         return "this id has too many claims already; give each document its own id, or erase this one"
-    adds_content = claim.features or (claim.text and all(held.text != claim.text for held in entry))
-    if size >= ENTRY_BYTES and adds_content:
+    adds_content = claim.features or (claim.text and all(held.text != claim.text for held in history))
+    if size >= HISTORY_BYTES and adds_content:
         return "this id has too many versions of its document; give each document its own id, or erase this one"
     return None

@@ -30,15 +30,18 @@ class Slice(NamedTuple):
     spans: dict[int, tuple[int, int]]  # by partition, from one position to the next
 
     @classmethod
-    def merging(cls, log: TopicInstance, runs: Sequence[PartitionFetch]) -> "Slice":
-        """In order of arrival across partitions, which is the order that test-then-train should see."""
-        spans, full = {run.partition: (run.start, run.end) for run in runs}, [run for run in runs if run.batches]
+    def merging(cls, log: TopicInstance, fetches: Sequence[PartitionFetch]) -> "Slice":
+        """Return the fetches' records in order of arrival across partitions, as test-then-train should see them."""
+        spans, full = (
+            {fetch.partition: (fetch.start, fetch.end) for fetch in fetches},
+            [fetch for fetch in fetches if fetch.batches],
+        )
         if not full:
             return cls(log, NO_RECORDS, np.empty(0, np.int64), spans)
         records, ends = read_runs(full)
         times = (records.table[start:end, TIMESTAMP] for start, end in pairwise([0, *ends]))
         order = np.concatenate(list(map(np.maximum.accumulate, times))).argsort(kind="stable")
-        partitions = np.repeat([run.partition for run in full], np.diff(ends, prepend=0))
+        partitions = np.repeat([fetch.partition for fetch in full], np.diff(ends, prepend=0))
         return cls(log, Records(records.data, records.table.take(order, axis=0)), partitions[order], spans)
 
     @property
@@ -71,7 +74,7 @@ class Slice(NamedTuple):
         return DeadLetter(error, *position, self.records.key(row), self.records.value(row))
 
     def below(self, offsets: Mapping[int, int]) -> NDArray[np.bool_]:
-        """Which records come before these offsets, by partition."""
+        """Return which records come before these offsets, by partition."""
         bounds = np.zeros(max(self.spans) + 1, np.int64)
         for partition in self.spans.keys() & offsets.keys():
             bounds[partition] = offsets[partition]
@@ -86,7 +89,8 @@ class Slice(NamedTuple):
 
     def split(self, most_records: int, most_bytes: int) -> tuple["Slice", "Slice | None"]:
         sizes = self.rows(slice(most_records)).value_bytes.cumsum()
-        if len(sizes) == self.size and (self.size <= 1 or sizes[-1] <= most_bytes * 5 // 4):  # no crumb is left over
+        # Allow 25% extra, to avoid a tiny last slice.
+        if len(sizes) == self.size and (self.size <= 1 or sizes[-1] <= most_bytes * 5 // 4):
             return self, None
         count = max(1, int(sizes.searchsorted(most_bytes)))
         ends = np.zeros(max(self.spans) + 1, np.int64)
@@ -96,7 +100,7 @@ class Slice(NamedTuple):
         return self.rows(slice(count))._replace(spans=taken), self.rows(slice(count, None))._replace(spans=left)
 
     def unread(self, stored: Mapping[str, Progress]) -> tuple["Slice", dict[str, Progress]]:
-        """The records that a model at these offsets has yet to learn, and its offsets once it has."""
+        """Return the records that a model at these offsets has yet to learn, and its offsets once it has."""
         before = {partition: stored[self.log.key(partition)] for partition in self.spans}
         if any(before[partition].offset < start for partition, (start, _) in self.spans.items()):
             raise Behind
