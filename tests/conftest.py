@@ -4,6 +4,10 @@ from pathlib import Path
 import hypothesis
 import pytest
 
+from benchmarks.faults.kafka_cluster import KafkaCluster
+from benchmarks.faults.redis_cluster import RedisCluster
+from stream_nb.local.programs import KAFKA_RELEASES
+from stream_nb.local.servers import KafkaServer
 from stream_nb.store.connection import Database
 from tests.deployment import Site
 from tests.servers import container_servers, docker_answers, native_servers
@@ -20,20 +24,29 @@ def pytest_addoption(parser):
         choices=("containers", "native"),
         help="How to run Kafka and Redis [default: containers where a Docker engine answers].",
     )
+    parser.addoption(
+        "--kafka",
+        choices=list(KAFKA_RELEASES),
+        help=f"The Kafka version to test against, as child processes [default: {KafkaServer.version}].",
+    )
     # Written --data=DIR: after a space, pytest takes the directory for a test path before it has read this file.
     parser.addoption("--data", type=Path, metavar="DIR", help="Directory of corpora, for the tests that need them.")
 
 
 def pytest_configure(config):
     asked = config.getoption("--servers")
-    docker = asked != "native" and docker_answers()
+    version = config.getoption("--kafka")
+    if version and asked == "containers":
+        raise pytest.UsageError("--kafka picks a version for child processes; leave out --servers=containers")
+    KafkaServer.version = version or KafkaServer.version
+    docker = asked != "native" and not version and docker_answers()
     if asked == "containers" and not docker:
         raise pytest.UsageError("--servers=containers needs a Docker engine, and none answers")
     config.stash[SERVER_KIND] = "containers" if docker else "native"
 
 
 def pytest_terminal_summary(terminalreporter, config):
-    terminalreporter.write_line(f"Kafka and Redis: {config.stash[SERVER_KIND]}")
+    terminalreporter.write_line(f"Kafka {KafkaServer.version} and Redis: {config.stash[SERVER_KIND]}")
 
 
 @pytest.fixture(scope="session")
@@ -41,6 +54,24 @@ def servers(pytestconfig, tmp_path_factory):
     in_containers = pytestconfig.stash[SERVER_KIND] == "containers"
     with container_servers() if in_containers else native_servers(tmp_path_factory.mktemp("servers")) as running:
         yield running
+
+
+@pytest.fixture(scope="session")
+def _kafka_cluster(tmp_path_factory):
+    with KafkaCluster(tmp_path_factory.mktemp("kafka-cluster"), authorizer=True) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def kafka_cluster(_kafka_cluster):
+    """Three shared brokers with an authorizer. Those that an earlier test left down are started again."""
+    return _kafka_cluster.start()
+
+
+@pytest.fixture
+def redis_cluster(tmp_path):
+    with RedisCluster(tmp_path / "redis-cluster") as cluster:
+        yield cluster
 
 
 @pytest.fixture(scope="session")

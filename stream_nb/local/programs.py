@@ -17,6 +17,7 @@ from filelock import FileLock
 from stream_nb.errors import Unavailable
 
 POM = Path(__file__).with_name("pom.xml")
+KAFKA_RELEASES = {"2.8": "2.8.2", "3.6": "3.6.2", "4.4": "4.4.0"}
 SYSTEM_TRUST_STORES = (Path("/etc/ssl/certs/java/cacerts"), Path("/etc/pki/ca-trust/extracted/java/cacerts"))
 
 
@@ -32,9 +33,11 @@ def java() -> Path:
     return installed or from_conda_forge("java", "Java", "openjdk 21.*") / "lib/jvm/bin/java"
 
 
-def kafka_classpath() -> str:
-    edition = hashlib.sha256(POM.read_bytes()).hexdigest()[:8]
-    return str(_fetched_once(f"kafka-{edition}", _copy_kafka_jars) / "libs" / "*")
+def kafka_classpath(version: str) -> str:
+    """Return the class path of a version that KAFKA_RELEASES lists."""
+    release, edition = KAFKA_RELEASES[version], hashlib.sha256(POM.read_bytes()).hexdigest()[:8]
+    directory = _fetched_once(f"kafka-{release}-{edition}", functools.partial(_copy_kafka_jars, release))
+    return str(directory / "libs" / "*")
 
 
 def on_path(program: str, version_flag: str, version_pattern: str, oldest: int) -> Path | None:
@@ -100,7 +103,7 @@ async def _install(package: str, target: Path, without_dependencies: bool) -> No
     shutil.rmtree(downloads)
 
 
-def _copy_kafka_jars(target: Path) -> None:
+def _copy_kafka_jars(release: str, target: Path) -> None:
     environment = dict(os.environ)
     if java().is_relative_to(_cache()):
         environment["JAVA_HOME"] = str(java().parents[1])
@@ -111,14 +114,13 @@ def _copy_kafka_jars(target: Path) -> None:
     maven = (
         shutil.which("mvn") or from_conda_forge("maven", "Maven", "maven 3.*", without_dependencies=True) / "bin/mvn"
     )
-    _announce("Apache Kafka from Maven Central")
+    _announce(f"Apache Kafka {release} from Maven Central")
     shutil.copy(POM, target)
     log = target / "maven.log"
     with log.open("wb") as output:
-        command = [maven, "--batch-mode", "-Dmaven.repo.local=repository", "-DoutputDirectory=libs"]
-        outcome = subprocess.run(
-            [*command, "dependency:copy-dependencies"], cwd=target, env=environment, stdout=output, stderr=output
-        )
+        options = f"-Dkafka.version={release}", "-Dmaven.repo.local=repository", "-DoutputDirectory=libs"
+        command = [maven, "--batch-mode", *options, "dependency:copy-dependencies"]
+        outcome = subprocess.run(command, cwd=target, env=environment, stdout=output, stderr=output)
     if outcome.returncode:
         raise Unavailable(f"Maven could not fetch Kafka. Check the network and try again; the details are in {log}")
     shutil.rmtree(target / "repository")
