@@ -16,12 +16,13 @@ Flags = NDArray[np.bool_]
 
 
 def narrow(values: Ints) -> NDArray[Any]:
-    """The values, in the smallest type that holds them all."""
+    """Return the values in the smallest type that holds them all."""
     bits = max(int(values.max(initial=0)), -int(values.min(initial=0))).bit_length()
     return values.astype(next((f"<i{size}" for size in (1, 2, 4) if bits < 8 * size), "<i8"))
 
 
 def starts_of(lengths: Ints) -> Ints:
+    """Return where consecutive runs of these lengths start, and then where the last one ends."""
     return np.concatenate(([0], np.cumsum(lengths)))
 
 

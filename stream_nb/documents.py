@@ -1,4 +1,4 @@
-"""What is classified."""
+"""Documents, and the names of their classes."""
 
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -29,7 +29,7 @@ class Document(Struct, gc=False, omit_defaults=True):
 
 
 class Contents(Sequence[Content]):
-    """Documents as two columns."""
+    """Documents stored as a list of texts and a list of features, which spares an object for each."""
 
     def __init__(self, texts: list[str | None], features: list[dict[str, Any] | None]) -> None:
         self.texts, self.features = texts, features
@@ -46,12 +46,12 @@ class Contents(Sequence[Content]):
 
 
 def class_key(name: str) -> str:
-    """What two spellings of one class have in common."""
+    """Return the form of a class name that ignores case, outer spaces and Unicode variants."""
     return unicodedata.normalize("NFKC", name).strip().casefold()
 
 
 def respelled(names: list[Any], spellings: Iterable[str | None]) -> list[Any]:
-    """Each class name as the first of `spellings` has it, if any does."""
+    """Return each class name in its first spelling among `spellings`, or unchanged if it has none there."""
     first = {class_key(name): name for name in reversed(dict.fromkeys(spellings)) if name}
     shown = {name: name and first.get(class_key(name), name) for name in set(names)}
     return list(map(shown.__getitem__, names))

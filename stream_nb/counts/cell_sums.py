@@ -16,7 +16,8 @@ _CLASS_BITS = CLASS_MASK.bit_length()
 
 
 class CellSums(Slots):
-    """
+    """A hash table that sums the changes to each cell, so that a delta names a cell only once.
+
     >>> sums = CellSums()
     >>> sums.add(Tokens(np.array([7, 7, 9, 9], np.uint64), np.array([0, 3, 4])), np.array([1, 1]), np.array([1, -1]))
     >>> sums.cells()
@@ -26,17 +27,17 @@ class CellSums(Slots):
     _MAX_LOAD = 0.4
 
     def add(self, tokens: Tokens, classes: Ints, weights: Ints) -> None:
-        """Adds each document's weight to its class's count of each of its ids."""
+        """Add each document's weight to its class's count of each of its ids."""
         ids, starts = tokens
-        done, wanted = 0, len(ids) // 32
+        done, expected = 0, len(ids) // 32
         while done < len(classes):
-            room = self._reserve(max(wanted, int(starts[done + 1] - starts[done])))
+            room = self._reserve(max(expected, int(starts[done + 1] - starts[done])))
             done, added = _add(self._slots, self._salt, room, ids, starts, classes, weights, done)
             self._size += added
-            wanted = min(self._size, len(ids) - int(starts[done]))
+            expected = min(self._size, len(ids) - int(starts[done]))
 
     def cells(self) -> Cells:
-        """Each cell once, and none of zero."""
+        """Return the cells whose sum is not zero."""
         ids, (classes, counts) = np.empty(self._size + 1, uint64), np.empty((2, self._size + 1), int64)
         size = _list_cells(self._slots, self._salt, ids, classes, counts)
         return Cells(ids[:size], classes[:size], counts[:size])
@@ -46,7 +47,7 @@ class CellSums(Slots):
 def _add(
     slots: Ids, salt: uint64, room: int, ids: Ids, starts: Ints, classes: Ints, weights: Ints, first: int
 ) -> tuple[int, int]:
-    """A cell's key is its id under a mask for its class. Returns the document it stopped at, and the keys it added."""
+    """Return the document that it stopped at, and how many cells it created. A key is id XOR a hash of the class."""
     mask, added = uint64(len(slots) - 2), 0
     for document in range(first, len(classes)):
         start, end = unsigned(starts[document]), unsigned(starts[document + 1])

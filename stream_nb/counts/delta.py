@@ -18,7 +18,7 @@ class Cells(Struct, eq=False):
 
 
 class MomentDelta(Struct, array_like=True):
-    """What one class holds of one named feature. The sums are exact integers; see `columns.SCALE`."""
+    """A change to one class's sums of one named feature. They are exact integers; see `moments.SCALE`."""
 
     column: int
     class_number: int
@@ -28,7 +28,7 @@ class MomentDelta(Struct, array_like=True):
 
 
 class Windows(Struct, frozen=True):
-    """How to look through an unusually long text."""
+    """The settings for scoring an unusually long text window by window."""
 
     harmless: str  # a class key
     size: int  # characters
@@ -42,7 +42,7 @@ class Calibration(Struct, frozen=True):
     classes: list[str]  # class keys, sorted
     documents: list[int]
     turnover: int
-    shares: list[list[float]]  # by table and class
+    shares: list[list[float]]  # by feature kind and class
     weights: list[float]
     biases: list[float]
     corrected: bytes = b""  # feature ids, rising
@@ -52,13 +52,13 @@ class Calibration(Struct, frozen=True):
 
 
 class Delta(Struct, eq=False):
-    """A change to the count tables. Deltas add up in any order; only the last calibration counts."""
+    """A change to the statistics. Deltas add up in any order; only the last calibration counts."""
 
     classes: list[str] = []
     documents: list[int] = []
     texts: list[int] = []  # of those documents, the ones with text
     surplus: list[int] = []  # and the ones left uncounted as copies
-    turnover: int = 0  # labels learned, plus labels unlearned times `tally.UNDOING`
+    turnover: int = 0  # labels learned, plus `counting.UNDO_TURNOVER` for each one unlearned
     cells: Cells = field(default_factory=Cells)
     moments: list[MomentDelta] = []
     calibration: Calibration | None = None
@@ -81,7 +81,7 @@ class Delta(Struct, eq=False):
 
     @classmethod
     def decode(cls, data: bytes) -> Self:
-        """Raises ValueError if the data is not a delta."""
+        """Raise ValueError if the data is not a delta."""
         stored = _DECODER.decode(data)
         ids = np.frombuffer(stored.ids, "<u8").astype(np.uint64)
         cells = Cells(ids, _widen(stored.cell_classes), _widen(stored.counts))
@@ -136,7 +136,7 @@ def _widen(stored: _Sized) -> Ints:
 
 
 def _pack(number: int) -> _Sized:
-    """A long integer as its count of trailing zero bits, which are most of it, and the rest."""
+    """Return a long integer as its number of trailing zero bits, which are most of it, and its other bits."""
     zeros = max((number & -number).bit_length() - 1, 0)
     rest = number >> zeros
     return zeros, rest.to_bytes(rest.bit_length() // 8 + 1, "little", signed=True)

@@ -1,98 +1,106 @@
-"""What each class holds of each named feature: rows, and exact sums for a mean and a variance."""
+"""The statistic of named features: exact sums that give each class's mean and variance."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
+from msgspec.structs import replace
 
-from stream_nb.arrays import Floats, Ints
-from stream_nb.counts.delta import MomentDelta
-from stream_nb.features.structured import Fields, type_of_column
+from stream_nb.arrays import Floats, Ids, Ints
+from stream_nb.counts.delta import Delta, MomentDelta
+from stream_nb.counts.statistic import LabeledBatch
+from stream_nb.documents import text_hash
+from stream_nb.features.structured import type_of_column
+from stream_nb.spec import ModelSpec
 
 # Every float is a whole multiple of 2**-SCALE, so sums in that unit are integers, and subtract exactly.
 SCALE = 1074
 _VARIANCE_FLOOR = 1e-9  # of the variance over all classes
+_MOMENTS_PER_DELTA = 20_000
 
-_Sums = tuple[int, int, int]
+_Sums = tuple[int, int, int]  # rows, sum, sum of squares
 _NONE = (0, 0, 0)
 
 
-def sum_moments(fields: Fields, classes: Ints, signs: Ints) -> list[MomentDelta]:
-    """`classes` and `signs` are by document."""
-    rows: Counter[tuple[int, int, float]] = Counter()
-    keys = zip(fields.columns.tolist(), classes[fields.documents].tolist(), fields.values.tolist(), strict=True)
-    for key, sign in zip(keys, signs[fields.documents].tolist(), strict=True):
-        rows[key] += sign
-    sums: dict[tuple[int, int], _Sums] = {}
-    for (column, number, value), times in rows.items():
-        whole, denominator = value.as_integer_ratio()
-        shift = SCALE + 1 - denominator.bit_length()
-        change = times, times * whole << shift, times * whole * whole << 2 * shift
-        sums[column, number] = _plus(sums.get((column, number), _NONE), change)
-    return [MomentDelta(*key, *change) for key, change in sums.items() if change != _NONE]
-
-
 class MomentTable:
-    def __init__(self) -> None:
-        self.measured = 0  # columns of numbers and of booleans
-        self._sums: dict[int, dict[int, _Sums]] = {}  # by column, then class number
-        self._values: Counter[int] = Counter()  # distinct categories by column
-        self._held: Counter[int] = Counter()  # columns by class number
-        self._summaries: dict[int, Floats] = {}
+    """The rows, sum and sum of squares of each column in each class. A `Statistic`."""
 
-    def add(self, moments: Iterable[MomentDelta], numbers: Sequence[int]) -> None:
-        for m in moments:
-            number = numbers[m.class_number]
-            by_class = self._sums.pop(m.column, {})
-            existed, held = bool(by_class), number in by_class
-            sums = _plus(by_class.pop(number, _NONE), (m.rows, m.total, m.squares))
+    def __init__(self, spec: ModelSpec) -> None:
+        self.features = 0  # columns of numbers and of booleans; each category is a feature of the count table
+        self._sums: dict[int, dict[int, _Sums]] = {}  # by column, then class number
+        self._columns_by_class: Counter[int] = Counter()
+        self._summaries: dict[int, Floats] = {}  # a cache by column, for the classes in `_summarised`
+        self._summarised: list[int] = []
+
+    @staticmethod
+    def count(labeled: LabeledBatch, delta: Delta) -> None:
+        if not (fields := labeled.fields):
+            return
+        classes, signs = labeled.classes[fields.documents].tolist(), labeled.signs[fields.documents].tolist()
+        rows: Counter[tuple[int, int, float]] = Counter()
+        keys = zip(fields.columns.tolist(), classes, fields.values.tolist(), strict=True)
+        for key, sign in zip(keys, signs, strict=True):
+            rows[key] += sign
+        sums: dict[tuple[int, int], _Sums] = {}
+        for (column, number, value), times in rows.items():
+            numerator, denominator = value.as_integer_ratio()
+            shift = SCALE + 1 - denominator.bit_length()
+            change = times, times * numerator << shift, times * numerator * numerator << 2 * shift
+            sums[column, number] = _plus(sums.get((column, number), _NONE), change)
+        delta.moments = [MomentDelta(*key, *change) for key, change in sums.items() if change != _NONE]
+
+    def add(self, delta: Delta, numbers: Ints) -> None:
+        for change in delta.moments:
+            number = int(numbers[change.class_number])
+            by_class = self._sums.pop(change.column, {})
+            had_column, had_class = bool(by_class), number in by_class
+            sums = _plus(by_class.pop(number, _NONE), (change.rows, change.total, change.squares))
             if sums != _NONE:
                 by_class[number] = sums
             if by_class:
-                self._sums[m.column] = by_class
-            self._held[number] += (number in by_class) - held
-            if type_of_column(m.column) != "category":
-                self.measured += bool(by_class) - existed
-            self._summaries.pop(m.column, None)
+                self._sums[change.column] = by_class
+            self._columns_by_class[number] += (number in by_class) - had_class
+            if type_of_column(change.column) != "category":
+                self.features += bool(by_class) - had_column
+            self._summaries.pop(change.column, None)
 
-    def add_values(self, columns: Sequence[int], changes: Sequence[int]) -> None:
-        for column, change in zip(columns, changes, strict=True):
-            self._values[column] += change
-            if not self._values[column]:
-                del self._values[column]
+    def holds(self, number: int) -> bool:
+        return self._columns_by_class[number] > 0
+
+    def snapshot(self, empty: Delta, positions: Ints) -> Iterator[Delta]:
+        moments = self._listed(positions.tolist())
+        for start in range(0, len(moments), _MOMENTS_PER_DELTA):
+            yield replace(empty, moments=moments[start : start + _MOMENTS_PER_DELTA])
+
+    def digest(self, class_hashes: Ids) -> int:
+        return sum(text_hash(repr(moment)) for moment in self._listed(class_hashes.tolist()))
 
     def __contains__(self, column: object) -> bool:
         return column in self._sums
 
-    def holds(self, number: int) -> bool:
-        return self._held[number] > 0
-
     def rows(self, column: int) -> int:
+        """Return how many documents have this column."""
         return sum(sums[0] for sums in self._sums.get(column, {}).values())
 
-    def distinct(self, columns: Ints) -> Ints:
-        return np.array([self._values[column] for column in columns.tolist()], np.int64)
+    def summaries(self, columns: Ints, numbers: Ints) -> Floats:
+        """Return the rows, the mean, the mean's rounding error and the variance, each by column and class."""
+        if numbers.tolist() != self._summarised:
+            self._summaries, self._summarised = {}, numbers.tolist()
+        distinct, positions = np.unique(columns, return_inverse=True)
+        summaries = np.zeros((4, len(distinct), len(numbers)))
+        for position, column in enumerate(distinct.tolist()):
+            if by_class := self._sums.get(column):
+                if column not in self._summaries:
+                    self._summaries[column] = _summarise([by_class.get(n, _NONE) for n in self._summarised])
+                summaries[:, position] = self._summaries[column]
+        return summaries[:, positions]
 
-    def moments(self, renumber: Sequence[int]) -> list[MomentDelta]:
+    def _listed(self, new_numbers: Sequence[int]) -> list[MomentDelta]:
         return [
-            MomentDelta(column, renumber[number], *sums)
+            MomentDelta(column, new_numbers[number], *sums)
             for column, by_class in self._sums.items()
             for number, sums in by_class.items()
         ]
-
-    def forget_classes(self) -> None:
-        self._summaries.clear()
-
-    def summaries(self, columns: Ints, numbers: Ints) -> Floats:
-        """Rows, mean, what rounding took from the mean, and variance: an array of [4, entry, class]."""
-        distinct, places = np.unique(columns, return_inverse=True)
-        summaries = np.zeros((4, len(distinct), len(numbers)))
-        for place, column in enumerate(distinct.tolist()):
-            if by_class := self._sums.get(column):
-                if column not in self._summaries:
-                    self._summaries[column] = _summarise([by_class.get(n, _NONE) for n in numbers.tolist()])
-                summaries[:, place] = self._summaries[column]
-        return summaries[:, places]
 
 
 def _plus(a: _Sums, b: _Sums) -> _Sums:
@@ -100,7 +108,7 @@ def _plus(a: _Sums, b: _Sums) -> _Sums:
 
 
 def _scatter(sums: _Sums) -> float:
-    """The sum of squared distances from the mean."""
+    """Return the sum of squared distances from the mean."""
     rows, total, squares = sums
     return max(rows * squares - total * total, 0) / (rows << 2 * SCALE)
 
@@ -110,16 +118,16 @@ def _summarise(by_class: list[_Sums]) -> Floats:
     summary = np.zeros((4, len(by_class)))
     if not present:
         return summary
-    everyone = (sum(s[0] for s in present), sum(s[1] for s in present), sum(s[2] for s in present))
-    overall = _scatter(everyone) / max(everyone[0] - 1, 1)
-    freedom = everyone[0] - len(present)
-    within = sum(map(_scatter, present)) / freedom if freedom else overall
+    all_classes = (sum(s[0] for s in present), sum(s[1] for s in present), sum(s[2] for s in present))
+    overall = _scatter(all_classes) / max(all_classes[0] - 1, 1)
+    freedom = all_classes[0] - len(present)
+    pooled = sum(map(_scatter, present)) / freedom if freedom else overall
     for index, own in enumerate(by_class):
-        # A class without this feature is taken to be like all classes; one with a single row, to spread as others do.
-        rows, total, _ = sums = own if own[0] > 0 else everyone
+        # A class without this feature gets the moments of all classes; one with a single row, the pooled variance.
+        rows, total, _ = sums = own if own[0] > 0 else all_classes
         mean = total / (rows << SCALE)
-        whole, denominator = mean.as_integer_ratio()
-        remainder = (total * denominator - (whole * rows << SCALE)) / (rows * denominator << SCALE)
-        variance = _scatter(sums) / (rows - 1) if rows > 1 else within
-        summary[:, index] = max(own[0], 0), mean, remainder, variance or _VARIANCE_FLOOR * overall
+        numerator, denominator = mean.as_integer_ratio()
+        rounding_error = (total * denominator - (numerator * rows << SCALE)) / (rows * denominator << SCALE)
+        variance = _scatter(sums) / (rows - 1) if rows > 1 else pooled
+        summary[:, index] = max(own[0], 0), mean, rounding_error, variance or _VARIANCE_FLOOR * overall
     return summary

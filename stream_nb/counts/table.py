@@ -16,12 +16,12 @@ MAX_CLASSES = kernels.CLASS_MASK + 1
 
 _FREE_LISTS = 18
 _SPARSE_BELOW = 1 << 22  # slots; a small table is kept emptier, which shortens its probes
-_LARGE = 1 << 22  # words; so large an array is mapped on its own, and grows without a copy
-_MOVED_AT_ONCE = 1 << 19  # words of slots
+_LARGE = 1 << 22  # 64-bit words; an array this large has its own memory mapping, and grows without a copy
+_MOVED_AT_ONCE = 1 << 19  # 64-bit words
 
 
 class CellRows(NamedTuple):
-    """The cells of some features. `owners` are positions among those features, in rising order."""
+    """Cells, each one class's count of one feature. `owners` are the features' positions in the query, rising."""
 
     owners: Ints
     classes: Ints
@@ -29,7 +29,8 @@ class CellRows(NamedTuple):
 
 
 class CountTable:
-    """
+    """A hash table from feature id to cells. `table_kernels` describes its layout.
+
     >>> table = CountTable()
     >>> _ = table.add(Cells(np.array([7, 7, 9], np.uint64), np.array([0, 0, 1]), np.array([1, 2, 5])))
     >>> table.read(np.array([7, 8, 9], np.uint64))
@@ -45,7 +46,7 @@ class CountTable:
         self._size = 0
 
     def add(self, cells: Cells) -> tuple[Ints, NDArray[np.int8]]:
-        """Returns each cell's count before, and whether its feature came (1) or went (-1)."""
+        """Add to the counts. Return each cell's old count, and whether its feature appeared (1) or vanished (-1)."""
         size = len(cells.ids)
         before, births = np.zeros(size, np.int64), np.zeros(size, np.int8)
         done = 0
@@ -76,7 +77,7 @@ class CountTable:
                 self._double_slots()
 
     def _double_slots(self) -> None:
-        """The old slots are given back as they are moved, and the new take memory only as they are reached."""
+        """Rehash in parts, freeing each old part at once, so that both tables are never in memory together."""
         old, self.slots = self.slots, np.zeros(2 * len(self.slots), np.uint64)
         for start in reversed(range(0, len(old), _MOVED_AT_ONCE)):
             rehash(old[start:], self.slots, self.salt)
@@ -86,7 +87,7 @@ class CountTable:
         return CellRows(*kernels.read_cells(self.slots, self.pool, self.salt, ids))
 
     def scan(self, cells: int) -> Iterator[tuple[Ids, CellRows]]:
-        """Every feature with its cells, in pieces of about so many cells."""
+        """Yield every feature with its cells, about `cells` cells at a time."""
         step = 2 * max(1, cells * (len(self.slots) // 2) // int(self.pool[0]))
         for start in range(0, len(self.slots), step):
             keys = self.slots[start : start + step : 2]

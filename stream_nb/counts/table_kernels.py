@@ -1,9 +1,10 @@
-"""The compiled loops of the count table and of its cache of weights.
+"""The compiled loops of the count table.
 
-A slot is two words: a feature id (0 if free), then its block's offset in the high half and its ticket in the low.
+A slot is two 64-bit words: a feature id (0 if free), then its block's offset (high half) and its ticket (low half).
 A block is a run of cells in a pool, with room for the next power of two of them.
 A cell is one word: a signed count, a flag on the block's last cell, and a class number.
-A ticket, less the cache's first ticket, is the row that holds the feature's weights; an older ticket is stale.
+A ticket says which row of the `WeightCache` holds the feature's weights: the ticket less the cache's base ticket.
+A ticket at or below the base is stale, and a change to the feature's counts clears it.
 """
 
 from typing import Any
@@ -25,6 +26,7 @@ COUNT_SHIFT = 17
 
 @jit_helper
 def _order(length: int) -> int:
+    """Return log2(length), rounded up."""
     order = 0
     while 1 << order < length:
         order += 1
@@ -33,7 +35,7 @@ def _order(length: int) -> int:
 
 @jit_helper
 def _resize(pool: Ints, block: int, old: int, new: int) -> int:
-    """Moves a block that changes length, if its room must change.
+    """Return where a block is once its length goes from `old` to `new`. It moves if it needs another capacity.
 
     pool[0] is where the unused part begins, and pool[1 + n] heads the list of free blocks of 2**n cells.
     """
@@ -68,9 +70,9 @@ def add_cells(
     before: Ints,
     births: NDArray[np.int8],
 ) -> tuple[int, int]:
-    """Adds cells from `first` until slots or pool run out. Returns where it stopped, and the slots' room left.
+    """Add cells from `first` until slots or pool run out. Return where it stopped, and how many more features fit.
 
-    Notes each cell's count before, and whether its feature came (1) or went (-1).
+    `before` gets each cell's old count, and `births` whether its feature appeared (1) or vanished (-1).
     """
     mask = uint64(len(slots) - 2)
     for i in range(first, len(ids)):
@@ -79,8 +81,8 @@ def add_cells(
             prefetch(pool, slots[home(ids[i + AHEAD // 2], salt, mask) + uint64(1)] >> uint64(32))
         if counts[i] == 0:
             continue
-        at = find(slots, ids[i], salt, mask)
-        block: Any = int64(slots[at + uint64(1)] >> uint64(32))
+        slot = find(slots, ids[i], salt, mask)
+        block: Any = int64(slots[slot + uint64(1)] >> uint64(32))
         length, found = 0, -1
         while block:
             cell = pool[block + length]
@@ -95,7 +97,7 @@ def add_cells(
             if length:
                 pool[block + length - 1] ^= LAST_CELL
             else:
-                slots[at], births[i] = ids[i], 1
+                slots[slot], births[i] = ids[i], 1
                 room -= 1
             block = _resize(pool, block, length, length + 1)
             pool[block + length] = counts[i] << COUNT_SHIFT | LAST_CELL | classes[i]
@@ -106,12 +108,12 @@ def add_cells(
                 pool[found] = pool[block + length - 1] & ~LAST_CELL
                 block = _resize(pool, block, length, length - 1)
                 if length == 1:
-                    vacate(slots, at, salt, mask)
+                    vacate(slots, slot, salt, mask)
                     births[i] = -1
                     room += 1
                     continue
                 pool[block + length - 2] |= LAST_CELL
-        slots[at + uint64(1)] = uint64(block) << uint64(32)
+        slots[slot + uint64(1)] = uint64(block) << uint64(32)
     return len(ids), room
 
 
@@ -126,17 +128,17 @@ def add_totals(
     cells: Ints,
     sizes: Ints,
 ) -> None:
-    """Follows `add_cells` in the counts by table and class, the cells by class, and the features by table."""
+    """After `add_cells`, update the total counts by kind and class, the cells by class, and the features by kind."""
     for i in range(len(ids)):
-        table = ids[i] >> uint64(KIND_SHIFT)
-        totals[table, classes[i]] += counts[i]
+        kind = ids[i] >> uint64(KIND_SHIFT)
+        totals[kind, classes[i]] += counts[i]
         cells[classes[i]] += int(before[i] + counts[i] != 0) - int(before[i] != 0)
-        sizes[table] += births[i]
+        sizes[kind] += births[i]
 
 
 @allocating_kernel
 def read_cells(slots: Ids, pool: Ints, salt: uint64, ids: Ids) -> tuple[Ints, Ints, Ints]:
-    """The cells of these features, by feature: the position in `ids`, the class and the count."""
+    """Return the cells of these features as three columns: the position in `ids`, the class and the count."""
     mask = uint64(len(slots) - 2)
     blocks = np.empty(len(ids), int64)
     size = 0
@@ -144,17 +146,17 @@ def read_cells(slots: Ids, pool: Ints, salt: uint64, ids: Ids) -> tuple[Ints, In
         if i + AHEAD < len(ids):
             prefetch(slots, home(ids[i + AHEAD], salt, mask))
         blocks[i] = slots[find(slots, ids[i], salt, mask) + uint64(1)] >> uint64(32)
-    at: Any
-    for at in blocks:
-        while at:
+    cell: Any
+    for cell in blocks:
+        while cell:
             size += 1
-            at = 0 if pool[at] & LAST_CELL else at + 1
+            cell = 0 if pool[cell] & LAST_CELL else cell + 1
     owners, classes, counts = np.empty(size, int64), np.empty(size, int64), np.empty(size, int64)
     size = 0
     for i in range(len(ids)):
-        at = blocks[i]
-        while at:
-            owners[size], classes[size], counts[size] = i, pool[at] & CLASS_MASK, pool[at] >> COUNT_SHIFT
+        cell = blocks[i]
+        while cell:
+            owners[size], classes[size], counts[size] = i, pool[cell] & CLASS_MASK, pool[cell] >> COUNT_SHIFT
             size += 1
-            at = 0 if pool[at] & LAST_CELL else at + 1
+            cell = 0 if pool[cell] & LAST_CELL else cell + 1
     return owners, classes, counts

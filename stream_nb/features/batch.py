@@ -21,7 +21,7 @@ _NO_NOTES = np.empty(0, np.int64), np.empty((0, PLACE_COLUMNS), np.int64), np.em
 
 
 class Tokens(NamedTuple):
-    """Document i owns ids[starts[i]:starts[i + 1]]. An id is never 0, and its top three bits name its table."""
+    """Document i owns ids[starts[i]:starts[i + 1]]. An id is never 0, and its top three bits name its kind."""
 
     ids: NDArray[np.uint64]
     starts: NDArray[np.int64]
@@ -50,7 +50,7 @@ class TokensWithSpans(NamedTuple):
     tokenizer: Tokenizer
 
     def names(self, positions: NDArray[np.int64]) -> list[str]:
-        """Of the ids at these positions. A gram goes by the name of its word."""
+        """Return the names of the ids at these positions. A 4-gram is named after its word."""
         out = np.empty(len(positions) * (LONGEST_NAME + 1), np.uint32)
         size = spell(self.tokens.ids, self.words, self.places, self.letters, positions, out)
         # Lone surrogates are replaced, so that any name can be printed.
@@ -73,11 +73,11 @@ class Batch:
         return len(self.texts)
 
     def words(self, tokenizer: Tokenizer) -> Tokens:
-        """Every word, repeats kept."""
+        """Return every word, with repeats."""
         return self._tokenized(tokenizer, rich=False)
 
     def rich(self, tokenizer: Tokenizer) -> Tokens:
-        """Words, adjacent pairs and the 4-grams inside words, each once per document."""
+        """Return the words, adjacent pairs and the 4-grams inside words, each once per document."""
         return self._tokenized(tokenizer, rich=True)
 
     def noted(self, tokenizer: Tokenizer, rich: bool) -> TokensWithSpans:
@@ -93,12 +93,12 @@ class Batch:
 
 
 def _run(texts: list[str], tokenizer: Tokenizer, rich: bool, noted: bool) -> TokensWithSpans:
-    lengths = np.fromiter(map(str.__len__, texts), np.int64, len(texts))  # which refuses anything but a str
+    lengths = np.fromiter(map(str.__len__, texts), np.int64, len(texts))  # raises for anything but a str
     identities = np.fromiter(map(id, texts), np.int64, len(texts))
     longest, total = int(lengths.max(initial=0)), int(lengths.sum())
     growth = 1  # folding can lengthen a text, up to 18 times
     while True:
-        # Generous, but not for a huge text: arrays that are too large for the allocator to keep are slow to fill.
+        # Leave room to grow, but less for a huge text: very large arrays get fresh memory, which is slow to fill.
         room = (longest + 2 * min(longest, _HUGE) + 64) * growth
         rows = np.empty((ROWS, room + SPARE), np.uint32)
         hashes = np.empty(room + SPARE, np.uint64)
@@ -122,22 +122,22 @@ def _run(texts: list[str], tokenizer: Tokenizer, rich: bool, noted: bool) -> Tok
 
 
 def describe(text: str, tokenizer: Tokenizer, rich: bool) -> list[FeatureSpan]:
-    """The words of one text and, if `rich`, its pairs, in the order that `Batch` gives them.
+    """Return the words of one text and, if `rich`, its pairs, in the order that `Batch` gives them.
 
     >>> [feature.name for feature in describe("FREE cash", "unicode", rich=True)]
     ['free', 'cash', 'free cash']
     """
     noted = _run([text], tokenizer, rich, noted=True)
-    table = noted.tokens.ids >> np.uint64(KIND_SHIFT)
-    positions = np.flatnonzero(table != GRAM)
+    kinds = noted.tokens.ids >> np.uint64(KIND_SHIFT)
+    positions = np.flatnonzero(kinds != GRAM)
     last = noted.words[positions]
-    starts, ends = noted.places[last - (table[positions] == PAIR), TEXT_START], noted.places[last, TEXT_END]
+    starts, ends = noted.places[last - (kinds[positions] == PAIR), TEXT_START], noted.places[last, TEXT_END]
     ids = noted.tokens.ids[positions]
     return list(map(FeatureSpan, ids.tolist(), noted.names(positions), starts.tolist(), ends.tolist()))
 
 
 def word_id(word: str, tokenizer: Tokenizer) -> int | None:
-    """The id of what a user calls one word, which may be a link's host. None if it is not one word."""
+    """Return the id of a word or of a link's host, or None if this is not one word."""
     features = describe(word, tokenizer, rich=False)
     if len(features) > 1 and "." in word:
         features = describe(f"http://{word}", tokenizer, rich=False)

@@ -9,13 +9,14 @@ from stream_nb.features.structured import Fields
 from stream_nb.features.text.repeats import drop_repeats
 from stream_nb.spec import ModelSpec
 
-MOST_LEARNED = 4096  # features of one text, for the calibrated method
+MOST_LEARNED = 4096  # features of one text, where floods are damped
 # Bits of a number's mantissa that each of its bins keeps: an octave, a quarter of one, a sixteenth, the value itself.
 _BIN_BITS = np.array([0, 2, 4, 52], np.uint64)
 _BLOCK = 1 << 16  # ids; keeps temporary arrays small
 
 
 def text_tokens(spec: ModelSpec, batch: Batch) -> Tokens:
+    """Return the features that the method scores in each text."""
     if spec.traits.ngrams:
         return batch.rich(spec.tokenizer)
     words = batch.words(spec.tokenizer)
@@ -23,7 +24,7 @@ def text_tokens(spec: ModelSpec, batch: Batch) -> Tokens:
 
 
 def learned_tokens(spec: ModelSpec, batch: Batch) -> Tokens:
-    """As `text_tokens`, but a huge text gives the calibrated method only its features of lowest hash."""
+    """Return the features that the method learns. Of a huge text, that may be only those with the lowest hashes."""
     tokens = text_tokens(spec, batch)
     lengths = np.diff(tokens.starts)
     if not spec.traits.damps_floods or lengths.max(initial=0) <= MOST_LEARNED:
@@ -37,10 +38,10 @@ def learned_tokens(spec: ModelSpec, batch: Batch) -> Tokens:
 
 
 def field_tokens(spec: ModelSpec, fields: Fields, documents: int) -> tuple[Tokens, Ints]:
-    """The ids of categories; for the calibrated method, of booleans and of numbers' bins too. And each one's entry."""
+    """Return the ids that are counted for these named features, and the position in `fields` that each came from."""
     if not spec.traits.bins_numbers:
-        entries = fields.of_type("category")
-        ids = fields.ids[entries]
+        positions = fields.of_type("category")
+        ids = fields.ids[positions]
     else:
         numbers = fields.of_type("number")
         grid = np.zeros((len(fields.ids), len(_BIN_BITS)), np.uint64)
@@ -48,17 +49,17 @@ def field_tokens(spec: ModelSpec, fields: Fields, documents: int) -> tuple[Token
         bits = (fields.values[numbers, None] + 0.0).view(np.uint64)  # the sum makes -0.0 zero
         column = mix(fields.columns[numbers, None].view(np.uint64) << np.uint64(8) | _BIN_BITS)
         grid[numbers] = with_kind(BIN, mix(mix(bits >> np.uint64(52) - _BIN_BITS) ^ column))
-        entries, ids = np.nonzero(grid)[0], grid[grid != 0]
-    return Tokens(ids, starts_of(np.bincount(fields.documents[entries], minlength=documents))), entries
+        positions, ids = np.nonzero(grid)[0], grid[grid != 0]
+    return Tokens(ids, starts_of(np.bincount(fields.documents[positions], minlength=documents))), positions
 
 
 def owners_of(tokens: Tokens) -> Ints:
-    """The document of each id."""
+    """Return the document of each id."""
     return np.repeat(np.arange(len(tokens.starts) - 1), np.diff(tokens.starts))
 
 
 def set_hashes(tokens: Tokens) -> Ids:
-    """A hash of each document's set of features."""
+    """Return a hash of each document's set of features."""
     sums = np.zeros(len(tokens.ids) + 1, np.uint64)
     for start in range(0, len(tokens.ids), _BLOCK):
         sums[start + 1 : start + 1 + _BLOCK] = mix(tokens.ids[start : start + _BLOCK])
@@ -67,6 +68,7 @@ def set_hashes(tokens: Tokens) -> Ids:
 
 
 def mix(values: Ids) -> Ids:
+    """Return a 64-bit hash of each value."""
     for _ in range(2):
         values = (values ^ values >> np.uint64(32)) * np.uint64(0x9E3779B97F4A7C15)
     return values ^ values >> np.uint64(32)

@@ -7,7 +7,7 @@ from stream_nb.arrays import Ids, Ints
 KIND_SHIFT = 61
 WORD, PAIR, GRAM = 0, 1, 2  # from text
 CATEGORY, BIN = 3, 4  # from `features`
-SURPLUS = 7  # the words of copies that were left uncounted
+UNCOUNTED_WORD = 7  # the words of damped copies: `word_counts` reports them, and no score uses them
 FEATURE_KINDS = 8
 
 
@@ -16,5 +16,5 @@ def kind_of(ids: Ids) -> Ints:
 
 
 def with_kind(kind: int, ids: Ids) -> Ids:
-    """The same ids, as features of another kind."""
+    """Return the same ids as features of another kind."""
     return ids & np.uint64((1 << KIND_SHIFT) - 1) | np.uint64(kind << KIND_SHIFT)

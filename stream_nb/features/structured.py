@@ -13,12 +13,12 @@ from stream_nb.spec import ModelSpec
 ValueType = Literal["category", "number", "boolean"]
 VALUE_TYPES: tuple[ValueType, ...] = ("category", "number", "boolean")
 
-# A column is a feature's name and kind. A value's id is its table, its name's hash, and 32 bits of its own.
+# A column is a feature's name and value type. A value's id is its kind, its name's hash, and 32 bits of its own.
 _NAME_BITS = KIND_SHIFT - 32
 
 
 def value_type(spec: ModelSpec, name: str, value: Any) -> ValueType | None:
-    """None for what no model can use: null, a list, an object, or a number that is not finite or is too large."""
+    """Return how a value is modelled, or None for null, a list, an object, or a number that is out of range."""
     if isinstance(value, str):
         return "category"
     if isinstance(value, bool):
@@ -28,8 +28,8 @@ def value_type(spec: ModelSpec, name: str, value: Any) -> ValueType | None:
     return None
 
 
-def column_id(name: str, kind: ValueType) -> int:
-    return VALUE_TYPES.index(kind) << _NAME_BITS | text_hash(name) >> 64 - _NAME_BITS
+def column_id(name: str, type_: ValueType) -> int:
+    return VALUE_TYPES.index(type_) << _NAME_BITS | text_hash(name) >> 64 - _NAME_BITS
 
 
 def type_of_column(column: int) -> ValueType:
@@ -41,7 +41,8 @@ def column_of(category_ids: Ids) -> Ints:
 
 
 def code(value: str | float) -> str:
-    """
+    """Return a value as the name of a category.
+
     >>> code(1), code(1.0), code(1.5), code("DE"), code(True)
     ('1', '1', '1.5', 'DE', 'true')
     """
@@ -53,7 +54,7 @@ def code(value: str | float) -> str:
 
 
 class Fields(NamedTuple):
-    """One entry for each usable value, by document."""
+    """The usable values of some documents' features, as parallel arrays in the order of the documents."""
 
     documents: Ints
     columns: Ints
@@ -61,40 +62,41 @@ class Fields(NamedTuple):
     ids: Ids  # of categories and booleans
     names: list[str]
 
-    def of_type(self, kind: ValueType) -> Ints:
-        return np.flatnonzero(self.columns >> _NAME_BITS == VALUE_TYPES.index(kind))
+    def of_type(self, type_: ValueType) -> Ints:
+        """Return the positions of the values of one type."""
+        return np.flatnonzero(self.columns >> _NAME_BITS == VALUE_TYPES.index(type_))
 
 
 def read_fields(spec: ModelSpec, documents: Sequence[Content], only: Container[int] | None = None) -> Fields | None:
-    """None if there are none, as in most streams of text. Scoring reads `only` the columns that were learned."""
+    """Return the usable values, or None if there are none. Scoring reads `only` the columns that were learned."""
     if isinstance(documents, Contents) and not any(documents.features):
         return None
-    entries: list[tuple[Any, ...]] = []  # column, value, id, name
+    parsed_values: list[tuple[Any, ...]] = []  # column, value, id, name
     rows, ends = [row for row, document in enumerate(documents) if document.features], [0]
     columns: dict[tuple[str, ValueType], int] = {}
-    strings: dict[tuple[str, str], tuple[Any, ...]] = {}  # the entries of strings, which mostly repeat
+    strings: dict[tuple[str, str], tuple[Any, ...]] = {}  # a cache, since string values mostly repeat
     for row in rows:
         for pair in (documents[row].features or {}).items():
             name, value = pair
             is_string = type(value) is str
-            if is_string and (entry := strings.get(pair)):
-                entries.append(entry)
-            elif kind := value_type(spec, name, value):
-                column = columns.get((name, kind))
+            if is_string and (parsed := strings.get(pair)):
+                parsed_values.append(parsed)
+            elif type_ := value_type(spec, name, value):
+                column = columns.get((name, type_))
                 if column is None:
-                    column = columns[name, kind] = column_id(name, kind)
+                    column = columns[name, type_] = column_id(name, type_)
                 if only is not None and column not in only:
                     continue
-                entry = (
-                    (column, value, 0, name) if kind == "number" else (column, value is True, _id(column, value), name)
+                parsed = (
+                    (column, value, 0, name) if type_ == "number" else (column, value is True, _id(column, value), name)
                 )
-                entries.append(entry)
+                parsed_values.append(parsed)
                 if is_string:
-                    strings[pair] = entry
-        ends.append(len(entries))
-    if not entries:
+                    strings[pair] = parsed
+        ends.append(len(parsed_values))
+    if not parsed_values:
         return None
-    column_ids, values, ids, names = ([entry[part] for entry in entries] for part in range(4))
+    column_ids, values, ids, names = ([parsed[part] for parsed in parsed_values] for part in range(4))
     owners = np.repeat(rows, np.diff(ends))
     return Fields(owners, np.array(column_ids), np.array(values, float), np.array(ids, np.uint64), names)
 

@@ -19,7 +19,7 @@ from stream_nb.spec import ModelSpec
 _DIGITS = 6
 
 
-def noted_text(spec: ModelSpec, batch: Batch) -> TokensWithSpans:
+def tokens_with_spans(spec: ModelSpec, batch: Batch) -> TokensWithSpans:
     return batch.noted(spec.tokenizer, rich=spec.traits.ngrams)
 
 
@@ -30,34 +30,34 @@ def field_name(document: Content, name: str) -> str:
 def explain(
     spec: ModelSpec, method: Method, columns: Container[int], batch: Batch, classes: Ints, limit: int
 ) -> list[list[Evidence]]:
-    """A feature's weight is what it adds to the score of the document's class, less the mean for the other classes."""
-    noted, fields = noted_text(spec, batch), read_fields(spec, batch.documents, columns)
-    groups, firsts, times = _groups(spec, noted)
-    owners = noted.places[:, DOCUMENT][noted.words[firsts]]
+    """Return each document's strongest features. The weight of one is the `margin` that it adds for the class."""
+    spans, fields = tokens_with_spans(spec, batch), read_fields(spec, batch.documents, columns)
+    groups, firsts, times = _groups(spec, spans)
+    owners = spans.places[:, DOCUMENT][spans.words[firsts]]
     weights = method.explain_text(groups, owners, classes[owners]) * times
     if fields:
         owners = np.append(owners, fields.documents)
         weights = np.append(weights, method.explain_fields(fields, classes[fields.documents]))
     chosen, starts = strongest(weights, owners, len(batch), limit)
-    names = noted.names(firsts[chosen[chosen < len(firsts)]])
+    names = spans.names(firsts[chosen[chosen < len(firsts)]])
     if fields:
         words, documents = iter(names), fields.documents.tolist()
         names = [
-            next(words) if entry < 0 else field_name(batch.documents[documents[entry]], fields.names[entry])
-            for entry in (chosen - len(firsts)).tolist()
+            next(words) if position < 0 else field_name(batch.documents[documents[position]], fields.names[position])
+            for position in (chosen - len(firsts)).tolist()
         ]
     evidence = list(map(Evidence, names, _rounded(weights[chosen]).tolist()))
     return [evidence[start:end] for start, end in pairwise(starts.tolist())]
 
 
-def _groups(spec: ModelSpec, noted: TokensWithSpans) -> tuple[Tokens, Ints, Ints | int]:
-    """The ids that are shown as one; each group's first position in the text's ids; and how often it counts."""
-    ids = noted.tokens.ids
+def _groups(spec: ModelSpec, spans: TokensWithSpans) -> tuple[Tokens, Ints, Ints | int]:
+    """Return the groups of ids that show as one feature, the position of each one's first id, and its repeats."""
+    ids = spans.tokens.ids
     if spec.traits.ngrams:
-        grouped, starts, firsts = group_by_word(ids, noted.words, len(noted.places))
+        grouped, starts, firsts = group_by_word(ids, spans.words, len(spans.places))
         return Tokens(grouped, starts), firsts, 1
     repeats = np.zeros(len(ids), np.int64)
-    _, firsts, times = np.unique(ids + noted.places[:, DOCUMENT].view(np.uint64), return_index=True, return_counts=True)
+    _, firsts, times = np.unique(ids + spans.places[:, DOCUMENT].view(np.uint64), return_index=True, return_counts=True)
     repeats[firsts] = times
     firsts = np.flatnonzero(repeats)
     return Tokens(ids[firsts], np.arange(len(firsts) + 1)), firsts, 1 if spec.traits.binary else repeats[firsts]

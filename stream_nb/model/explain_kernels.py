@@ -13,7 +13,10 @@ _NEGLIGIBLE = 1e-9
 
 @allocating_kernel
 def group_by_word(ids: Ids, words: Ints, word_count: int) -> tuple[Ids, Ints, Ints]:
-    """Each word with its grams, and each pair alone: the ids, where each group starts, and where its first id was."""
+    """Group each word with its 4-grams, and leave each pair alone.
+
+    Return the regrouped ids, where each group starts, and the old position of each group's first id.
+    """
     keys, places = np.empty(len(ids), np.uint32), np.zeros(2 * word_count, np.int64)
     for i in range(len(ids)):
         keys[i] = 2 * words[i] + (signed(ids[i] >> np.uint64(KIND_SHIFT)) == PAIR)
@@ -35,19 +38,20 @@ def group_by_word(ids: Ids, words: Ints, word_count: int) -> tuple[Ids, Ints, In
 
 
 @partial(allocating_kernel, reorder_sums=True)
-def find_leads(shares: Floats, classes: Ints) -> Floats:
-    leads = np.empty(len(shares))
-    for row in range(len(shares)):
-        own, ahead = shares[row, unsigned(classes[row])], 0.0
-        for other in range(shares.shape[1]):
-            ahead += own - shares[row, other]
-        leads[row] = ahead / (shares.shape[1] - 1)
-    return leads
+def margins(scores: Floats, classes: Ints) -> Floats:
+    """See `method.margin`."""
+    result = np.empty(len(scores))
+    for row in range(len(scores)):
+        own, ahead = scores[row, unsigned(classes[row])], 0.0
+        for other in range(scores.shape[1]):
+            ahead += own - scores[row, other]
+        result[row] = ahead / (scores.shape[1] - 1)
+    return result
 
 
 @allocating_kernel
 def strongest(weights: Floats, owners: Ints, documents: int, limit: int) -> tuple[Ints, Ints]:
-    """The positions of each document's greatest weights, in falling order; and where each document's begin."""
+    """Return the positions of each document's greatest weights, in falling order, and where each document's start."""
     chosen, starts = np.empty(documents * limit, np.int64), np.zeros(documents + 1, np.int64)
     for i in range(len(weights)):
         weight, first, held = weights[i], owners[i] * limit, starts[unsigned(owners[i] + 1)]

@@ -1,4 +1,4 @@
-"""What the ways of scoring have in common."""
+"""The protocol of a scoring method, and the steps that all methods share. Their traits are in `spec.TRAITS`."""
 
 from collections.abc import Sequence
 from typing import Any, Protocol
@@ -11,30 +11,30 @@ from stream_nb.counts.delta import Delta
 from stream_nb.documents import Content
 from stream_nb.features.batch import Tokens
 from stream_nb.features.structured import Fields
-from stream_nb.model.explain_kernels import find_leads
+from stream_nb.model.explain_kernels import margins
 from stream_nb.spec import ModelSpec
 
 
 class Method(Protocol):
     def on_delta(self, delta: Delta, classes_changed: bool) -> None:
-        """Called after each delta is counted."""
+        """Bring any cached values up to date. Called after each delta has been added to the counts."""
 
     def prior(self) -> Floats:
-        """The probabilities when nothing is known."""
+        """Return the probabilities for a document without evidence."""
 
     def score(self, tokens: Tokens, documents: Sequence[Content]) -> tuple[NDArray[Any], Flags]:
-        """Log scores by document and class, and whether each document had evidence."""
+        """Return log scores by document and class, and whether each document had evidence."""
 
     def explain_text(self, groups: Tokens, owners: Ints, classes: Ints) -> Floats:
-        """The `lead` of each group of ids, given its document and its class."""
+        """Return the `margin` that each group of ids adds, given its document and the class to explain."""
 
     def explain_fields(self, fields: Fields, classes: Ints) -> Floats:
-        """The `lead` of each entry, given its class."""
+        """Return the `margin` that each value adds, given the class to explain."""
 
 
-def lead(shares: NDArray[Any], classes: Ints) -> Floats:
-    """How far what each row adds to the score of its class is above the mean for the other classes."""
-    return find_leads(np.ascontiguousarray(shares, np.float64), classes)
+def margin(scores: NDArray[Any], classes: Ints) -> Floats:
+    """Return each row's score for its own class, less its mean score for the other classes."""
+    return margins(np.ascontiguousarray(scores, np.float64), classes)
 
 
 def class_prior(spec: ModelSpec, documents: Ints) -> Floats:
@@ -43,15 +43,15 @@ def class_prior(spec: ModelSpec, documents: Ints) -> Floats:
     return prior
 
 
-def add_by_document(scores: NDArray[Any], documents: Ints, entries: NDArray[Any]) -> None:
-    """`documents` is in rising order."""
+def add_by_document(scores: NDArray[Any], documents: Ints, rows: NDArray[Any]) -> None:
+    """Add each row of `rows` to the scores of its document. `documents` is in rising order."""
     if len(documents):
         firsts = np.flatnonzero(np.diff(documents, prepend=-1))
-        scores[documents[firsts]] += np.add.reduceat(entries, firsts)
+        scores[documents[firsts]] += np.add.reduceat(rows, firsts)
 
 
 def softmax(scores: Floats, out: Floats) -> Floats:
-    """Overwrites `scores`."""
+    """Write exp(score) / sum(exp(scores)) for each row into `out`, and return it. May overwrite `scores`."""
     # numpy reduces slowly along a short last axis.
     by_class = scores.T.copy() if scores.shape[1] < 32 else scores.T
     by_class -= by_class.max(axis=0)

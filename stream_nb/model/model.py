@@ -13,7 +13,7 @@ from stream_nb.counts.delta import Calibration, Delta
 from stream_nb.documents import Document
 from stream_nb.features.batch import Batch, word_id
 from stream_nb.features.extract import text_tokens
-from stream_nb.features.ids import PAIR, SURPLUS, kind_of, with_kind
+from stream_nb.features.ids import PAIR, UNCOUNTED_WORD, kind_of, with_kind
 from stream_nb.features.structured import VALUE_TYPES, ValueType, column_id
 from stream_nb.model.calibrated.scoring import FORMULAS_VERSION, Calibrated
 from stream_nb.model.evidence import Evidence
@@ -50,7 +50,7 @@ class Model:
         self.spec = spec
         self.lock = threading.RLock()
         self.version = 0
-        self.counts = Counts(with_count_of_counts=spec.traits.scores_absent_words)
+        self.counts = Counts(spec)
         self.calibration: Calibration | None = None
         self._method = _METHODS[spec.method](spec, self.counts)
 
@@ -61,9 +61,9 @@ class Model:
 
     def snapshot(self) -> Iterator[Delta]:
         """Yield deltas of about 1 MB that add up to this model. The model must not change meanwhile."""
-        pieces = self.counts.pieces()
-        yield replace(next(pieces), calibration=self.calibration)
-        yield from pieces
+        deltas = self.counts.snapshot()
+        yield replace(next(deltas), calibration=self.calibration)
+        yield from deltas
 
     @property
     def documents(self) -> dict[str, int]:
@@ -81,7 +81,7 @@ class Model:
         """Return how often each class has a word or a pair; for a binary method, in how many documents."""
         if id_ := word_id(word, self.spec.tokenizer):
             ids = np.array([id_], np.uint64)
-            ids = np.append(ids, with_kind(SURPLUS, ids))
+            ids = np.append(ids, with_kind(UNCOUNTED_WORD, ids))
         else:
             ids = Batch([Document(text=word)]).rich(self.spec.tokenizer).ids
             pairs = kind_of(ids) == PAIR
@@ -92,7 +92,7 @@ class Model:
 
     def value_type_of(self, feature_name: str) -> ValueType | None:
         """Return the type that most of a feature's learned values have, or None if it was never learned."""
-        rows = {kind: self.counts.columns.rows(column_id(feature_name, kind)) for kind in VALUE_TYPES}
+        rows = {kind: self.counts.moments.rows(column_id(feature_name, kind)) for kind in VALUE_TYPES}
         return max(rows, key=rows.__getitem__) if any(rows.values()) else None
 
     def refit_due(self, quiet: bool = False) -> bool:
@@ -142,7 +142,7 @@ class Model:
         for first in range(0, len(rows), step):
             some = Batch([batch.documents[row] for row in rows[first : first + step]])
             classes = np.array(class_indexes[first : first + step])
-            evidence += explain(self.spec, self._method, self.counts.columns, some, classes, limit)
+            evidence += explain(self.spec, self._method, self.counts.moments, some, classes, limit)
         return evidence
 
     def _documents_per_chunk(self) -> int:

@@ -1,4 +1,18 @@
-"""Multinomial, Bernoulli and complement Naive Bayes, with Gaussian, categorical and boolean features beside them.
+"""Multinomial, Bernoulli and complement Naive Bayes, with Gaussian, categorical and boolean features beside the text.
+
+    score(class) = log P(class) + log P(text | class) + sum over features of log P(value | class)
+
+The softmax of the scores is P(class | document). Words and values that were never learned are skipped.
+
+Spam has 4 words, ham has 2, and the vocabulary has 4 (buy, now, pills, lunch):
+
+>>> from stream_nb import Classifier
+>>> model = Classifier(method="multinomial", alpha=1)
+>>> _ = model.learn(["buy now", "buy pills", "lunch now"], ["spam", "spam", "ham"])
+>>> spam = 2/3 * (2 + 1)/(4 + 4) * (1 + 1)/(4 + 4)  # P(spam) P(buy | spam) P(now | spam) = 1/16
+>>> ham = 1/3 * (0 + 1)/(2 + 4) * (1 + 1)/(2 + 4)  # = 1/54
+>>> round(spam / (spam + ham), 4), round(float(model.scores(["buy now"]).probabilities[0, 1]), 4)
+(0.7714, 0.7714)
 
 With alpha = 0 a probability can be zero. Logarithms are then complex: the imaginary part counts the factors of
 zero, and the real part is the logarithm of the rest, so they add and subtract like any others.
@@ -18,21 +32,23 @@ from stream_nb.documents import Content
 from stream_nb.features.batch import Tokens
 from stream_nb.features.ids import WORD
 from stream_nb.features.structured import Fields, read_fields
-from stream_nb.model.method import add_by_document, class_prior, lead
+from stream_nb.model.method import add_by_document, class_prior, margin
 from stream_nb.model.weight_cache import WeightCache
 from stream_nb.spec import ModelSpec
 
-Logs = NDArray[Any]
-_SHOWN_ZERO = 20  # the weight that explanations give to a factor of zero
-_FARTHEST = 1e100  # standard deviations
-
-
-def _shown(logs: Logs) -> Floats:
-    return np.asarray(logs.real + _SHOWN_ZERO * logs.imag) if np.iscomplexobj(logs) else logs
+Logs = NDArray[Any]  # real, or complex if alpha is 0
+_EVIDENCE_OF_ZERO = 20  # the weight that evidence shows for a factor of zero
+_MOST_DEVIATIONS = 1e100  # from a mean; keeps the square finite
 
 
 class Multinomial:
-    """A word's weight is log(count + alpha), less what a count of zero gives; `_per_word` has the rest."""
+    """P(text | class) is the product, over every word of the text, of
+
+        P(word | class) = (count of the word in the class + alpha) / (words in the class + alpha * vocabulary size)
+
+    Its logarithm is computed in two parts: `_word_baseline`, as if the count were zero, and `_word_weights`, what the
+    count adds to that. The weights are mostly zero, and stay valid in the cache while other words are learned.
+    """
 
     def __init__(self, spec: ModelSpec, counts: Counts) -> None:
         self._spec = spec
@@ -40,167 +56,199 @@ class Multinomial:
         self._dtype = np.float64 if spec.alpha else np.complex128
         self._cache = WeightCache(counts.table, self._dtype)
 
-    def on_delta(self, delta: Delta, classes_changed: bool) -> None:
-        if classes_changed:
-            self._cache.reset(len(self._counts.keys) + 1)
-        self.__dict__.pop("_constants", None)
-
-    def prior(self) -> Floats:
-        return class_prior(self._spec, self._counts.documents)
-
-    def score(self, tokens: Tokens, documents: Sequence[Content]) -> tuple[Floats, Flags]:
-        log_prior, per_word, per_text = self._constants
-        sums = self._cache.sums(tokens, self._weigh)
-        known = sums[:, -1:]
-        scores = known * per_word
-        scores += sums[:, :-1]
-        scores += log_prior
-        informed = known[:, 0] != 0
-        if self._spec.traits.scores_absent_words:
-            scores[[document.text is not None for document in documents]] += per_text
-        if fields := read_fields(self._spec, documents, self._counts.columns):
-            entries, learned = self._field_logs(fields)
-            add_by_document(scores, fields.documents, entries)
-            informed[fields.documents[learned]] = True
-        if self._spec.alpha:
-            return scores, informed
-        fewest_zeros = scores.imag.max(axis=1, keepdims=True)
-        return np.where(scores.imag == fewest_zeros, scores.real, -np.inf), informed & self._possible(
-            fewest_zeros[:, 0]
-        )
-
-    def explain_text(self, groups: Tokens, owners: Ints, classes: Ints) -> Floats:
-        leads = np.empty(len(owners))
-        for block, rows in self._cache.blocks(groups, self._weigh):
-            leads[block] = lead(_shown(rows[:, :-1] + rows[:, -1:] * self._constants[1]), classes[block])
-        return leads
-
-    def explain_fields(self, fields: Fields, classes: Ints) -> Floats:
-        return lead(_shown(self._field_logs(fields)[0]), classes)
-
-    @cached_property
-    def _constants(self) -> tuple[Floats, Logs, Logs]:
-        """What each class adds for every document, for each known word, and for every text."""
-        vocabulary = max(int(self._counts.sizes[WORD]), 1)
-        return self._log_prior(), self._per_word(vocabulary), self._per_text(vocabulary)
-
     def _log_prior(self) -> Floats:
         return np.log(self.prior())
 
-    def _per_word(self, vocabulary: int) -> Logs:
-        return self._log(0) - self._log(self._counts.totals[WORD], vocabulary)
+    def _word_baseline(self, vocabulary_size: int) -> Logs:
+        """Return what every known word adds to each class's score."""
+        return self._log_smoothed(0) - self._log_smoothed(self._counts.totals[WORD], vocabulary_size)
 
-    def _per_text(self, vocabulary: int) -> Logs:
-        return np.zeros(len(self._counts.keys))
+    def _word_weights(self, ids: Ids, weights: Logs) -> None:
+        """Write what each word adds beyond the baseline into `weights`, which is zeros by word and class."""
+        words, classes, counts = self._counts.read(ids)
+        weights[words, classes] = self._log_smoothed(counts) - self._log_smoothed(0)
 
-    def _weigh(self, ids: Ids, rows: Logs) -> None:
-        owners, classes, counts = self._counts.read(ids)
-        rows[owners, classes] = self._log(counts) - self._log(0)
-        rows[:, len(self._counts.keys)] = 1
+    def _text_baseline(self) -> Logs | None:
+        """Return what a text without known words adds to each class's score, if anything."""
+        return None
 
-    def _possible(self, zeros: Floats) -> Flags:
-        return np.equal(zeros, 0)
-
-    def _log(self, count: ArrayLike, outcomes: ArrayLike = 1) -> Logs:
-        """log(count + alpha * outcomes)"""
+    def _log_smoothed(self, count: ArrayLike, outcomes: ArrayLike = 1) -> Logs:
+        """Return log(count + alpha * outcomes)."""
         count = np.maximum(count, 0)
         if self._spec.alpha:
             return np.asarray(np.log(count + self._spec.alpha * np.asarray(outcomes)))
         return np.asarray(np.log(np.where(count > 0, count, outcomes)) - 1j * (count == 0))
 
-    def _field_logs(self, fields: Fields) -> tuple[Logs, Flags]:
-        """Log likelihoods by entry and class, and which entries were ever learned."""
-        counts = self._counts
-        summaries = counts.columns.summaries(fields.columns, counts.numbers)
-        rows, mean, _, variance = summaries
+    def prior(self) -> Floats:
+        return class_prior(self._spec, self._counts.documents)
+
+    def score(self, tokens: Tokens, documents: Sequence[Content]) -> tuple[Floats, Flags]:
+        log_prior, word_baseline, text_baseline = self._constants
+        sums = self._cache.sums(tokens, self._fill_rows)
+        weights, known_words = sums[:, :-1], sums[:, -1:]
+        scores = known_words * word_baseline
+        scores += weights
+        scores += log_prior
+        informed = known_words[:, 0] != 0
+        if text_baseline is not None:
+            scores[[document.text is not None for document in documents]] += text_baseline
+        if fields := read_fields(self._spec, documents, self._counts.moments):
+            log_likelihoods, learned = self._field_log_likelihoods(fields)
+            add_by_document(scores, fields.documents, log_likelihoods)
+            informed[fields.documents[learned]] = True
+        if self._spec.alpha:
+            return scores, informed
+        # Only the classes with the fewest factors of zero stay in the running.
+        best = scores.imag.max(axis=1, keepdims=True)
+        return np.where(scores.imag == best, scores.real, -np.inf), informed & self._is_possible(best[:, 0])
+
+    def explain_text(self, groups: Tokens, owners: Ints, classes: Ints) -> Floats:
+        margins, (_, word_baseline, _) = np.empty(len(owners)), self._constants
+        for block, sums in self._cache.blocks(groups, self._fill_rows):
+            margins[block] = margin(_finite(sums[:, :-1] + sums[:, -1:] * word_baseline), classes[block])
+        return margins
+
+    def explain_fields(self, fields: Fields, classes: Ints) -> Floats:
+        return margin(_finite(self._field_log_likelihoods(fields)[0]), classes)
+
+    def on_delta(self, delta: Delta, classes_changed: bool) -> None:
+        if classes_changed:
+            self._cache.reset(len(self._counts.keys) + 1)
+        self.__dict__.pop("_constants", None)
+
+    @cached_property
+    def _constants(self) -> tuple[Floats, Logs, Logs | None]:
+        vocabulary_size = max(int(self._counts.vocabulary_sizes[WORD]), 1)
+        return self._log_prior(), self._word_baseline(vocabulary_size), self._text_baseline()
+
+    def _fill_rows(self, ids: Ids, rows: Logs) -> None:
+        """Write each word's weights, and then a 1, so that a sum of rows also counts the known words."""
+        classes = len(self._counts.keys)
+        self._word_weights(ids, rows[:, :classes])
+        rows[:, classes] = 1
+
+    def _is_possible(self, imaginary_parts: Floats) -> Flags:
+        """Return which of these scores stand for a probability above zero."""
+        return np.equal(imaginary_parts, 0)
+
+    def _field_log_likelihoods(self, fields: Fields) -> tuple[Logs, Flags]:
+        """Return log P(value | class), by value and class, and whether each value was ever learned."""
+        counts, log_smoothed = self._counts, self._log_smoothed
+        summaries = counts.moments.summaries(fields.columns, counts.numbers)
+        rows, mean, _, variance = summaries  # `rows`: the documents of the class that have this feature
         logs = np.zeros(rows.shape, self._dtype)
         learned = np.zeros(len(rows), bool)
 
-        at = fields.of_type("number")
-        logs[at] = gaussian(fields.values[at], summaries[:, at])
-        learned[at] = variance[at].any(axis=1)
+        numbers = fields.of_type("number")
+        logs[numbers] = gaussian(fields.values[numbers], summaries[:, numbers])
+        learned[numbers] = variance[numbers].any(axis=1)
 
-        at = fields.of_type("boolean")
-        trues = np.rint(mean[at] * rows[at])
-        logs[at] = self._log(np.where(fields.values[at, None], trues, rows[at] - trues)) - self._log(rows[at], 2)
-        learned[at] = rows[at].any(axis=1)
+        # (rows with this value + alpha) / (rows + 2 * alpha)
+        booleans = fields.of_type("boolean")
+        trues = np.rint(mean[booleans] * rows[booleans])
+        matching = np.where(fields.values[booleans, None], trues, rows[booleans] - trues)
+        logs[booleans] = log_smoothed(matching) - log_smoothed(rows[booleans], 2)
+        learned[booleans] = rows[booleans].any(axis=1)
 
-        at = fields.of_type("category")
-        found = counts.read(fields.ids[at])
-        seen = np.zeros(rows[at].shape)
-        seen[found.owners, found.classes] = found.counts
-        values = np.maximum(counts.columns.distinct(fields.columns[at]), 1)
-        logs[at] = self._log(seen) - self._log(rows[at], values[:, None])
-        learned[at] = seen.any(axis=1)
+        # (rows with this value + alpha) / (rows + distinct values * alpha)
+        categories = fields.of_type("category")
+        found = counts.read(fields.ids[categories])
+        matching = np.zeros(rows[categories].shape)
+        matching[found.owners, found.classes] = found.counts
+        distinct = [counts.feature_counts.categories[column] for column in fields.columns[categories].tolist()]
+        logs[categories] = log_smoothed(matching) - log_smoothed(rows[categories], np.maximum(distinct, 1)[:, None])
+        learned[categories] = matching.any(axis=1)
 
         logs[~learned] = 0
         return logs, learned
 
 
 class Complement(Multinomial):
-    """A word counts against a class by how common it is in all the other classes. There is no prior."""
+    """A word counts against a class by how likely it is in all the other classes (Rennie et al., 2003):
+
+        score(class) = -sum over words of log P(word | any other class)
+
+    There is no prior.
+    """
 
     def _log_prior(self) -> Floats:
         return np.zeros(len(self._counts.keys))
 
-    def _per_word(self, vocabulary: int) -> Logs:
+    def _word_baseline(self, vocabulary_size: int) -> Logs:
         totals = self._counts.totals[WORD]
-        return self._log(totals.sum() - totals, vocabulary)
+        return self._log_smoothed(totals.sum() - totals, vocabulary_size)
 
-    def _weigh(self, ids: Ids, rows: Logs) -> None:
-        owners, classes, counts = self._counts.read(ids)
-        totals = np.bincount(owners, counts, len(ids))
-        rows[:, : len(self._counts.keys)] = -self._log(totals)[:, None]
-        rows[owners, classes] = -self._log(totals[owners] - counts)
-        rows[:, len(self._counts.keys)] = 1
+    def _word_weights(self, ids: Ids, weights: Logs) -> None:
+        words, classes, counts = self._counts.read(ids)
+        in_all_classes = np.bincount(words, counts, len(ids))
+        weights[:] = -self._log_smoothed(in_all_classes)[:, None]
+        weights[words, classes] = -self._log_smoothed(in_all_classes[words] - counts)
 
-    def _possible(self, zeros: Floats) -> Flags:
-        return zeros >= 0
+    def _is_possible(self, imaginary_parts: Floats) -> Flags:
+        return imaginary_parts >= 0
 
 
 class Bernoulli(Multinomial):
-    """Every text starts from the score of having no word at all, and each word present trades absence for presence."""
+    """P(text | class) is a product over the whole vocabulary: of p for a word that the text has, and else of 1 - p.
+
+        p = (texts of the class with the word + alpha) / (texts of the class + 2 * alpha)
+
+    So a text starts from the sum of log(1 - p) over all words, and each of its own words adds log(p / (1 - p)).
+    """
 
     def __init__(self, spec: ModelSpec, counts: Counts) -> None:
         super().__init__(spec, counts)
-        self._absences: dict[int, complex] = {}  # by class number
+        self._absence_sums: dict[int, complex] = {}  # by class number; see `_text_baseline`
+
+    def _word_baseline(self, vocabulary_size: int) -> Logs:
+        return self._log_odds(0, self._counts.texts)
+
+    def _word_weights(self, ids: Ids, weights: Logs) -> None:
+        words, classes, counts = self._counts.read(ids)
+        texts = self._counts.texts
+        weights[words, classes] = self._log_odds(counts, texts[classes]) - self._log_odds(0, texts)[classes]
+
+    def _log_odds(self, count: Ints | int, texts: Ints) -> Logs:
+        """Return log(p / (1 - p))."""
+        return self._log_smoothed(count) - self._log_smoothed(texts - count)
+
+    def _text_baseline(self) -> Logs:
+        """Return the sum of log(1 - p) over the vocabulary: as if every count were zero, plus what the counts change.
+
+        Words with equal counts have equal p, so the second part sums over distinct counts and not over words.
+        """
+        counts, texts, log_smoothed = self._counts, self._counts.texts, self._log_smoothed
+        for number, size in zip(counts.numbers.tolist(), texts.tolist(), strict=True):
+            if number not in self._absence_sums:
+                count, words = np.array(sorted(counts.feature_counts.count_of_counts[number].items())).reshape(-1, 2).T
+                self._absence_sums[number] = np.sum(words * (log_smoothed(size - count) - log_smoothed(size)))
+        if_all_zero = int(counts.vocabulary_sizes[WORD]) * (log_smoothed(texts) - log_smoothed(texts, 2))
+        return np.asarray(if_all_zero + [self._absence_sums[number] for number in counts.numbers.tolist()])
 
     def on_delta(self, delta: Delta, classes_changed: bool) -> None:
         super().on_delta(delta, classes_changed)
         if delta.classes:
-            self._cache.reset()
+            self._cache.reset()  # here a word's weights also depend on the number of texts
         if classes_changed:
-            self._absences.clear()
+            self._absence_sums.clear()
         for name in delta.classes:
-            self._absences.pop(self._counts.number(name), None)
-
-    def _per_word(self, vocabulary: int) -> Logs:
-        return self._log(0) - self._log(self._counts.texts)
-
-    def _per_text(self, vocabulary: int) -> Logs:
-        """Words with equal counts are equally absent, so this sums over distinct counts, not over the vocabulary."""
-        counts, texts = self._counts, self._counts.texts
-        assert counts.count_of_counts is not None
-        for number, size in zip(counts.numbers.tolist(), texts.tolist(), strict=True):
-            if number not in self._absences:
-                count, words = np.array(sorted(counts.count_of_counts[number].items())).reshape(-1, 2).T
-                self._absences[number] = np.sum(words * (self._log(size - count) - self._log(size)))
-        seen = np.array([self._absences[number] for number in counts.numbers.tolist()])
-        return np.asarray(seen + int(counts.sizes[WORD]) * (self._log(texts) - self._log(texts, 2)))
-
-    def _weigh(self, ids: Ids, rows: Logs) -> None:
-        owners, classes, counts = self._counts.read(ids)
-        texts = self._counts.texts[classes]
-        rows[owners, classes] = self._log(counts) - self._log(0) - self._log(texts - counts) + self._log(texts)
-        rows[:, len(self._counts.keys)] = 1
+            self._absence_sums.pop(self._counts.number(name), None)
 
 
 def gaussian(values: Floats, summaries: Floats) -> Floats:
-    """Log densities by entry and class, less each entry's greatest. All zero where the column says nothing."""
-    _, mean, remainder, variance = summaries
+    """Return the normal log density, -((value - mean) / deviation)**2 / 2 - log(deviation), by value and class.
+
+    Each row is shifted so that its greatest is zero. It is all zero for a feature that has no variance.
+    """
+    _, mean, rounding_error, variance = summaries
     deviation = np.sqrt(np.where(variance > 0, variance, 1))
-    distance = np.minimum(np.abs(values[:, None] - mean - remainder) / deviation, _FARTHEST)
+    distance = np.minimum(np.abs(values[:, None] - mean - rounding_error) / deviation, _MOST_DEVIATIONS)
     exponent = -0.5 * distance**2
     # Far from every class, the shared part would round away all other evidence.
     density = exponent - exponent.max(axis=1, keepdims=True) - np.log(deviation)
     return np.asarray(density - density.max(axis=1, keepdims=True))
+
+
+def _finite(logs: Logs) -> Floats:
+    """Return real logarithms, with a fixed weight for each factor of zero."""
+    return np.asarray(logs.real + _EVIDENCE_OF_ZERO * logs.imag) if np.iscomplexobj(logs) else logs

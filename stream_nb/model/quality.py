@@ -70,7 +70,7 @@ class Quality(Struct):
 
     @classmethod
     def of(cls, classes: Sequence[str], probabilities: NDArray[np.float64], truths: Sequence[str]) -> Self:
-        """One row of probabilities per truth, one column per class. A tie counts as its first class."""
+        """Return the sums for one row of probabilities per true label. A tie counts as its first class."""
         if len(classes) < 2 or not len(truths):
             return cls(not_ready=len(truths))
         keys, true = class_columns(classes, truths)
@@ -109,7 +109,7 @@ class Quality(Struct):
         return total
 
     def as_counters(self) -> dict[str, int]:
-        """The sums that are not zero, under names that no class name can forge."""
+        """Return the sums that are not zero, by name. Class names are quoted, so that none can collide."""
         counters = {name: getattr(self, name) for name in _TOTALS}
         for name in _BINNED:
             counters |= {f"{name}:{index}": count for index, count in getattr(self, name).items()}
@@ -119,7 +119,7 @@ class Quality(Struct):
 
     @classmethod
     def from_counters(cls, counters: Mapping[str, int]) -> Self:
-        """Counters of other names are ignored, so they can share a Redis hash."""
+        """Invert `as_counters`. Other names are ignored, so the sums can share a Redis hash."""
         quality = cls()
         for key, count in counters.items():
             name, _, detail = key.partition(":")
@@ -132,7 +132,7 @@ class Quality(Struct):
         return quality
 
     def summary(self, spellings: Iterable[str] = ()) -> Summary:
-        """Classes are shown as `spellings` has them, else case-folded."""
+        """Return the figures. Classes are spelled as in `spellings`, or else case-folded."""
         summary = Summary(self.documents, self.not_ready, self.new_class)
         if not self.documents:
             return summary
@@ -165,7 +165,7 @@ class Quality(Struct):
 
 
 def class_columns(classes: Sequence[str], truths: Sequence[str]) -> tuple[list[str], NDArray[np.int64]]:
-    """The keys of the classes, then of any other truths; and each truth's place among those keys."""
+    """Return the keys of the classes and then of any other true labels, and each label's position among them."""
     columns = {class_key(name): column for column, name in enumerate(classes)}
     by_spelling = {truth: columns.setdefault(class_key(truth), len(columns)) for truth in dict.fromkeys(truths)}
     return list(columns), np.fromiter(map(by_spelling.__getitem__, truths), np.int64, len(truths))

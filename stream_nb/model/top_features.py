@@ -11,7 +11,7 @@ from stream_nb.features.batch import Batch
 from stream_nb.features.ids import CATEGORY, PAIR, WORD, kind_of
 from stream_nb.features.structured import read_fields
 from stream_nb.model.evidence import Evidence
-from stream_nb.model.explain import field_name, noted_text
+from stream_nb.model.explain import field_name, tokens_with_spans
 from stream_nb.model.model import Model
 from stream_nb.spec import ModelSpec
 
@@ -22,7 +22,7 @@ _NAMING_BATCH = 1000
 
 
 def top_features(model: Model, documents: Iterable[Content], limit: int) -> dict[str, list[Evidence]]:
-    """By log P(feature | class) - log P(feature | any other class).
+    """Return each class's top features, ranked by log P(feature | class) - log P(feature | any other class).
 
     No name is stored, so `documents` is read until all are found; a feature that none of them has is left out.
     """
@@ -38,24 +38,25 @@ def top_features(model: Model, documents: Iterable[Content], limit: int) -> dict
 
 
 def _rank(model: Model, limit: int) -> tuple[Ids, Ints, Floats]:
-    tables, alpha = model.counts, max(model.spec.alpha, _LEAST_ALPHA)
-    totals, smoothing = tables.totals, alpha * np.maximum(tables.sizes, 1)[:, None]
+    """Return the id, class index and log ratio of each class's best `limit` features."""
+    counts, alpha = model.counts, max(model.spec.alpha, _LEAST_ALPHA)
+    totals, smoothing = counts.totals, alpha * np.maximum(counts.vocabulary_sizes, 1)[:, None]
     offsets = np.log(totals.sum(axis=1, keepdims=True) - totals + smoothing) - np.log(totals + smoothing)
     ids, indexes, ratios = np.empty(0, np.uint64), np.empty(0, np.int64), np.empty(0)
-    floors = np.zeros(len(tables.names))
-    for piece, found in tables.table.scan(_SCAN_CELLS):
-        owners, classes, counts = tables.by_index(found)
-        table = kind_of(piece)[owners]
-        rest = np.bincount(owners, counts)[owners] - counts
-        ratio = np.log(counts + alpha) - np.log(rest + alpha) + offsets[table, classes]
-        wanted = np.isin(table, _RANKED) & (ratio > 0) & (ratio >= floors[classes])
-        ids = np.append(ids, piece[owners[wanted]])
-        indexes, ratios = np.append(indexes, classes[wanted]), np.append(ratios, ratio[wanted])
+    floors = np.zeros(len(counts.names))  # the ratio that a feature must now reach to be among a class's best
+    for piece, found in counts.table.scan(_SCAN_CELLS):
+        owners, classes, own = counts.by_index(found)
+        kinds = kind_of(piece)[owners]
+        rest = np.bincount(owners, own)[owners] - own
+        ratio = np.log(own + alpha) - np.log(rest + alpha) + offsets[kinds, classes]
+        candidates = np.isin(kinds, _RANKED) & (ratio > 0) & (ratio >= floors[classes])
+        ids = np.append(ids, piece[owners[candidates]])
+        indexes, ratios = np.append(indexes, classes[candidates]), np.append(ratios, ratio[candidates])
         order = np.lexsort((ids, -ratios, indexes))
-        places = np.arange(len(order)) - np.searchsorted(indexes[order], indexes[order])
-        last = order[places == limit - 1]
+        ranks = np.arange(len(order)) - np.searchsorted(indexes[order], indexes[order])
+        last = order[ranks == limit - 1]
         floors[indexes[last]] = ratios[last]
-        kept = order[places < limit]
+        kept = order[ranks < limit]
         ids, indexes, ratios = ids[kept], indexes[kept], ratios[kept]
     return ids, indexes, ratios
 
@@ -65,13 +66,13 @@ def _name(spec: ModelSpec, ids: Ids, documents: Iterable[Content]) -> dict[int, 
     missing = set(ids.tolist())
     stream = iter(documents)
     while missing and (some := list(islice(stream, _NAMING_BATCH))):
-        wanted = np.array(list(missing), np.uint64)
-        noted = noted_text(spec, Batch(some))
-        hits = np.flatnonzero(np.isin(noted.tokens.ids, wanted))
-        found, firsts = np.unique(noted.tokens.ids[hits], return_index=True)
-        names.update(zip(found.tolist(), noted.names(hits[firsts]), strict=True))
+        unnamed = np.array(list(missing), np.uint64)
+        spans = tokens_with_spans(spec, Batch(some))
+        hits = np.flatnonzero(np.isin(spans.tokens.ids, unnamed))
+        found, firsts = np.unique(spans.tokens.ids[hits], return_index=True)
+        names.update(zip(found.tolist(), spans.names(hits[firsts]), strict=True))
         if fields := read_fields(spec, some):
-            for entry in np.flatnonzero(np.isin(fields.ids, wanted)):
-                names[int(fields.ids[entry])] = field_name(some[fields.documents[entry]], fields.names[entry])
+            for position in np.flatnonzero(np.isin(fields.ids, unnamed)):
+                names[int(fields.ids[position])] = field_name(some[fields.documents[position]], fields.names[position])
         missing -= names.keys()
     return names

@@ -13,16 +13,16 @@ from stream_nb.native.intrinsics import CHUNK
 from stream_nb.native.probing import SCRATCH_SHAPE
 
 _CACHE_BYTES = 48 << 20
-_MOST_ROWS = 1 << 20  # a large model has so many common features
-_USUAL_ROWS = 1 << 17  # narrow rows get room for more only if they need it
+_MOST_ROWS = 1 << 20  # about as many common features as a large model has
+_USUAL_ROWS = 1 << 17  # the cache starts with these, and grows only if its rows are narrow
 _LAST_TICKET = (1 << 32) - 1 - _MOST_ROWS
 NEVER_COMMON = 1 << 62
-_NARROW = 24  # lanes; wider rows are packed
+_NARROW = 24  # lanes (the columns of a row); wider rows are stored sparsely where they can be
 _SPARSE = 8  # a row is stored without its zeros if at most one lane in this many has a weight
 _BLOCK = 1 << 18  # weights handed out at once
 
 # Writes the weights of these known features into rows of zeros, which have spare lanes past the width.
-# They may depend only on a feature's table and counts; on its id too, if those counts add up to `common`.
+# They may depend only on a feature's kind and counts, and on its id only if those counts add up to `common`.
 Weigh = Callable[[Ids, Weights], None]
 
 
@@ -42,7 +42,7 @@ class WeightCache:
         self.reset(1)
 
     def reset(self, width: int | None = None) -> None:
-        """Forgets every row. Takes constant time: the tickets that the table's slots hold just fall out of date."""
+        """Forget every row, in constant time: raising the base ticket makes all the table's tickets stale."""
         first = self._state[0] + self._state[1] - 1
         if first > _LAST_TICKET:
             self._table.slots[1::2] &= np.uint64(0xFFFFFFFF << 32)
@@ -60,7 +60,7 @@ class WeightCache:
             self._values = np.zeros(self._lanes.shape, self._dtype)
 
     def sums(self, tokens: Tokens, weigh: Weigh) -> Weights:
-        """The rows of each document's features, summed."""
+        """Return the sum of the rows of each document's features."""
         table, state, weights, (ids, starts) = self._table, self._state, self._weights, tokens
         sums = np.zeros((len(starts) - 1, weights.shape[1]), self._dtype)
         rows = np.empty(len(ids), np.uint32)
@@ -94,14 +94,14 @@ class WeightCache:
             done = stop
 
     def blocks(self, tokens: Tokens, weigh: Weigh) -> Iterator[tuple[slice, Weights]]:
-        """As `sums`, a block of documents at a time."""
+        """Yield `sums` for a block of documents at a time."""
         step = _BLOCK // self._width + 1
         for first in range(0, len(tokens.starts) - 1, step):
             block = slice(first, first + step)
             yield block, self.sums(tokens.part(block), weigh)
 
     def _room(self) -> int:
-        """How many more rows are sure to fit."""
+        """Return how many more rows are sure to fit."""
         used, room = int(self._state[1]), len(self._weights) - self._full
         if self._width <= _NARROW:
             return room

@@ -19,7 +19,7 @@ Rows = NDArray[np.uint32]
 
 @kernel
 def add_narrow(weights: Weights, rows: Rows, starts: Ints, first: int, stop: int, sums: Weights) -> None:
-    """Adds the weights of rows[first:stop] to the sums of their documents, a chunk of lanes at a time."""
+    """Add the weights of rows[first:stop] to the sums of their documents, a chunk of lanes at a time."""
     for document in range(len(starts) - 1):
         own = rows[max(starts[document], first) : min(starts[document + 1], stop)]
         for lane in range(0, weights.shape[1], CHUNK // weights.itemsize):
@@ -30,7 +30,7 @@ def add_narrow(weights: Weights, rows: Rows, starts: Ints, first: int, stop: int
 def pack(
     weights: Weights, full: int, first: int, end: int, most: int, places: Ints, lanes: Rows, values: Weights
 ) -> int:
-    """Stores rows `first` to `end`, which were written after the `full` rows of `weights`. Returns the new `full`.
+    """Store rows `first` to `end`, which were written after the `full` rows of `weights`. Return the new `full`.
 
     places[row] is the row's place in `weights`, then the end of its entries in `lanes` and `values`, which follow those
     of the row before. A row with at most `most` weights that are not zero has only entries, and any other only a place.
@@ -67,7 +67,7 @@ def add_wide(
     stop: int,
     sums: Weights,
 ) -> None:
-    """As `add_narrow`, for packed rows."""
+    """Do what `add_narrow` does, for rows that `pack` stored."""
     for document in range(len(starts) - 1):
         for i in range(max(starts[document], first), min(starts[document + 1], stop)):
             row = rows[i]
@@ -87,6 +87,7 @@ def _ticket(value: uint64) -> int64:
 
 @jit_helper
 def _signature(pool: Ints, block: uint64, key: uint64, salt: uint64, common: int) -> uint64:
+    """Return a hash of all that a feature's weights depend on: its kind, its cells and, if it is common, its id."""
     signature, total = scramble((key >> uint64(KIND_SHIFT)) ^ salt), 0
     while True:
         total += pool[block] >> COUNT_SHIFT
@@ -110,11 +111,10 @@ def find_rows(
     fresh: Ids,
     scratch: Ids,
 ) -> int:
-    """Finds the row of weights of each id from `first`, until the cache is full; row 0 is for unknown features.
+    """Find the row of weights of each id from `first`, until the cache is full; row 0 is for unknown features.
 
-    Features of one table with equal counts share a row, through `memo`, unless
-    their total reaches `common`. `state` is the first ticket, the rows
-    in use and the rows there are. Returns where it stopped. `fresh` gets an id for each new row, in turn.
+    Return where it stopped. Features with equal signatures share a row, which `memo` remembers. `state` holds the base
+    ticket, the rows in use and the limit on rows. `fresh` gets one id for each new row, for the caller to fill it from.
     """
     base, first_new = state[0], state[1]
     for start in range(first, len(ids), AT_ONCE):
@@ -127,8 +127,8 @@ def find_rows(
         for i in range(len(keys) * stale):
             if not min(uint64(found[i] == 0), values[i]):
                 continue
-            at, block = places[i] + uint64(1), values[i] >> uint64(32)
-            row = _ticket(slots[at]) - base  # renewed already, if the id came earlier
+            slot, block = places[i] + uint64(1), values[i] >> uint64(32)
+            row = _ticket(slots[slot]) - base  # renewed already, if the id came earlier
             if row <= 0:
                 signature = _signature(pool, block, keys[i], salt, common)
                 seen = signature & uint64(len(memo) - 2)
@@ -139,6 +139,6 @@ def find_rows(
                         return start + i
                     fresh[row - first_new], state[1] = keys[i], row + 1
                     memo[seen], memo[seen + uint64(1)] = signature, base + row
-                slots[at] = block << uint64(32) | uint64(base + row)
+                slots[slot] = block << uint64(32) | uint64(base + row)
             found[i] = row
     return len(ids)

@@ -43,7 +43,7 @@ class Basis(NamedTuple):
 
     @classmethod
     def of(cls, counts: Counts) -> Self:
-        kinds = counts.sizes[:SCORED_KINDS] > 0
+        kinds = counts.vocabulary_sizes[:SCORED_KINDS] > 0
         used = np.append(np.repeat(kinds, terms.NORMS * terms.TERMS), [kinds[BIN], True])
         return cls(counts.keys, class_shares(counts), counts.counted, used)
 
@@ -91,7 +91,7 @@ def _fill(
     with model.lock:
         found = model.counts.read(ids, keys)
         if fields:
-            summaries = model.counts.columns.summaries(fields.columns[numbers], model.counts.numbers)
+            summaries = model.counts.moments.summaries(fields.columns[numbers], model.counts.numbers)
             summaries = summaries if model.counts.keys == keys else np.zeros((4, len(numbers), len(keys)))
 
     sums = np.zeros((len(batch), len(keys), SCORED_KINDS, terms.TERMS), np.float32)

@@ -15,7 +15,7 @@ from stream_nb.features.structured import Fields, read_fields
 from stream_nb.model.calibrated import terms
 from stream_nb.model.calibrated.long_texts import score_by_windows
 from stream_nb.model.calibrated.terms import GAIN, NORMS, TERMS, TERMS_PER_SMOOTHING
-from stream_nb.model.method import add_by_document, class_prior, lead
+from stream_nb.model.method import add_by_document, class_prior, margin
 from stream_nb.model.naive_bayes import gaussian
 from stream_nb.model.weight_cache import NEVER_COMMON, WeightCache
 from stream_nb.spec import ModelSpec
@@ -85,7 +85,7 @@ class Calibrated:
         scores, informed = self._score_tokens(tokens)
         scores += intercepts
         self._rescore_long_texts(documents, scores)
-        if fields := read_fields(self._spec, documents, self._counts.columns):
+        if fields := read_fields(self._spec, documents, self._counts.moments):
             by_fields, known = self._score_tokens(field_tokens(self._spec, fields, len(documents))[0])
             scores += by_fields
             informed |= known
@@ -100,7 +100,7 @@ class Calibrated:
         for block, rows in self._cache.blocks(groups, self._weigh):
             masses[block] = rows[:, -1]
             for norm in range(NORMS):
-                margins[norm, block] = lead(rows[:, norm * width : (norm + 1) * width], classes[block])
+                margins[norm, block] = margin(rows[:, norm * width : (norm + 1) * width], classes[block])
         norms = terms.norms(np.bincount(owners, masses).astype(float))
         return np.asarray(margins[0] * norms[:, 0][owners] + margins[1] * norms[:, 1][owners])
 
@@ -109,7 +109,7 @@ class Calibrated:
         by_value = Tokens(tokens.ids, cell_starts(value_indexes, len(classes)))
         margins = self.explain_text(by_value, fields.documents, classes)
         numbers, by_number, _ = self._score_numbers(fields)
-        margins[numbers] += lead(by_number, classes[numbers])
+        margins[numbers] += margin(by_number, classes[numbers])
         return margins
 
     def _match_classes(self) -> None:
@@ -162,7 +162,7 @@ class Calibrated:
     def _score_numbers(self, fields: Fields) -> tuple[Ints, Floats, Flags]:
         """Return which values are numbers, their scores by class, and whether their columns carry evidence."""
         numbers = fields.of_type("number")
-        summaries = self._counts.columns.summaries(fields.columns[numbers], self._counts.numbers)
+        summaries = self._counts.moments.summaries(fields.columns[numbers], self._counts.numbers)
         return numbers, self._weights[-2] * densities(fields, numbers, summaries), summaries[3].any(axis=1)
 
     def _weigh(self, ids: Ids, rows: Singles) -> None:
