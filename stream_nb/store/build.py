@@ -24,14 +24,16 @@ class Superseded(Unavailable):
 
 
 class Keys(NamedTuple):
-    meta: str  # hash: the fields of `State`
-    offsets: str  # hash: "log:partition" to "offset records"
+    """The Redis keys of a build. A stamp is a commit's time on Redis's clock, in microseconds, made unique."""
+
+    meta: str  # hash: the fields of `Meta`, and the `Plan`
+    offsets: str  # hash: a partition key to its `Progress`
     ledger: str  # hash: a page's name to its claims
     hashes: str  # hash: a page's name to the hashes of its ids
     pages: str  # sorted set: the pages' names, by the stamps that they were committed under
     commits: str  # stream: the stamps of the latest commits that changed pages
     copies: str  # hash: how many counted documents share a text and a class
-    waiting: str  # sorted set: ids with a claim that waits for its document, by when the search ran out
+    waiting: str  # sorted set: ids with a late label, by when the search for the document ended
     classes: str  # hash: class key to documents
     spellings: str  # hash: class key to the name shown
     quality: str  # hash: test-then-train sums
@@ -45,14 +47,14 @@ class Plan(Struct, frozen=True):
 
     began: int
     recipe: Recipe
-    control: str  # the control topic's log
-    origin: int  # the offset there of the record that says where the model starts
-    targets: dict[str, int]  # it is ready once it has read this far
+    control: str  # the name and id of the control topic
+    origin: int  # the offset, in the control topic, of the record that says where the model starts
+    targets: dict[str, int]  # by partition: the build is ready once it has read this far
     counts_only: bool = False
 
 
 class Fence(Struct, frozen=True):
-    """No commit adds a claim that this excludes, so one sweep after a change is enough."""
+    """The removals and evictions in force. No commit adds a claim that they exclude, so one sweep applies them."""
 
     control: int  # removals below this offset of the control topic
     horizon: Horizon = NO_HORIZON
@@ -63,16 +65,24 @@ class Fence(Struct, frozen=True):
 
 class Progress(NamedTuple):
     offset: int
-    records: int = 0  # read so far; a replay that finds fewer has met compaction
+    records: int = 0  # read so far; if a replay finds fewer, the topic was compacted
 
     def encode(self) -> str:
         return f"{self.offset} {self.records}"
 
 
+class QualityTotals(NamedTuple):
+    """Sums over the labeled documents that were scored before they were learned."""
+
+    documents: int = 0
+    correct: int = 0
+    loss: int = 0  # log loss, in millionths
+
+
 class Meta(Struct):
-    stamp: int  # changes with every commit
-    version: int  # changes with the counts
-    checkpoint: int
+    stamp: int  # of the last commit
+    version: int  # the stamp of the last commit that changed the counts
+    checkpoint: int  # the version that `Keys.counts` holds
     fence: str
     swept: str  # the last fence that the whole ledger was checked against
     paged: int  # the last commit that changed pages; no page has a later stamp
@@ -101,7 +111,7 @@ class State(Struct):
 
     @property
     def labels(self) -> int:
-        """The ids that count against `max_labels`."""
+        """Return the number of ids that count against `max_labels`."""
         return self.meta.ids - self.waiting
 
     @property
@@ -140,9 +150,9 @@ class Build:
         self.database.swap(self.keys.meta, {}, {"plan": msgspec.json.encode(plan).decode(), **meta})
 
     def set_origin(self, origin: int) -> None:
-        """Only while it is staged."""
+        """Change the plan's origin. Safe only before the build is installed, since others cache the plan."""
         self.plan = msgspec.structs.replace(self.plan, origin=origin)
-        self.note(self.state(), plan=msgspec.json.encode(self.plan).decode())
+        self.update_meta(self.state(), plan=msgspec.json.encode(self.plan).decode())
 
     def delete(self) -> None:
         self.database.call("UNLINK", *self.keys)
@@ -159,23 +169,38 @@ class Build:
         except msgspec.ValidationError as error:
             raise StreamNBError(f"{keys.meta} is damaged ({error}); empty Redis, and the workers relearn") from None
 
-    def note(self, state: State, **fields: str | int) -> bool:
-        """Sets fields of `Meta`, unless the fence has moved since `state` was read."""
+    def update_meta(self, state: State, **fields: str | int) -> bool:
+        """Set fields of `Meta`. Return False, and set none, if the fence has moved since `state` was read."""
         return self.database.swap(self.keys.meta, {"fence": state.meta.fence}, fields)
 
     def raise_fence(self, control: int = 0, horizon: Horizon = NO_HORIZON) -> None:
         while True:
             state = self.state()
             raised = Fence(max(state.fence.control, control), max(state.fence.horizon, horizon))
-            if raised == state.fence or self.note(state, fence=raised.encode()):
+            if raised == state.fence or self.update_meta(state, fence=raised.encode()):
                 return
 
     def documents(self) -> dict[str, int]:
+        """Return the number of counted documents in each class, by the name shown."""
         counts, spellings = self.database.hash(self.keys.classes), self.database.hash(self.keys.spellings)
         return {spellings.get(key, key): int(counts[key]) for key in sorted(counts)}
 
+    def quality_sums(self) -> dict[str, int]:
+        """Return the test-then-train counters, for `Quality.from_counters`."""
+        return {name: int(count) for name, count in self.database.hash(self.keys.quality).items()}
+
+    def quality_totals(self) -> QualityTotals:
+        sums = self.database.call("HMGET", self.keys.quality, *QualityTotals._fields)
+        return QualityTotals(*(int(value or 0) for value in sums))
+
+    def quality_history(self) -> list[tuple[int, QualityTotals]]:
+        """Return earlier totals, oldest first, each with its time in seconds."""
+        stored = self.database.call("LRANGE", self.keys.history, 0, -1)
+        points = (msgspec.json.decode(point, type=tuple[int, int, int, int]) for point in stored)
+        return [(seconds, QualityTotals(*totals)) for seconds, *totals in points]
+
     def waiting(self, unsearched_only: bool) -> dict[str, int]:
-        """Ids with a waiting claim, and when the search for their document ran out: 0 until it has."""
+        """Return the ids with a late label, and when the search for each one's document ended (0 if it has not)."""
         found: dict[str, int] = {}
         for start in itertools.count(0, WAITING_AT_ONCE):
             page = self.database.call("ZRANGE", self.keys.waiting, start, start + WAITING_AT_ONCE - 1, "WITHSCORES")

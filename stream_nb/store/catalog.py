@@ -18,8 +18,10 @@ ABANDONED_AFTER = 600  # seconds without a commit, for a build that is being fil
 
 
 class Head(Struct):
-    live: str = ""
-    next: str = ""
+    """The one record that says which of a model's builds are in use."""
+
+    live: str = ""  # the id of the build that scores
+    next: str = ""  # the id of the build that is catching up to replace it
     wanted: str = ""  # a recipe that a newly started worker asks for
     notice: str = ""  # why the last rebuild did not happen
     format: int = FORMAT
@@ -29,7 +31,7 @@ class Head(Struct):
         return self.next or self.live
 
     @property
-    def wanted_recipe(self) -> Recipe | None:
+    def requested_recipe(self) -> Recipe | None:
         return msgspec.json.decode(self.wanted, type=Recipe) if self.wanted else None
 
 
@@ -62,7 +64,7 @@ class Catalog:
 
     @contextmanager
     def staging(self, plan: Plan, fence: Fence, progress: Mapping[str, Progress]) -> Iterator[Build]:
-        """A new build that nobody else sees, and that is deleted unless the block installs it."""
+        """Yield a new build that no other process sees. Delete it afterwards unless the block installed it."""
         build = self.build(secrets.token_hex(4))
         self._staged_on[build.id] = self.database.run_id()
         self.database.call("ZADD", self._builds, time.time(), build.id)
@@ -77,14 +79,15 @@ class Catalog:
                     self._delete(build.id)
 
     def install(self, build: Build, replacing: Head) -> bool:
-        """Makes it the build that learns, unless someone else has installed one since `replacing` was read."""
-        build.state()  # Redis may have lost it while it was being filled
-        if self.database.run_id() != self._staged_on[build.id]:  # or lost only some of it
+        """Make it the build that learns. Return False if the head has changed since `replacing` was read."""
+        build.state()  # raises if Redis lost the build while it was being filled
+        if self.database.run_id() != self._staged_on[build.id]:  # a restart may have lost its latest writes
             raise Superseded
-        wanted = "" if replacing.wanted_recipe == build.plan.recipe else replacing.wanted
+        wanted = "" if replacing.requested_recipe == build.plan.recipe else replacing.wanted
         return self._move(replacing, Head(replacing.live, build.id, wanted))
 
     def promote(self, head: Head) -> bool:
+        """Make the next build the live one, and delete the old one."""
         return self._move(head, Head(head.next, "", head.wanted))
 
     def abandon_next(self, head: Head, notice: str) -> bool:
@@ -95,13 +98,14 @@ class Catalog:
             pass
 
     def want(self, recipe: Recipe | None) -> None:
+        """Ask the housekeeper to recount the model by this recipe, or withdraw the request."""
         self.database.swap(self._head, {}, {"wanted": msgspec.json.encode(recipe).decode() if recipe else ""})
 
     def set_notice(self, notice: str) -> None:
         self.database.swap(self._head, {}, {"notice": notice})
 
     def collect_garbage(self) -> None:
-        """Deletes builds left behind by a process that died."""
+        """Delete builds left behind by a process that died."""
         for id in map(bytes.decode, self.database.call("ZRANGEBYSCORE", self._builds, 0, time.time() - 60)):
             head = self.head()
             if id not in (head.live, head.next):

@@ -1,4 +1,4 @@
-"""One way to reach Redis, whose failures all mean: wait and try again."""
+"""The connection to Redis. Every failure is raised as `Unavailable`, so that callers wait and try again."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -31,7 +31,7 @@ class Database:
         try:
             parts = urlsplit(url)
             if parts.scheme != "unix" and "@" in parts.path + parts.query + parts.fragment:
-                raise ValueError  # a password's `/`, `?` or `#` has turned the start of it into the address
+                raise ValueError  # an unescaped `/`, `?` or `#` in the password would make its start the host
             self._client = _connect(url)
             pool = self._client.connection_pool
             pool.connection_class(**pool.connection_kwargs)  # opens nothing, but rejects unknown options now
@@ -63,7 +63,7 @@ class Database:
             return self.call("EVAL", source, len(keys), *keys, *arguments)
 
     def together(self, *commands: Sequence[Any]) -> Any:
-        """In one MULTI. Returns the last reply."""
+        """Run the commands in one MULTI, and return the last reply."""
         pipeline = self._client.pipeline()
         for command in commands:
             pipeline.execute_command(*command)
@@ -72,27 +72,32 @@ class Database:
     def run_after(
         self, commands: Sequence[Sequence[Any]], script: str, keys: Sequence[str], arguments: Sequence[Any]
     ) -> Any:
-        """The script goes whole, since the commands would stand even if Redis did not know it."""
+        """Run the commands and then the script, in one MULTI. EVALSHA could fail after the commands had run."""
         return self.together(*commands, ("EVAL", _script(script)[1], len(keys), *keys, *arguments))
 
     def hash(self, key: str) -> dict[str, str]:
         return {field.decode(): value.decode() for field, value in self.call("HGETALL", key).items()}
 
     def swap(self, key: str, expected: dict[str, str], new: dict[str, str | int]) -> bool:
+        """Compare and set fields of a hash. Return whether they were as expected."""
         pairs = [part for pair in (*expected.items(), *new.items()) for part in pair]
         return bool(self.run("swap", [key], [len(expected), *pairs]))
 
     def clock(self) -> int:
-        """Microseconds, as in stamps and versions."""
+        """Return Redis's time in microseconds, the unit of stamps and versions."""
         seconds, microseconds = self.call("TIME")
         return int(seconds * 1_000_000 + microseconds)
 
     def run_id(self) -> object:
-        """Changes with a restart or a failover, which the client may hide by connecting again."""
+        """Return a value that changes with every restart or failover, which reconnecting would otherwise hide."""
         return self.call("INFO", "server")["run_id"]
 
+    def info(self) -> dict[str, Any]:
+        """Return the fields of INFO. Hosted servers often disable CONFIG, but not this."""
+        return dict(self.call("INFO"))
+
     def require_no_eviction(self) -> None:
-        policy = self.call("INFO", "memory").get("maxmemory_policy", "")
+        policy = self.info().get("maxmemory_policy", "")
         if policy.startswith("allkeys"):
             raise StreamNBError(
                 f"Redis's maxmemory-policy is {policy}, which would silently drop counts; set it to noeviction"
@@ -103,7 +108,7 @@ class Database:
 
 
 def _diagnose(error: Exception, address: str) -> str:
-    # Arguments may be documents or passwords.
+    # Cut off the command's arguments, which may be documents or passwords.
     cause = str(error).rpartition("of pipeline caused error: ")[2].partition(", with args")[0].rstrip(".")
     if isinstance(error, redis.AuthenticationError):
         return f"Redis at {address} refused the credentials; correct `redis_url`"
@@ -124,7 +129,7 @@ def _diagnose(error: Exception, address: str) -> str:
 
 
 class _Packer:
-    """redis-py's own looks at each argument in Python first, which costs more than Redis's work on it."""
+    """Encodes commands with hiredis alone. redis-py's packer first inspects every argument in Python, which is slow."""
 
     def pack(self, name: str, *arguments: Any) -> list[bytes]:
         command: Any = (*name.split(), *arguments)

@@ -13,9 +13,9 @@ from stream_nb.store.build import Build, State
 from stream_nb.store.page_index import PageIndex
 
 READ_ENTRIES = 8
-SMALLEST_JOURNAL = 1_000_000  # bytes worth a checkpoint
-KEPT_MICROSECONDS = 2_000_000  # of checkpointed journal, so that followers need not load everything again
-UNFINISHED_SECONDS = 300
+SMALLEST_JOURNAL = 1_000_000  # bytes; a shorter journal is not worth a checkpoint
+KEPT_MICROSECONDS = 2_000_000  # of journal are kept past a checkpoint, so that followers need not reload
+UNFINISHED_SECONDS = 300  # until a half-written checkpoint expires
 
 
 class Diverged(Unavailable):
@@ -44,7 +44,7 @@ class Follower:
         self.reach(state)
 
     def reach(self, state: State) -> Model:
-        """The model, at least as new as `state`."""
+        """Apply the journal until the model is at least as new as `state`, and return the model."""
         with self._advancing:
             while self.model.version < state.meta.version:
                 after = f"({self.model.version}-0"
@@ -55,7 +55,7 @@ class Follower:
         return self.model
 
     def wait(self, seconds: float) -> None:
-        """Applies the next changes, as soon as there are any."""
+        """Wait up to this long for new journal entries, and apply them."""
         arguments = ["COUNT", READ_ENTRIES, "BLOCK", round(seconds * 1000), "STREAMS", self.build.keys.journal]
         for _, entries in self._database.call("XREAD", *arguments, f"{self.model.version}-0"):
             with self._advancing:
@@ -65,7 +65,7 @@ class Follower:
         for id, fields in entries:
             version = int(id.partition(b"-")[0])
             if version <= self.model.version:
-                continue  # another thread was first
+                continue  # another thread has applied it
             if int(fields[b"after"]) != self.model.version:
                 raise Diverged
             delta = _decode(fields[b"delta"])
@@ -74,7 +74,7 @@ class Follower:
                 self.model.version = version
 
     def compact(self, force: bool = False) -> None:
-        """Folds the journal into a new checkpoint once it outweighs the old one."""
+        """Write a new checkpoint if the journal has grown larger than the old one, and trim the journal."""
         state, keys = self.build.state(), self.build.keys
         meta = state.meta
         if meta.version > meta.checkpoint and (force or meta.journal_bytes > max(meta.counts_bytes, SMALLEST_JOURNAL)):
@@ -84,7 +84,7 @@ class Follower:
     def _checkpoint(self, state: State) -> None:
         keys, model = self.build.keys, self.reach(state)
         written, pieces, size = f"{keys.counts}:{secrets.token_hex(4)}", 0, 0
-        # Only changes have to wait: scoring, which goes on meanwhile, leaves the counts as they are.
+        # Hold back journal entries only. Scoring does not change the counts, so it can go on.
         with self._advancing:
             version = model.version
             for piece in model.snapshot():
@@ -96,7 +96,7 @@ class Follower:
 
 
 def load(build: Build, spec: ModelSpec) -> Follower:
-    """Starts again if a checkpoint lands meanwhile."""
+    """Load the counts, starting again if a new checkpoint replaces the one being read."""
     while True:
         with suppress(Diverged):
             return Follower(build, spec)

@@ -1,4 +1,4 @@
-"""How claims are packed into the pages of a ledger. A page holds whole entries, as MessagePack columns."""
+"""How claims are packed into the pages of a ledger. A page holds all claims of its ids, as MessagePack columns."""
 
 from collections.abc import Iterable, Iterator
 from itertools import chain, compress, pairwise, repeat
@@ -13,21 +13,21 @@ from stream_nb.arrays import Ints, narrow
 from stream_nb.ledger.claim_batch import NO_CLAIMS, Claims
 
 # Roughly in bytes; a text counts by its characters.
-# Larger pages make a new label cheaper, and a correction, which writes its page again, dearer.
+# Larger pages make new labels cheaper, but corrections slower, since each rewrites a page.
 PAGE_SIZE = 8000
 _NUMBERS_SIZE, _SAMPLED = 24, 16
 
 
 class _Stored(Struct, array_like=True, gc=False):
-    """A list of one value stands for that value in every row."""
+    """A page's columns. A list of one value stands for that value in every row."""
 
-    least: list[int]  # of each column of numbers
-    numbers: bytes  # less those, as little-endian integers of one width
+    least: list[int]  # the minimum of each numeric column
+    numbers: bytes  # the numeric columns less their minimums, as little-endian integers of one width
     ids: list[str]
     logs: list[str]
     sources: list[str | None]
     labels: list[str | None]
-    texts: list[Any]  # a number says how many rows back the same entry has the same text
+    texts: list[Any]  # a number n stands for the text of the same id, n rows earlier
     features: list[dict[str, Any] | None]
     authors: list[str | None]
     message_labels: list[dict[str, str | None] | None]
@@ -43,16 +43,16 @@ class Page(NamedTuple):
 
 
 def encode_pages(claims: Claims) -> Iterator[Page]:
-    """The claims of each id must be next to each other."""
+    """Pack claims into pages. The claims of each id must be next to each other."""
     if not len(claims):
         return iter(())
     firsts = _firsts(claims)
-    if (np.diff(np.sort(claims.hashes[firsts])) == 0).any():  # a hash leads to one page, so its ids must share it
+    if (np.diff(np.sort(claims.hashes[firsts])) == 0).any():  # ids whose hashes collide must share a page
         claims = claims.take(claims.hashes.argsort(kind="stable"))
         firsts = _firsts(claims)
     texts = claims.texts if len(firsts) == len(claims) else _without_repeats(claims)
     sizes = np.add.reduceat(_sizes(claims, texts), firsts)
-    # A large entry has a page to itself, which its neighbours' corrections then need not write again.
+    # A large document gets its own page, so that correcting its neighbours does not rewrite it.
     cuts = np.flatnonzero((np.diff((sizes.cumsum() - sizes) // PAGE_SIZE, prepend=-1) > 0) | (sizes > PAGE_SIZE))
     rows = [*firsts[cuts].tolist(), len(claims)]
     least = [int(column.min()) for column in claims.numbers.T]
@@ -87,6 +87,7 @@ def decode_pages(pages: Iterable[bytes]) -> Claims:
 
 
 def _firsts(claims: Claims) -> Ints:
+    """Return the first row of each run of claims with the same id hash."""
     return np.flatnonzero(np.diff(claims.hashes, prepend=np.uint64(0)))
 
 
@@ -101,17 +102,17 @@ def _without_repeats(claims: Claims) -> list[Any]:
 
 
 def _sizes(claims: Claims, texts: list[Any]) -> Ints:
-    """Names are short, so a sample of them will do."""
+    """Estimate each claim's stored size. Ids, sources, labels and authors are short, so they are only sampled."""
     names = [column[::_SAMPLED] for column in (claims.ids, claims.sources, claims.labels, claims.authors)]
-    beside = _NUMBERS_SIZE + sum(map(length_hint, chain.from_iterable(names))) // len(names[0])
-    sizes = np.fromiter(map(length_hint, texts), np.int64, len(texts)) + beside
+    overhead = _NUMBERS_SIZE + sum(map(length_hint, chain.from_iterable(names))) // len(names[0])
+    sizes = np.fromiter(map(length_hint, texts), np.int64, len(texts)) + overhead
     for column in filter(any, (claims.features, claims.message_labels)):
         sizes += list(map(len, map(_encode, column)))
     return sizes
 
 
 def _is_uniform(column: list[Any]) -> bool:
-    # Equal mappings may still differ, as True does from 1.
+    # Mappings never count as uniform, since Python takes {"a": True} and {"a": 1} for equal.
     return column[0] == column[-1] and not isinstance(column[0], dict) and column.count(column[0]) == len(column)
 
 

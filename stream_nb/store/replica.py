@@ -1,4 +1,4 @@
-"""The model that a process scores with. It never goes back to one that knows less."""
+"""The in-memory model that a process scores with. If Redis loses writes, it keeps scoring until they are relearned."""
 
 import threading
 import time
@@ -25,16 +25,16 @@ class Replica:
 
     @property
     def model(self) -> Model | None:
-        """None until a build is ready."""
+        """Return the model to score with, or None until a build is ready."""
         return self._serving.model if self._serving else None
 
     @property
     def staleness(self) -> float:
-        """Seconds since the model was last known to be Redis's own."""
+        """Return the seconds since the model was last known to match Redis."""
         return time.monotonic() - self._checked
 
     def follower(self, build: Build) -> Follower:
-        """A copy of `build` that is up to date now."""
+        """Return an up-to-date copy of the build's counts."""
         with self._loading:
             latest = self._latest
             if latest is not None and latest.build.id == build.id:
@@ -45,12 +45,12 @@ class Replica:
                         return latest
                 except Diverged:
                     pass
-            self._latest = None  # first, so that its memory can be reused
+            self._latest = None  # free the old copy before loading the new one
             self._latest = Follower(build, self._spec)
             return self._latest
 
     def follow(self) -> None:
-        """One round of keeping up with Redis. Call it in a loop."""
+        """Apply Redis's changes for a short while. Call it in a loop."""
         try:
             follower = self.refresh()
             if follower is None:
@@ -63,7 +63,7 @@ class Replica:
             time.sleep(CATCHING_UP_INTERVAL)  # the next round loads it again
 
     def refresh(self) -> Follower | None:
-        """Catches up, and switches to the newest ready build. Returns the copy of the build that learns."""
+        """Catch up, and switch to the newest ready build. Return the copy of the build that learns."""
         head = self._catalog.head()
         if not head.learning:
             return None
@@ -85,11 +85,11 @@ class Replica:
         return follower
 
     def _caught_up(self, follower: Follower, state: State) -> bool:
-        """After Redis goes back in time, it has to relearn what the served copy knows."""
+        """Return whether `follower` has learned all that the served copy has, which it may not after a failover."""
         served = self._served_state
         if self._serving is None or served is None:
             return True
-        # `served` is older than the served copy. A version from the future means that Redis's clock went back too.
+        # `served` lags the served copy, so compare versions too, unless Redis's clock was set back behind ours.
         if state.meta.version < self._serving.model.version < self._catalog.database.clock():
             return False
         if self._serving.build.id != follower.build.id and follower.build.plan.began > self._serving.build.plan.began:

@@ -22,7 +22,7 @@ def export_model(deployment: Deployment, model: str, path: Path, counts_only: bo
     build, newest = catalog.require(scoring=True), catalog.require()
     if newest.plan.origin != build.plan.origin:  # after an import or --skip-missing, Kafka continues only the new one
         build = newest
-    state, recipe = build.state(), build.plan.recipe  # the offsets first: claims past them are only met twice
+    state, recipe = build.state(), build.plan.recipe  # before the scan: a claim read twice still counts once
     counts_only |= build.plan.counts_only
     classes = list(build.documents())
     header = Header(model, recipe.applied_to(spec), recipe, state.meta.version, classes, counts_only)
@@ -35,7 +35,7 @@ def export_model(deployment: Deployment, model: str, path: Path, counts_only: bo
 
 
 def import_model(deployment: Deployment, model: str, path: Path, replace: bool, skip_missing: bool) -> bool:
-    """Returns whether reading resumes where the file left off. Nothing changes until the whole file has been read."""
+    """Replace the model once the whole file has been read. Return whether learning resumes at the file's offsets."""
     archive, catalog, control = Archive(path), deployment.catalogs[model], deployment.control
     header, head = archive.header, catalog.head()
     if (

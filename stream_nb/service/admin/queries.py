@@ -1,4 +1,4 @@
-"""Questions to a live model."""
+"""Loading the live model for a command, and listing its top features."""
 
 from stream_nb.errors import StreamNBError, Unavailable
 from stream_nb.ledger.upkeep import counted_claims

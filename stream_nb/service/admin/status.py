@@ -3,13 +3,12 @@
 import time
 from contextlib import suppress
 
-import msgspec
 from msgspec import Struct
 
 from stream_nb.kafka.client import ROLES, MissingTopic, partition_of
 from stream_nb.model.quality import MICRO, Quality, Summary
 from stream_nb.service.deployment import Deployment
-from stream_nb.store.build import Build, Superseded
+from stream_nb.store.build import Build, QualityTotals, Superseded
 
 QUALITY_CAVEAT = "measured on labeled documents before they were learned; those are not a random sample of traffic"
 SETTLING_SECONDS = 5.0
@@ -58,7 +57,7 @@ class Lag(Struct):
 
 
 class Records(Struct):
-    """Ever written to each topic."""
+    """The number of records ever written to each kind of topic."""
 
     labeled: int = 0
     unlabeled: int = 0
@@ -83,21 +82,21 @@ class Status(Struct):
 def read_status(deployment: Deployment) -> Status:
     lag, records = Lag(), Records()
     try:
-        lag, records = read_lag(deployment), _records(deployment)  # first: what they cover is then in the counts
+        lag, records = read_lag(deployment), _records(deployment)  # first, so that the counts include what was read
     except MissingTopic as error:
-        if error.topic not in map(deployment.settings.topic, ROLES):  # its own are missing until something has run
+        if error.topic not in map(deployment.settings.topic, ROLES):  # a worker creates these at its first start
             raise
     return Status(
         {name: model_status(deployment, name) for name in deployment.settings.models},
         lag,
         records,
         LateIndex(*deployment.recent.reach(), deployment.recent.capacity),
-        int(deployment.database.hash(deployment.counters_key).get("tombstones", 0)),
+        deployment.counters.get("tombstones"),
     )
 
 
 def settled_status(deployment: Deployment) -> Status:
-    """Gives the upkeep that follows the last label a moment to finish, so that the figures agree."""
+    """Return the status, after waiting briefly for any pending eviction or refit, so that the figures agree."""
     deadline, first = time.monotonic() + SETTLING_SECONDS, read_status(deployment)
     status = first
     while time.monotonic() < deadline and status.records.labeled == first.records.labeled and not status.lag.labeled:
@@ -162,17 +161,16 @@ def _model_status(deployment: Deployment, name: str) -> ModelStatus:
     for field in set(meta.__struct_fields__).intersection(status.__struct_fields__) - {"settled"}:
         setattr(status, field, getattr(meta, field))
     status.evicted_before = state.fence.horizon[0] if state.fence.horizon[0] >= 0 else None
-    sums = {key: int(count) for key, count in deployment.database.hash(build.keys.quality).items()}
-    status.quality, status.history = Quality.from_counters(sums).summary(status.documents), _history(build)
+    status.quality = Quality.from_counters(build.quality_sums()).summary(status.documents)
+    status.history = _history(build)
     return status
 
 
 def _history(build: Build) -> list[HistoryPoint]:
-    points, before = [], (0, 0, 0)
-    for stored in build.database.call("LRANGE", build.keys.history, 0, -1):
-        seconds, documents, correct, loss = msgspec.json.decode(stored, type=tuple[int, int, int, int])
-        if new := documents - before[0]:
-            accuracy, log_loss = (correct - before[1]) / new, (loss - before[2]) / MICRO / new
-            points.append(HistoryPoint(seconds * 1000, documents, accuracy, log_loss))
-        before = documents, correct, loss
+    points, before = [], QualityTotals()
+    for seconds, totals in build.quality_history():
+        if new := totals.documents - before.documents:
+            accuracy, log_loss = (totals.correct - before.correct) / new, (totals.loss - before.loss) / MICRO / new
+            points.append(HistoryPoint(seconds * 1000, totals.documents, accuracy, log_loss))
+        before = totals
     return points

@@ -19,25 +19,25 @@ from stream_nb.store.replica import Replica
 
 log = logging.getLogger(__name__)
 
-REFIT_DUTY = 20  # while labels pour in, refits take at most one part in this of the time
-POLISH_CREDIT = 10.0  # seconds of refits for small changes, earned back at that same rate
+REFIT_DUTY = 20  # while labels keep arriving, refits take at most 1/20 of the time
+SMALL_REFIT_BUDGET = 10.0  # seconds for refits after small changes; refills at that same rate
 QUIET = 0.25  # seconds without a commit, after which a refit need not wait
 IDLE_INTERVAL = 1.0
-FLOOD_SHARE = 0.001  # of a ledger that has evicted: removing this much is worth a rebuild
+FLOOD_SHARE = 0.001  # removing this share of a full ledger starts a rebuild, to bring back what was evicted
 
 
 class Housekeeper:
-    """For one model. Two at once waste work, and do no harm."""
+    """Does the upkeep of one model. Running two at once wastes work, but is safe."""
 
     def __init__(self, deployment: Deployment, model: str, replica: Replica) -> None:
         self._deployment, self._name, self._replica = deployment, model, replica
         self._catalog = deployment.catalogs[model]
         self._evictor = upkeep.Evictor()
         self._stamp, self._changed, self._next_refit, self._next_round = 0, 0.0, 0.0, 0.0
-        self._polished_until, self._refit_duty = 0.0, REFIT_DUTY * len(deployment.catalogs)
+        self._budget_full_at, self._refit_duty = 0.0, REFIT_DUTY * len(deployment.catalogs)
 
-    def run(self, patient: bool = True) -> None:
-        """One round. A command is not `patient`: it refits at once, and leaves eviction to the workers' budgets."""
+    def run(self, in_command: bool = False) -> None:
+        """Do one round. In a command, refit at once, and leave eviction to the workers, whose budgets apply."""
         head, began = self._catalog.head(), time.monotonic()
         if not head.learning:
             return
@@ -56,12 +56,12 @@ class Housekeeper:
         ledger = RedisLedger(self._replica.follower(build), self._deployment.control.removals)
         if not build.plan.counts_only:
             self._sweep(ledger)
-            if patient:
+            if not in_command:
                 self._evict(ledger)
         finishing = bool(head.next) and build.state().has_read(build.plan.targets)
         quiet = began > self._changed + QUIET
         if not build.plan.counts_only:
-            self._refit(ledger, urgent=finishing or not patient, quiet=quiet)
+            self._refit(ledger, urgent=finishing or in_command, quiet=quiet)
         if finishing:
             ledger.append(Delta())  # a version above any that the old build had
             if self._catalog.promote(head):
@@ -69,7 +69,7 @@ class Housekeeper:
         ledger.follower.compact()
         if not head.next:
             self._bring_back_evicted(head, build)
-        self._publish(ledger)
+        self._store_summary(ledger)
         if quiet:
             self._catalog.collect_garbage()
 
@@ -77,7 +77,7 @@ class Housekeeper:
         return state.meta.settled < state.meta.version or state.swept.control < self._deployment.control.removed_below
 
     def _change_recipe(self, head: Head) -> None:
-        recipe = head.wanted_recipe
+        recipe = head.requested_recipe
         if recipe is None or recipe == self._catalog.build(head.learning).plan.recipe:
             return self._catalog.want(None)
         if recipe.version != COUNTING_VERSION:
@@ -105,16 +105,16 @@ class Housekeeper:
             log.info("model %s: evicted %d ids past its budgets and %d past its window", self._name, *counts)
 
     @property
-    def _may_polish(self) -> bool:
-        """When labels stop, the weights catch up with even a small change; but a trickle stops all the time."""
-        return self._polished_until < time.monotonic() + self._refit_duty * POLISH_CREDIT
+    def _may_refit_small(self) -> bool:
+        """Return whether a pause in the labels may start a refit. Without a budget, a trickle would refit nonstop."""
+        return self._budget_full_at < time.monotonic() + self._refit_duty * SMALL_REFIT_BUDGET
 
     def _refit(self, ledger: RedisLedger, urgent: bool, quiet: bool) -> None:
         state, began = ledger.build.state(), time.monotonic()
         undone = state.meta.removed != state.meta.removed_at_refit
         model = ledger.follower.reach(state)
         with model.lock:
-            due, stale = model.refit_due(), model.refit_due(quiet=self._may_polish)
+            due, stale = model.refit_due(), model.refit_due(quiet=self._may_refit_small)
         on_schedule = due and began >= self._next_refit
         if not (undone or on_schedule or (stale and (urgent or (quiet and self._has_read_everything(state))))):
             return
@@ -124,13 +124,13 @@ class Housekeeper:
         pause = self._refit_duty * (time.monotonic() - began)
         self._next_refit = began + pause
         if not due:
-            self._polished_until = max(self._polished_until, began) + pause
+            self._budget_full_at = max(self._budget_full_at, began) + pause
         if undone:
             ledger.follower.compact(force=True)  # the journal still holds the removed documents' features
-            ledger.build.note(state, removed_at_refit=state.meta.removed)
+            ledger.build.update_meta(state, removed_at_refit=state.meta.removed)
 
     def _has_read_everything(self, state: State) -> bool:
-        """Otherwise the learners are only slow, and a refit would slow them further."""
+        """Return whether the labels have really paused. If the learners are only slow, a refit would slow them more."""
         return state.has_read(self._deployment.cluster.offsets(self._deployment.logs("labeled"), "end"))
 
     def _bring_back_evicted(self, head: Head, build: Build) -> None:
@@ -146,31 +146,31 @@ class Housekeeper:
         try:
             builds.relearn(self._deployment, self._name, head, build.plan.recipe)
         except HistoryLost as error:
-            build.note(state, removed_at_eviction=state.meta.removed)
+            build.update_meta(state, removed_at_eviction=state.meta.removed)
             self._decline(f"evicted labels were not brought back: {error}")
 
     def _decline(self, notice: str) -> None:
         log.warning("%s", notice)
         self._catalog.set_notice(notice)
 
-    def _publish(self, ledger: RedisLedger) -> None:
-        """For `status`, which loads no model."""
+    def _store_summary(self, ledger: RedisLedger) -> None:
+        """Store the number of features, and whether upkeep is done, for `status`, which loads no model."""
         state = ledger.build.state()
         model = ledger.follower.reach(state)
         with model.lock:
-            features, version, due = model.features, model.version, model.refit_due(quiet=self._may_polish)
+            features, version, due = model.features, model.version, model.refit_due(quiet=self._may_refit_small)
         within_budgets = state.labels <= model.spec.max_labels and features <= model.spec.max_features
         settled = (within_budgets and not due) or ledger.build.plan.counts_only
-        ledger.build.note(state, features=features, settled=version if settled else state.meta.settled)
+        ledger.build.update_meta(state, features=features, settled=version if settled else state.meta.settled)
 
 
 def tidy_now(deployment: Deployment, model: str) -> None:
-    """For commands, which cannot count on a worker. Returns once every recorded removal has been applied."""
+    """Run the upkeep until every recorded removal has been applied. For commands, since no worker may be running."""
     catalog = deployment.catalogs[model]
     housekeeper = Housekeeper(deployment, model, Replica(catalog, deployment.settings.models[model]))
     while True:
         with suppress(Superseded, Diverged):
-            housekeeper.run(patient=False)
+            housekeeper.run(in_command=True)
             build = catalog.require()
             if build.plan.counts_only or build.state().swept.control >= deployment.control.removed_below:
                 return

@@ -4,7 +4,7 @@
 local meta, journal, counts, written = unpack(KEYS)
 if redis.call('HGET', meta, 'checkpoint') ~= ARGV[4]
   or redis.call('LLEN', written) ~= tonumber(ARGV[2])
-  or #redis.call('XRANGE', journal, ARGV[1], ARGV[1]) == 0 -- Redis has gone back in time
+  or #redis.call('XRANGE', journal, ARGV[1], ARGV[1]) == 0 -- a failover or restart lost that version
 then
   redis.call('UNLINK', written)
   return 0

@@ -8,8 +8,8 @@ local meta, offsets, ledger, hashes, pages, commits, copies, waiting, classes, s
   unpack(KEYS)
 local read_fence, delta, indexed, read_ids = unpack(ARGV, 1, 4)
 local CHUNK = 2000 -- unpack fails at 8,000 values
-local ENTRY_COST = 4096 -- replaying a journal entry takes about as long as this many bytes do
-local MOST_UNSEEN = 500 -- pages
+local ENTRY_COST = 4096 -- the fixed cost of replaying a journal entry, as bytes of delta
+local MOST_UNSEEN = 500 -- new pages to search for the caller's ids; with more, the commit is refused
 local KEPT_COMMITS = 50000 -- an index that has missed more is loaded again
 
 local cursor = 5
@@ -52,7 +52,7 @@ local function same_pages(read)
   return true
 end
 
--- The caller's index must be of this server's past, and none of its ids may be in a page that it has not seen.
+-- This server must know the last commit that the caller's index saw, and no later page may hold one of its ids.
 local function index_holds()
   if indexed ~= '0' and #redis.call('XRANGE', commits, indexed, indexed) == 0 then return false end
   local unseen = redis.call('ZRANGEBYSCORE', pages, '(' .. indexed, '+inf', 'LIMIT', 0, MOST_UNSEEN)
@@ -83,7 +83,7 @@ local function commit()
     and (read_ids == '' or index_holds())
   ) then return 0 end
 
-  -- Stamps come from the clock, so that none repeats even if Redis goes back in time. Each new page takes one.
+  -- Stamps come from the clock, so that none repeats even if Redis loses writes. Each new page takes one.
   local clock = redis.call('TIME')
   local first_stamp = math.max(tonumber(stamp) + 1, clock[1] * 1e6 + clock[2])
   stamp = string.format('%d', first_stamp + math.max(new_pages.last - new_pages.first, 0))
@@ -119,7 +119,7 @@ local function commit()
   increment(meta, tallies)
   increment(quality, tested)
   if not is_empty(tested) then
-    -- A point of history whenever the scored documents have grown by 5%, and at least hourly.
+    -- Add a point of history whenever the scored documents have grown by 5%, and at least hourly.
     local sums = redis.call('HMGET', quality, 'documents', 'correct', 'loss')
     local previous = cjson.decode(redis.call('LINDEX', history, -1) or '[0, 0]')
     if sums[1] and (tonumber(sums[1]) >= previous[2] * 1.05 + 10 or clock[1] - previous[1] >= 3600) then
@@ -137,7 +137,7 @@ local function commit()
 end
 
 local finished, outcome = pcall(commit)
-if outcome ~= 1 then -- a page that is stored but not listed would hold text that no erasure finds
+if outcome ~= 1 then -- delete the caller's pages: unlisted, they would hold text that no erasure finds
   for at = new_pages.first, new_pages.last do
     if not redis.call('ZSCORE', pages, ARGV[at]) then
       redis.call('HDEL', ledger, ARGV[at])

@@ -1,4 +1,4 @@
--- Lists the pages that an index has yet to learn of, oldest first.
+-- Lists the pages that the caller's index does not have yet, oldest first.
 -- KEYS: meta, pages, hashes, commits
 -- ARGV: the last commit that the index knows, the stamp of the last page that it has, how many pages to list.
 -- Returns the last commit, the number of ids, how far the list reaches, the pages' names, and the hashes of their ids;

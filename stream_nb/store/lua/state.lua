@@ -1,5 +1,6 @@
+-- Reads a build's state in one step.
 -- KEYS: meta, offsets, waiting
--- Returns the two hashes, the number of ids that wait, and of those not yet looked for.
+-- Returns the two hashes, the number of ids with a late label, and how many of those have not been searched for.
 return {
   redis.call('HGETALL', KEYS[1]),
   redis.call('HGETALL', KEYS[2]),
