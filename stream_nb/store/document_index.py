@@ -14,10 +14,11 @@ from stream_nb.partitions import PartitionKey
 from stream_nb.store.connection import Database
 
 BUCKETS = 128
-GENERATIONS = 8  # full ones; the oldest goes when another fills
+GENERATIONS = 8  # kept besides the one being filled; the oldest is deleted when that one is full
 LARGEST_ADDITION = 200_000
 OFFSET_BITS = 48
-ENTRY = np.dtype([("check", "<u4"), ("place", "<u8")])  # the place is a partition's tag, then the offset
+# `check` is the top half of the id's hash; `place` is a partition's 16-bit tag, then the offset.
+ENTRY = np.dtype([("check", "<u4"), ("place", "<u8")])
 
 
 class Documents(NamedTuple):
@@ -26,12 +27,14 @@ class Documents(NamedTuple):
 
 
 class Reach(NamedTuple):
+    """How far back the index goes."""
+
     documents: int
     since: int | None  # the timestamp of the oldest
 
 
 def _tag(key: str) -> int:
-    """Short, and the same everywhere. A clash, like one of ids, only costs a wasted read from Kafka."""
+    """Return a 16-bit hash of a partition key. A collision only costs a wasted read from Kafka."""
     instance, partition = PartitionKey.parse(key)
     return (crc32(instance.encode()) + partition) & 0xFFFF
 
@@ -51,7 +54,7 @@ class DocumentIndex:
         return {key: int(offset) for key, offset in self._database.hash(self._offsets).items()}
 
     def add(self, documents: Documents, since: int, moves: Mapping[str, tuple[int | None, int]]) -> bool:
-        """`moves` has each partition's offset as it was read, and its new one."""
+        """Add documents, and move each partition's offset from old to new. Return False if an old one has changed."""
         hashes, places = documents.hashes[-self.capacity :], documents.places[-self.capacity :]
         step = min(math.ceil(self._generation_size / 4), LARGEST_ADDITION)
         while len(hashes) > step:
@@ -76,7 +79,7 @@ class DocumentIndex:
         return bool(self._database.run("index", [self._meta, self._offsets], arguments))
 
     def find(self, ids: Sequence[str], keys: Iterable[str]) -> dict[str, set[int]]:
-        """The offsets, in each of these partitions, where documents with these ids may be."""
+        """Return the offsets, in each of these partitions, where documents with these ids may be."""
         hashes, by_tag = hash_ids(ids), dict[int, list[str]]()
         for key in keys:
             by_tag.setdefault(_tag(key), []).append(key)
@@ -85,8 +88,8 @@ class DocumentIndex:
         for bucket in np.unique(hashes % BUCKETS).tolist() if generations else ():
             stored = self._database.call("MGET", *(f"{self._prefix}{number}:{bucket}" for number in generations))
             entries = np.frombuffer(b"".join(filter(None, stored)), ENTRY)
-            wanted = (hashes[hashes % BUCKETS == bucket] >> 32).astype(np.uint32)
-            for place in entries["place"][np.isin(entries["check"], wanted)].tolist():
+            checks = (hashes[hashes % BUCKETS == bucket] >> 32).astype(np.uint32)
+            for place in entries["place"][np.isin(entries["check"], checks)].tolist():
                 for key in by_tag.get(place >> OFFSET_BITS, ()):
                     found.setdefault(key, set()).add(place & (2**OFFSET_BITS - 1))
         return found

@@ -130,7 +130,7 @@ def test_a_commit_from_a_past_that_redis_has_lost_is_refused(build, monkeypatch)
     monkeypatch.setattr(index, "confirm", lambda reading: reading.indexed)
     fence = build.state().meta.fence
     go_back()
-    build.note(build.state(), fence=fence)
+    build.update_meta(build.state(), fence=fence)
     assert not stale.commit()
     assert build.documents() == {"ham": 1}
 

@@ -9,7 +9,7 @@ from msgspec import Struct
 from stream_nb.documents import class_key
 from stream_nb.errors import HistoryLost, StreamNBError
 from stream_nb.kafka.client import ROLES, partition_of, topic_configs
-from stream_nb.service.admin.retention import retention
+from stream_nb.service.admin.removal import describe_retention
 from stream_nb.service.admin.status import model_status
 from stream_nb.service.deployment import Deployment, Kind
 from stream_nb.service.upkeep import builds
@@ -29,7 +29,7 @@ class Finding(Struct):
 
 
 def examine(deployment: Deployment) -> Iterator[Finding]:
-    """A check that fails outright is a finding too, and only those that need it are skipped."""
+    """Run every check. One that raises is reported as a problem, and the checks that depend on it are skipped."""
     checks: list[tuple[str, Callable[[Deployment], Results], tuple[str, ...]]] = [
         ("kafka", _kafka, ()),
         ("topics", _topics, ("kafka",)),
@@ -42,7 +42,7 @@ def examine(deployment: Deployment) -> Iterator[Finding]:
         ("offsets", _offsets, ("topics", "redis")),
         *((f"model {name}", partial(_model, name=name), ("redis",)) for name in deployment.settings.models),
     ]
-    failed: dict[str, str] = {}  # by check, the one that failed first
+    failed: dict[str, str] = {}  # for each failed or skipped check, the check that caused it
     for name, check, needs in checks:
         if cause := next((failed[need] for need in needs if need in failed), None):
             failed[name] = cause
@@ -92,7 +92,7 @@ def _retention(deployment: Deployment) -> Results:
         risk = "so the model could not be relearned if Redis lost it"
         if "delete" in configs["cleanup.policy"]:
             if int(configs["retention.ms"]) >= 0:
-                faults.append(("problem", f"keeps records {retention(configs)}, {risk}; set retention.ms=-1"))
+                faults.append(("problem", f"keeps records {describe_retention(configs)}, {risk}; set retention.ms=-1"))
             if (size := int(configs["retention.bytes"])) >= 0:
                 faults.append(("problem", f"keeps {size:,} bytes a partition, {risk}; set retention.bytes=-1"))
         if "compact" in configs["cleanup.policy"]:
@@ -124,7 +124,7 @@ def _workers(deployment: Deployment) -> Results:
 
 
 def _history(deployment: Deployment) -> Results:
-    """Whether each model could be relearned from Kafka."""
+    """Check that each model could be relearned from Kafka."""
     deployment.control.refresh()
     deployment.control.require_whole()
     for name in deployment.settings.models:
@@ -143,7 +143,7 @@ def _history(deployment: Deployment) -> Results:
 
 
 def _offsets(deployment: Deployment) -> Results:
-    """Whether Kafka holds what the workers will read next."""
+    """Check that Kafka holds what the workers will read next."""
     cluster, faults = deployment.cluster, []
     for name, catalog in deployment.catalogs.items():
         if build := catalog.learning():
@@ -167,8 +167,7 @@ def _offsets(deployment: Deployment) -> Results:
 
 
 def _redis(deployment: Deployment) -> Results:
-    # INFO throughout: hosted servers often disable CONFIG.
-    info, address = deployment.database.call("INFO"), deployment.database.address
+    info, address = deployment.database.info(), deployment.database.address
     product = "Valkey" if "valkey_version" in info else "Redis"
     yield "ok", f"{address} answers; {product} {info[f'{product.lower()}_version']}"
     if int(str(info["redis_version"]).partition(".")[0]) < OLDEST_REDIS:
@@ -181,7 +180,7 @@ def _redis(deployment: Deployment) -> Results:
 
 def _eviction(deployment: Deployment) -> Results:
     deployment.database.require_no_eviction()
-    memory = deployment.database.call("INFO", "memory")
+    memory = deployment.database.info()
     used, limit = memory["used_memory"], memory.get("maxmemory", 0)
     if limit and used > NEARLY_FULL * limit:
         level: Level = "problem" if used >= limit else "warning"
@@ -191,7 +190,7 @@ def _eviction(deployment: Deployment) -> Results:
 
 
 def _persistence(deployment: Deployment) -> Results:
-    info = deployment.database.call("INFO")
+    info = deployment.database.info()
     if "err" in (info.get("aof_last_write_status"), info.get("rdb_last_bgsave_status")):
         yield "problem", "Redis failed to write its files; check its disk and its log"
     elif info.get("aof_enabled"):

@@ -27,7 +27,7 @@ def history_lost(model: str, cause: str) -> HistoryLost:
 
 
 def require_readable(deployment: Deployment, model: str, offsets: Mapping[str, int]) -> None:
-    """Raises unless Kafka still holds everything from these offsets on."""
+    """Raise unless Kafka still holds everything from these offsets on."""
     logs = deployment.logs("labeled")
     first, written = deployment.cluster.offsets(logs, "first"), deployment.cluster.offsets(logs, "written")
     topics = {found.topic for found in logs}
@@ -44,7 +44,7 @@ def require_readable(deployment: Deployment, model: str, offsets: Mapping[str, i
 
 
 def origin_of(deployment: Deployment, model: str) -> tuple[int, Origin]:
-    """Records where the model starts in each labeled topic that it has not met before."""
+    """Return where the model starts, with that record's offset, after recording a start for any new labeled topic."""
     control = deployment.control
     control.refresh()
     control.require_whole()
@@ -55,7 +55,7 @@ def origin_of(deployment: Deployment, model: str) -> tuple[int, Origin]:
 
 
 def record_short_label(deployment: Deployment) -> None:
-    """A second policy changes what `label` is short for, and the first must not lose its history by that."""
+    """Record which label key a plain `label` stands for from now on, so that earlier records keep their meaning."""
     history, entry = deployment.control.short_labels, deployment.short_label
     if not history or history[-1].entry != entry:
         starts = deployment.cluster.offsets(deployment.logs("labeled"), "written") if history else {}
@@ -85,7 +85,7 @@ def ledger_of(deployment: Deployment, model: str, build: Build) -> RedisLedger:
 
 
 def relearn(deployment: Deployment, model: str, head: Head, recipe: Recipe | None = None) -> bool:
-    """Begins an empty build, which the learners fill from Kafka. False if another was installed meanwhile."""
+    """Begin an empty build, which the learners fill from Kafka. Return False if another was installed meanwhile."""
     serial, origin = origin_of(deployment, model)
     if origin.needs:
         raise HistoryLost(
@@ -104,7 +104,7 @@ def relearn(deployment: Deployment, model: str, head: Head, recipe: Recipe | Non
 
 
 def learning_build(deployment: Deployment, model: str) -> Build:
-    """The build that learns. If Redis has none, as after it lost everything, one begins."""
+    """Return the build that learns. If Redis has none, as after it lost everything, begin one."""
     catalog = deployment.catalogs[model]
     while not (head := catalog.head()).learning:
         relearn(deployment, model, head)
@@ -112,7 +112,7 @@ def learning_build(deployment: Deployment, model: str) -> Build:
 
 
 def recount(deployment: Deployment, model: str, head: Head, recipe: Recipe) -> bool:
-    """Counts the ledger again by another recipe, while the old build goes on."""
+    """Count the ledger again by another recipe, while the old build keeps scoring."""
     old = deployment.catalogs[model].build(head.learning)
     if old.plan.counts_only:
         raise HistoryLost(f"model {model} holds only counts; give it the settings that it was exported with")
@@ -124,7 +124,7 @@ def recount(deployment: Deployment, model: str, head: Head, recipe: Recipe) -> b
 
 
 def skip_missing(deployment: Deployment, model: str, head: Head) -> bool:
-    """Goes on from what Redis and Kafka still hold, accepting that some labels are gone."""
+    """Begin a build from what Redis and Kafka still hold, accepting that some labels are gone."""
     control, catalog, logs = deployment.control, deployment.catalogs[model], deployment.logs("labeled")
     first, written = deployment.cluster.offsets(logs, "first"), deployment.cluster.offsets(logs, "written")
     control.refresh()
@@ -151,11 +151,11 @@ def _copy(
     origin: int,
     progress: Mapping[str, Progress],
 ) -> bool:
-    """`state` was read before the scan; claims past it are met again, which changes nothing."""
+    """Install a copy of `old`'s ledger. Claims newer than `state` are read from Kafka again, and still count once."""
     classes = old.documents()
     with staged(deployment, model, recipe, origin, progress, state.fence.horizon) as build:
         ledger_of(deployment, model, build).fill(
             claims.respelled(classes) for claims in PageIndex(old).scan_claims(state)
         )
-        build.note(build.state(), evicted=state.meta.evicted, expired=state.meta.expired)
+        build.update_meta(build.state(), evicted=state.meta.evicted, expired=state.meta.expired)
         return deployment.catalogs[model].install(build, head)
