@@ -54,8 +54,7 @@ def rollback(
 @with_deployment
 def erase(deployment: Deployment, authors: tuple[str, ...], ids: tuple[str, ...], yes: bool, as_json: bool) -> None:
     """Remove documents' counts, claims and text from every model, and say what other copies remain."""
-    from stream_nb.service.admin.removal import plan_erasure
-    from stream_nb.service.admin.retention import remaining_copies
+    from stream_nb.service.admin.removal import plan_erasure, remaining_copies
 
     if not authors and not ids:
         raise InvalidInput("there is nothing to erase; give --author or --id")

@@ -12,6 +12,7 @@ from stream_nb.settings import Settings
 from stream_nb.spec import Recipe
 from stream_nb.store.catalog import Catalog
 from stream_nb.store.connection import Database
+from stream_nb.store.counters import Counters
 from stream_nb.store.document_index import DocumentIndex
 
 Kind = Literal["labeled", "unlabeled"]
@@ -25,7 +26,7 @@ class Deployment:
         self.control = ControlLog(self.cluster, settings.topic("control"))
         self.catalogs = {name: Catalog(self.database, settings.name, name) for name in settings.models}
         self.recent = DocumentIndex(self.database, settings.name, settings.late_documents)
-        self.counters_key = f"{{{settings.name}}}:unlabeled"
+        self.counters = Counters(self.database, settings.name)
         self.short_label = short_label_key([settings.learns(name) for name in settings.models])
 
     def __enter__(self) -> Self:

@@ -11,7 +11,7 @@ from stream_nb.model.model import Model
 from stream_nb.store.follower import Follower
 from stream_nb.store.transaction import Transaction
 
-RemovalsBelow = Callable[[int], Removals]  # at least those below this offset of the control topic
+RemovalsBelow = Callable[[int], Removals]  # returns at least the removals below an offset of the control topic
 
 
 class RedisLedger:
@@ -42,7 +42,7 @@ class RedisLedger:
         self._sweep("evicted" if by_budget else "expired")
         if by_budget:
             state = self.build.state()
-            self.build.note(state, removed_at_eviction=state.meta.removed)
+            self.build.update_meta(state, removed_at_eviction=state.meta.removed)
 
     def fill(self, pages: Iterable[Claims]) -> None:
         for claims in pages:
@@ -57,9 +57,9 @@ class RedisLedger:
                 return
 
     def remove(self, below: int) -> tuple[str, int]:
-        """Applies the removals below this offset of the control topic, and any eviction that was left unfinished.
+        """Apply the removals below this offset of the control topic, and any eviction that was left unfinished.
 
-        Returns which of the two it was, and the number of ids that changed.
+        Return "removed" or "evicted", and the number of ids that changed.
         """
         self.build.raise_fence(control=below)
         state = self.build.state()
@@ -67,14 +67,14 @@ class RedisLedger:
         return tally, 0 if state.swept == state.fence else self._sweep(tally)
 
     def _sweep(self, tally: str) -> int:
-        """Removes every claim that the fence excludes. Returns the number of ids that changed."""
+        """Remove every claim that the fence excludes. Return the number of ids that changed."""
         state, changed = self.build.state(), 0
         exclusions = Exclusions(state.fence.horizon, self._removals(state.fence.control))
         for claims in self.follower.pages.scan_claims():
             doubtful = claims.where(exclusions.may_cover(claims))
             ids = [id for id, claim in zip(doubtful.ids, doubtful, strict=True) if exclusions.cover(id, claim)]
             changed += self.revise(list(dict.fromkeys(ids)), tally=tally)
-        self.build.note(state, swept=state.meta.fence)
+        self.build.update_meta(state, swept=state.meta.fence)
         return changed
 
     def revise(
@@ -84,7 +84,7 @@ class RedisLedger:
         abandoned: frozenset[Position] = frozenset(),
         tally: str | None = None,
     ) -> int:
-        """Adds a claim for each id, if given, and drops what is excluded. Returns the number of ids that changed."""
+        """Add a claim for each id, if given, and drop what is excluded. Return the number of ids that changed."""
         pages, start, changed, step = self.follower.pages, 0, 0, len(ids)
         while start < len(ids):
             state = self.build.state()
@@ -97,6 +97,6 @@ class RedisLedger:
                 transaction.tallies[tally] = len(revision)
             if transaction.commit():
                 start, changed, step = end, changed + len(revision), 2 * (end - start)
-            else:  # the fewer pages it touches, the likelier it is to land beside busy learners
+            else:  # a smaller commit is less likely to conflict with a learner's
                 step = (end - start + 1) // 2
         return changed

@@ -14,20 +14,20 @@ from stream_nb.store.build import Build, State, Superseded
 from stream_nb.store.page_format import decode_pages
 
 READ_BYTES, READ_IDS = 2_000_000, 4000
-FEW_IDS = 500  # a larger commit fills pages by itself
+FEW_IDS = 500  # a smaller commit adds its claims to the unfilled page
 PAGES_AT_ONCE = 1000  # listed or read
-# The index keeps deleted ids, until it is loaded again at this multiple of the ids that there are.
+# Deleted ids stay in the index, so it is reloaded once it holds this multiple of the ledger's ids, plus this many.
 STALEST, STALE_IDS = 1.4, 10_000
 
 
 class Reading(NamedTuple):
     """Some ids' histories, and what a commit needs to know that they have not changed."""
 
-    hashes: Ids  # of the ids that fitted in one reply, from the first on
+    hashes: Ids  # of the first ids, as many as fitted in one reply
     names: Ints  # the page that the index named for each; 0 for none
     indexed: int  # the last commit that the index knew then
     pages: dict[int, bytes]  # empty for one that is gone
-    stored: Claims  # all that they hold
+    stored: Claims  # every claim in those pages
     histories: Histories
 
 
@@ -35,7 +35,7 @@ NOTHING_READ = Reading(np.empty(0, np.uint64), np.empty(0, np.int64), 0, {}, NO_
 
 
 class PageIndex:
-    """A page never changes. A commit replaces the ones that it touches with new ones."""
+    """Maps ids to pages. A page never changes, so catching up means reading only the pages written since."""
 
     def __init__(self, build: Build) -> None:
         self.build = build
@@ -44,13 +44,13 @@ class PageIndex:
         self._index, self._listed, self._stamp = Lookup(), 0, 0
 
     def locate(self, hashes: Ids) -> tuple[Ints, int]:
-        """The page of each id, and the last commit that this is true for."""
+        """Return the page of each id, and the last commit that this is true for."""
         with self._lock:
             self._catch_up()
             return self._index.get(hashes), self._stamp
 
     def confirm(self, reading: Reading) -> int | None:
-        """The last commit, unless one has moved or added any of the ids since they were read."""
+        """Return the last commit, or None if one has moved or added any of the ids since they were read."""
         with self._lock:
             self._catch_up()
             same = self._stamp == reading.indexed or np.array_equal(self._index.get(reading.hashes), reading.names)
@@ -72,7 +72,7 @@ class PageIndex:
                 return
 
     def read(self, ids: Sequence[str], hashes: Ids | None = None, to_write: bool = False) -> Reading:
-        """Of as many of the ids as fit in one reply. A small reading `to_write` also holds the unfilled page."""
+        """Read as many of the ids as fit in one reply. A small reading `to_write` also fetches the unfilled page."""
         hashes = hash_ids(ids) if hashes is None else hashes
         names, indexed, pages = self._fetch(
             hashes, [self.unfilled] if to_write and self.unfilled and len(ids) < FEW_IDS else []
@@ -82,20 +82,20 @@ class PageIndex:
         return Reading(hashes[: len(names)], names, indexed, pages, stored, histories)
 
     def _fetch(self, hashes: Ids, also: list[int]) -> tuple[Ints, int, dict[int, bytes]]:
-        """As `locate` for the first ids, and their pages."""
+        """Return what `locate` does for as many ids as fit in one reply, and their pages."""
         while True:
             names, indexed = self.locate(hashes)
-            wanted = list(dict.fromkeys(also + names[names != 0].tolist()))
-            if not wanted:
+            needed = list(dict.fromkeys(also + names[names != 0].tolist()))
+            if not needed:
                 return names, indexed, {}
-            found = self.build.database.run("read", [self.build.keys.ledger], [READ_BYTES, *wanted[:PAGES_AT_ONCE]])
-            if len(found) < len(wanted):
-                names = names[: (names == wanted[len(found)]).argmax()]
+            found = self.build.database.run("read", [self.build.keys.ledger], [READ_BYTES, *needed[:PAGES_AT_ONCE]])
+            if len(found) < len(needed):
+                names = names[: (names == needed[len(found)]).argmax()]
             if all(found) or np.array_equal(self.locate(hashes[: len(names)])[0], names):  # else some have moved
-                return names, indexed, dict(zip(wanted, found, strict=False))
+                return names, indexed, dict(zip(needed, found, strict=False))
 
     def read_all(self, ids: Sequence[str]) -> Iterator[Histories]:
-        """In the order of their pages, so that each is fetched once."""
+        """Yield the ids' histories in the order of their pages, so that each page is fetched once."""
         ids, start = [ids[row] for row in self.locate(hash_ids(ids))[0].argsort().tolist()], 0
         while start < len(ids):
             reading = self.read(ids[start : start + READ_IDS])
@@ -106,7 +106,7 @@ class PageIndex:
         return map(Claims.by_id, self.scan_claims(since))
 
     def scan_claims(self, since: State | None = None) -> Iterator[Claims]:
-        """The history of each id that there is now, once. With `since`, every claim that had been read by then."""
+        """Yield each current id's claims once. Raise `Superseded` if Redis has lost any that `since` had read."""
         server = self.build.database.run_id()
         self._require(since)
         with self._lock:
@@ -118,7 +118,7 @@ class PageIndex:
             yield stored.where(np.isin(stored.hashes, left[: len(names)]))
             left = left[len(names) :]
         self._require(since)
-        if self.build.database.run_id() != server:  # what was removed behind the scan may be back
+        if self.build.database.run_id() != server:  # a failover may have undone removals in pages already scanned
             raise Superseded
 
     def _require(self, since: State | None) -> None:

@@ -34,7 +34,7 @@ class Transaction:
         self._replaced: set[int] = set()
         self._written: list[Page] = []
         self._waiting: list[str] = []
-        self._settled: set[str] = set()
+        self._no_longer_waiting: set[str] = set()
         self._copies_read: dict[bytes, int] = {}
         self._copies: dict[bytes, int] = {}
 
@@ -43,7 +43,10 @@ class Transaction:
         if not len(revision):
             return
         held, histories = reading.histories, revision.histories
-        self._waiting, self._settled = revision.waiting, (histories.keys() & held).difference(revision.waiting)
+        self._waiting, self._no_longer_waiting = (
+            revision.waiting,
+            (histories.keys() & held).difference(revision.waiting),
+        )
         self.tallies["ids"] = len(revision.added) + sum(bool(histories[id]) - (id in held) for id in histories)
         self._repack(revision, pages.unfilled)
         if len(revision.batch):
@@ -56,7 +59,7 @@ class Transaction:
             self._copies = dict(zip(keys, after, strict=True))
 
     def _repack(self, revision: Revision, unfilled: int) -> None:
-        """A changed history takes the rest of its page along to a new one."""
+        """Pack the changed histories, with the rest of the pages that held them, into new pages."""
         reading, histories, kept = self._reading, revision.histories, NO_CLAIMS
         if reading.pages:
             changed = np.isin(reading.hashes, np.concatenate([revision.added.hashes, hash_ids(list(histories))]))
@@ -71,7 +74,7 @@ class Transaction:
     def commit(self) -> bool:
         state, reading, delta = self._state, self._reading, self.delta
         indexed: int | None = 0
-        # Lua looks for the ids in any page that is newer still, which costs it far more than it does here.
+        # Catch the index up first: the script must search every page that the index lacks, and Lua is slow at that.
         if self._pages and len(reading.names) and (indexed := self._pages.confirm(reading)) is None:
             return False
         first = secrets.randbits(62) + 1
@@ -87,7 +90,7 @@ class Transaction:
             names,
             self._replaced,
             _flat((0, id) for id in self._waiting),
-            self._settled,
+            self._no_longer_waiting,
             _flat(change for change in classes if change[2]),
             _nonzero(self.tallies),
             _nonzero(self.quality),

@@ -66,8 +66,7 @@ def measure_deployment(deployment: Deployment) -> None:
     metrics.lag.labels("unlabeled").set(lag.unlabeled)
     for name, catalog in deployment.catalogs.items():
         if build := catalog.learning():
-            sums = deployment.database.call("HMGET", build.keys.quality, "documents", "correct", "loss")
-            documents, correct, loss = (int(value or 0) for value in sums)
+            documents, correct, loss = build.quality_totals()
             if documents:
                 metrics.accuracy.labels(name).set(correct / documents)
                 metrics.log_loss.labels(name).set(loss / MICRO / documents)

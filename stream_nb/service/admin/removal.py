@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from stream_nb.clock import now
 from stream_nb.errors import InvalidInput
+from stream_nb.kafka.client import topic_configs
 from stream_nb.ledger.claim import Claim, Histories, counted, merge
 from stream_nb.ledger.exclusions import Erasure, Removals, Rollback, pseudonym
 from stream_nb.service.deployment import Deployment
@@ -26,12 +27,12 @@ Test = Callable[[str, Claim], bool]
 
 
 class Effect(Struct):
-    """On one model."""
+    """What a removal would do to one model."""
 
     claims: int = 0
     ids: int = 0
     unlearned: dict[str, int] = {}  # documents that stop counting for each class
-    restored: dict[str, int] = {}  # and that count again, by a claim that had been overruled
+    restored: dict[str, int] = {}  # documents that count again, by a claim that had been overruled
     counts_only: bool = False  # it has no ledger, so nothing can be taken out of it
 
 
@@ -47,12 +48,12 @@ def plan_rollback(deployment: Deployment, source: str, since: int | None, until:
 
 
 def plan_undo(deployment: Deployment, source: str, id: str, timestamp: int) -> list[Rollback]:
-    """Of one claim. Unlike a withdrawal, it lets whatever that claim overruled count again."""
+    """Plan the rollback of one claim. Unlike a withdrawal, it lets what that claim overruled count again."""
     return [Rollback(now(), _ends(deployment), source, timestamp, timestamp, (pseudonym(id),))]
 
 
 def plan_erasure(deployment: Deployment, ids: list[str], authors: list[str]) -> list[Erasure]:
-    """An author's documents go with every claim on them, whether or not those name the author."""
+    """Plan to erase these ids and these authors' documents, with every claim on them, even one without the author."""
     at, ends, chosen = now(), _ends(deployment), set(ids)
     for name, build in _builds(deployment).items() if authors else ():
         chosen.update(_matching(deployment, name, build, lambda _, claim: claim.author in authors)[0])
@@ -84,7 +85,7 @@ def preview(deployment: Deployment, planned: list[Rollback] | list[Erasure]) -> 
 
 
 def remove(deployment: Deployment, planned: list[Rollback] | list[Erasure]) -> None:
-    """Safe once it is in the control topic: if this process dies, a worker finishes the sweep."""
+    """Record the removals in the control topic, then apply them. If this process dies, a worker finishes."""
     deployment.control.publish(planned)
     for name in deployment.catalogs:
         tidy_now(deployment, name)
@@ -97,8 +98,34 @@ def remove(deployment: Deployment, planned: list[Rollback] | list[Erasure]) -> N
                 ledger.follower.compact(force=True)
 
 
+def describe_retention(configs: dict[str, str]) -> str:
+    """Return, in words, how long a topic with these settings keeps its records."""
+    if "retention.ms" not in configs:
+        return "for a time that these credentials may not read"
+    milliseconds = int(configs["retention.ms"])
+    if milliseconds < 0 or "delete" not in configs["cleanup.policy"]:
+        return "for ever (unlimited retention)"
+    days = milliseconds / 86_400_000
+    return f"for {days:.3g} days (its retention)" if days >= 1 else f"for {24 * days:.3g} hours (its retention)"
+
+
+def remaining_copies(deployment: Deployment) -> dict[str, str]:
+    """Return each place outside the ledger where erased text may remain, and for how long."""
+    settings = deployment.settings
+    holds = dict.fromkeys(settings.topics_of("labeled"), "the labeled records and their text, never learned again")
+    holds |= dict.fromkeys(settings.topics_of("unlabeled"), "the documents that were scored")
+    holds[settings.topic("predictions")] = "their ids, and words given as evidence"
+    holds[settings.topic("dead-letters")] = "any of the records that were refused"
+    holds[settings.topic("control")] = "hashes of the erased ids and authors"
+    configs = topic_configs(deployment.cluster, list(holds))
+    return {topic: f"keeps {what}, {describe_retention(configs[topic])}" for topic, what in holds.items()} | {
+        "earlier exports": "keep the text until you delete them; importing one here applies this erasure",
+        "Redis's files": "keep the text until the next rewrite (BGREWRITEAOF) or snapshot, and so do their backups",
+    }
+
+
 def _ends(deployment: Deployment) -> dict[str, list[int]]:
-    """Of the unlabeled topics too, so that a late label cannot bring an erased document back."""
+    """Return the inputs' end offsets. The unlabeled ones keep a late label from restoring an erased document."""
     logs = deployment.logs("labeled") + deployment.logs("unlabeled")
     written = deployment.cluster.offsets(logs, "written")
     return {log.name: [written[key] for key in log.keys] for log in logs}
@@ -109,7 +136,7 @@ def _builds(deployment: Deployment) -> dict[str, Build]:
 
 
 def _matching(deployment: Deployment, model: str, build: Build, test: Test) -> tuple[Histories, int]:
-    """Histories with a claim that passes the test, and how many such claims have yet to be learned."""
+    """Return the histories with a claim that passes the test, and how many such claims are still only in Kafka."""
     deployment.control.refresh()
     earlier = deployment.control.removals()
     to_come = _unread(deployment, build) if model in deployment.catalogs else ()  # a retired model reads no more

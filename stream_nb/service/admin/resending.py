@@ -23,7 +23,7 @@ PAGE = 500
 
 class Selection(NamedTuple):
     topic: str | None = None
-    error: str | None = None  # a part of it
+    error: str | None = None  # a substring of the error
     since: int | None = None
     positions: frozenset[str] = frozenset()
 
@@ -51,7 +51,7 @@ def position_of(letter: DeadLetter) -> str:
 
 
 def select(deployment: Deployment, selection: Selection, limit: int | None) -> Iterable[tuple[int, DeadLetter]]:
-    """With the time that each was set aside. Given a limit, the latest, oldest first."""
+    """Return the selected dead letters, each with its time. Given a limit, return the latest ones, oldest first."""
     last = limit if selection == Selection() else None
     records = deployment.cluster.latest(deployment.settings.topic("dead-letters"), last)
     letters = ((record.timestamp, DeadLetter.from_record(record)) for _, record in records)
@@ -62,7 +62,7 @@ def select(deployment: Deployment, selection: Selection, limit: int | None) -> I
 
 
 class Resender:
-    """A label goes back under its first position and time, so that it is the same claim however often it is sent."""
+    """Sends dead letters again. A label keeps its first position and time, so it counts once however often sent."""
 
     def __init__(self, deployment: Deployment) -> None:
         self._deployment, self._settings = deployment, deployment.settings
@@ -92,7 +92,7 @@ class Resender:
         return outcome
 
     def _publish(self, records: dict[str, Outgoing]) -> dict[str, str]:
-        """Returns the reasons, by position, for those that do not fit."""
+        """Publish the records, and return the reasons, by position, for those that are too large."""
         try:
             self._deployment.cluster.publish(records.values())
         except TooLarge as error:
@@ -102,15 +102,15 @@ class Resender:
         return {}
 
     def _originals(self, letters: Sequence[DeadLetter]) -> dict[str, tuple[str, Any]]:
-        """The partition key and record of each label, by position. Only the record knows when it first arrived."""
+        """Return each label's partition key and input record, by position. A dead letter lacks the record's time."""
         cluster, logs = self._deployment.cluster, {log.topic: log for log in self._deployment.logs("labeled")}
         first, ends = cluster.offsets(logs.values(), "first"), cluster.offsets(logs.values(), "end")
-        wanted: dict[str, list[int]] = {}
+        offsets: dict[str, list[int]] = {}
         for letter in letters:
             key = logs[letter.topic].key(letter.partition) if letter.topic in logs else ""
             if key in first and first[key] <= letter.offset < ends[key]:
-                wanted.setdefault(key, []).append(letter.offset)
-        return {position_id(r.topic, r.partition, r.offset): (key, r) for key, r in cluster.read_at(wanted)}
+                offsets.setdefault(key, []).append(letter.offset)
+        return {position_id(r.topic, r.partition, r.offset): (key, r) for key, r in cluster.read_at(offsets)}
 
     def _outgoing(self, letter: DeadLetter, original: tuple[str, Any] | None) -> Outgoing:
         if letter.value is None:
@@ -152,7 +152,7 @@ class Resender:
 
 
 def _distinct(letters: Iterable[DeadLetter]) -> Iterator[DeadLetter]:
-    """A record may have been set aside more than once."""
+    """Yield one dead letter for each record, which may have been set aside more than once."""
     seen = set()
     for letter in letters:
         if (position := position_of(letter)) not in seen:

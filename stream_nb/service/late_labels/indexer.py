@@ -58,7 +58,7 @@ class Indexer:
         for _ in range(len(self._tallies)):
             tallies.update(dict([self._tallies.popleft()]))
         for what, number in tallies.items():
-            self._deployment.database.call("HINCRBY", self._deployment.counters_key, what, number)
+            self._deployment.counters.add(what, number)
         if not self._pending:
             return
         stored = self._index.offsets()
