@@ -28,6 +28,7 @@ from stream_nb.messages.inputs import NO_CONTENT, Labeled, Unlabeled, as_name, c
 from stream_nb.messages.labeling import Arrival, Labeling
 from stream_nb.messages.prediction import Prediction
 from stream_nb.messages.prediction_json import predict_json
+from stream_nb.model.calibrated.refit import refit_due
 from stream_nb.model.evidence import Evidence
 from stream_nb.model.model import Scores
 from stream_nb.model.top_features import top_features
@@ -239,7 +240,7 @@ class Classifier:
             return
         if self.spec.window:
             self._evictor.run(self._ledger)
-        if self._refit_wanted or self._ledger.model.refit_due():
+        if self._refit_wanted or refit_due(self._ledger.model):
             upkeep.refit(self._ledger)
             self._refit_wanted = False
 

@@ -15,7 +15,7 @@ from stream_nb.features.batch import Batch, word_id
 from stream_nb.features.extract import text_tokens
 from stream_nb.features.ids import PAIR, UNCOUNTED_WORD, kind_of, with_kind
 from stream_nb.features.structured import VALUE_TYPES, ValueType, column_id
-from stream_nb.model.calibrated.scoring import FORMULAS_VERSION, Calibrated
+from stream_nb.model.calibrated.scoring import Calibrated
 from stream_nb.model.evidence import Evidence
 from stream_nb.model.explain import explain
 from stream_nb.model.method import Method, softmax
@@ -33,8 +33,6 @@ _METHODS: dict[MethodName, Callable[[ModelSpec, Counts], Method]] = {
 }
 _CHUNK_SCORES = 1 << 15  # documents times classes; keeps the work in the processor's cache
 _EXPLAINED_AT_ONCE = 512  # documents, for the same reason
-_QUIET_REFIT_AFTER = 0.001
-_REFIT_AFTER = 0.15  # of the labels, or of one class's
 
 
 class Scores(NamedTuple):
@@ -94,25 +92,6 @@ class Model:
         """Return the type that most of a feature's learned values have, or None if it was never learned."""
         rows = {kind: self.counts.moments.rows(column_id(feature_name, kind)) for kind in VALUE_TYPES}
         return max(rows, key=rows.__getitem__) if any(rows.values()) else None
-
-    def refit_due(self, quiet: bool = False) -> bool:
-        """A function of the applied deltas, so the same on every replica.
-
-        Pass `quiet` once labels have stopped coming: the weights then catch up with nearly any change.
-        """
-        counts, fitted = self.counts, self.calibration
-        if not self.spec.traits.calibrated or len(counts.keys) < 2:
-            return False
-        if fitted is None or fitted.formulas != FORMULAS_VERSION:
-            return True
-        turnover = abs(counts.turnover - fitted.turnover) / max(sum(fitted.documents), 1)
-        if turnover >= (_QUIET_REFIT_AFTER if quiet else _REFIT_AFTER):
-            return True
-        # Among many classes a small one is always changing.
-        if turnover < (len(counts.keys) - 8) / 1000:
-            return False
-        before = np.array(fitted.documents)
-        return counts.keys != fitted.classes or bool((abs(counts.documents - before) >= _REFIT_AFTER * before).any())
 
     def score(self, batch: Batch) -> Scores:
         """Return each document's probability of each class."""

@@ -18,6 +18,8 @@ from stream_nb.model.calibrated.scoring import FORMULAS_VERSION, starting_weight
 from stream_nb.model.method import softmax
 from stream_nb.model.model import Model
 
+_REFIT_AFTER = 0.15  # share of the labels, or of one class's, that must have changed
+_QUIET_REFIT_AFTER = 0.001
 SAMPLE = 12_000
 _MOST_SCORES = 150_000  # documents times classes
 _MOST_CHARACTERS = 6_000_000
@@ -26,6 +28,26 @@ _FEW_CLASSES = 12  # beyond this, the sample is too thin for corrections and win
 _PLACES = 300  # documents of each class that are sure of a place in the sample, and are cut into fragments
 _RECURRING = 4  # copies of a text in a class; from this number on, not every copy is counted
 _LEAST_SHARED = 12  # texts are near-duplicates if their sets of common features are equal and hold at least so many
+
+
+def refit_due(model: Model, quiet: bool = False) -> bool:
+    """Return whether the weights are out of date. The answer depends only on the deltas, so all replicas agree.
+
+    Pass `quiet` once labels have stopped coming: the weights then catch up with nearly any change.
+    """
+    counts, fitted = model.counts, model.calibration
+    if not model.spec.traits.calibrated or len(counts.keys) < 2:
+        return False
+    if fitted is None or fitted.formulas != FORMULAS_VERSION:
+        return True
+    turnover = abs(counts.turnover - fitted.turnover) / max(sum(fitted.documents), 1)
+    if turnover >= (_QUIET_REFIT_AFTER if quiet else _REFIT_AFTER):
+        return True
+    # Among many classes a small one is always changing.
+    if turnover < (len(counts.keys) - 8) / 1000:
+        return False
+    before = np.array(fitted.documents)
+    return counts.keys != fitted.classes or bool((abs(counts.documents - before) >= _REFIT_AFTER * before).any())
 
 
 def choose_sample(ids: Sequence[str], classes: Sequence[str]) -> list[int]:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from stream_nb.counts.delta import Delta
 from stream_nb.errors import HistoryLost, StreamNBError
 from stream_nb.ledger import upkeep
+from stream_nb.model.calibrated.refit import refit_due
 from stream_nb.native.allocator import release_buffers
 from stream_nb.service.deployment import Deployment
 from stream_nb.service.upkeep import builds
@@ -114,7 +115,7 @@ class Housekeeper:
         undone = state.meta.removed != state.meta.removed_at_refit
         model = ledger.follower.reach(state)
         with model.lock:
-            due, stale = model.refit_due(), model.refit_due(quiet=self._may_refit_small)
+            due, stale = refit_due(model), refit_due(model, quiet=self._may_refit_small)
         on_schedule = due and began >= self._next_refit
         if not (undone or on_schedule or (stale and (urgent or (quiet and self._has_read_everything(state))))):
             return
@@ -158,7 +159,7 @@ class Housekeeper:
         state = ledger.build.state()
         model = ledger.follower.reach(state)
         with model.lock:
-            features, version, due = model.features, model.version, model.refit_due(quiet=self._may_refit_small)
+            features, version, due = model.features, model.version, refit_due(model, quiet=self._may_refit_small)
         within_budgets = state.labels <= model.spec.max_labels and features <= model.spec.max_features
         settled = (within_budgets and not due) or ledger.build.plan.counts_only
         ledger.build.update_meta(state, features=features, settled=version if settled else state.meta.settled)

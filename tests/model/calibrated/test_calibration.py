@@ -10,7 +10,7 @@ from sklearn.metrics import f1_score
 from stream_nb.counts.delta import Delta
 from stream_nb.documents import Document
 from stream_nb.features.extract import MOST_LEARNED
-from stream_nb.model.calibrated.refit import choose_sample, refit
+from stream_nb.model.calibrated.refit import choose_sample, refit, refit_due
 from stream_nb.model.model import Model
 from tests.learner import Learner, documents_of
 
@@ -109,7 +109,7 @@ def test_a_snapshot_carries_the_calibration(clean):
     for piece in clean.model.snapshot():
         replica.apply(piece)
     assert log_loss(replica, TEST) == log_loss(clean, TEST)
-    assert not replica.model.refit_due()
+    assert not refit_due(replica.model)
 
 
 @pytest.mark.parametrize(
@@ -126,15 +126,15 @@ def test_a_snapshot_carries_the_calibration(clean):
 )
 def test_when_a_refit_is_due(clean, rows, sign, due):
     learner = Learner().learn(TRAIN)
-    assert learner.model.refit_due()
-    assert learner.apply(clean.deltas[-1]).learn(rows, sign).model.refit_due() == due
-    assert not Learner(method="multinomial").learn(TRAIN).model.refit_due()
+    assert refit_due(learner.model)
+    assert refit_due(learner.apply(clean.deltas[-1]).learn(rows, sign).model) == due
+    assert not refit_due(Learner(method="multinomial").learn(TRAIN).model)
 
 
 def test_a_quiet_stream_lets_the_weights_catch_up(clean):
     learner = Learner().learn(TRAIN).apply(clean.deltas[-1])
-    assert not learner.model.refit_due(quiet=True)
-    assert learner.learn(TEST[:20]).model.refit_due(quiet=True)
+    assert not refit_due(learner.model, quiet=True)
+    assert refit_due(learner.learn(TEST[:20]).model, quiet=True)
 
 
 def test_a_refit_copes_with_documents_and_classes_that_the_counts_lack():
@@ -204,7 +204,7 @@ def test_quality_on_a_corpus(corpora, corpus, f1, loss):
         rows = [(row["text"], row["label"]) for row in map(json.loads, lines)]
     learner, scored = Learner().learn(rows[:20]), []
     for start in range(20, len(rows), 20):
-        if learner.model.refit_due():
+        if refit_due(learner.model):
             learner.refit(rows[:start])
         scored.append(learner.scores(text for text, _ in rows[start : start + 20]).probabilities)
         learner.learn(rows[start : start + 20])

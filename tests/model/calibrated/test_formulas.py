@@ -200,11 +200,11 @@ def test_weights_of_other_formulas_are_set_aside_until_a_refit():
     documents = [document for document, _ in rows]
     learner = Learner().learn(rows).refit(rows)
     fitted = learner.scores(documents).probabilities
-    assert not learner.model.refit_due()
+    assert not refit.refit_due(learner.model)
 
     other = replace(learner.model.calibration, formulas=FORMULAS_VERSION + 1, weights=[1.0, 2.0], corrections=b"?")
     learner.apply(Delta(calibration=other))
-    assert learner.model.refit_due()
+    assert refit.refit_due(learner.model)
     assert_scores_match(learner, reference.Counts(rows, tokenize), reference.Fit(), documents[:5])
     assert np.array_equal(learner.refit(rows).scores(documents).probabilities, fitted)
 
