@@ -17,6 +17,8 @@ from stream_nb.local.servers import SINGLE_NODE, KafkaServer, RedisServer
 
 KAFKA_IMAGE = "apache/kafka:4.4.0"
 REDIS_IMAGE = "redis:7.4.6-alpine"
+KAFKA_INNER_PORT = 9092
+REDIS_COMMAND = "redis-server --appendonly yes --maxmemory-policy noeviction"
 
 
 @dataclass(frozen=True)
@@ -58,22 +60,24 @@ def container_servers():
 
 
 def redis_container(port):
-    container = RedisContainer(REDIS_IMAGE).with_command("redis-server --appendonly yes --maxmemory-policy noeviction")
-    return published(container, 6379, port)
+    return published(RedisContainer(REDIS_IMAGE).with_command(REDIS_COMMAND), 6379, port)
 
 
 def kafka_container(port):
     """The library's KafkaContainer runs Confluent's scripts; Apache's image is set up by variables alone."""
+    return published(DockerContainer(KAFKA_IMAGE, env=kafka_variables(port)), KAFKA_INNER_PORT, port)
+
+
+def kafka_variables(port):
     properties = {
         **SINGLE_NODE,
-        "listeners": "CLIENT://:9092,BROKER://localhost:9093,CONTROLLER://localhost:9094",
+        "listeners": f"CLIENT://:{KAFKA_INNER_PORT},BROKER://localhost:9093,CONTROLLER://localhost:9094",
         "advertised.listeners": f"CLIENT://{HOST}:{port},BROKER://localhost:9093",
         "listener.security.protocol.map": "CLIENT:PLAINTEXT,BROKER:PLAINTEXT,CONTROLLER:PLAINTEXT",
         "inter.broker.listener.name": "BROKER",
         "controller.quorum.voters": "1@localhost:9094",
     }
-    variables = {f"KAFKA_{name.upper().replace('.', '_')}": str(value) for name, value in properties.items()}
-    return published(DockerContainer(KAFKA_IMAGE, env=variables), 9092, port)
+    return {f"KAFKA_{name.upper().replace('.', '_')}": str(value) for name, value in properties.items()}
 
 
 def published(container, inner_port, port):

@@ -83,6 +83,8 @@ class KafkaCluster:
             self._zookeeper.start()
         with ThreadPoolExecutor() as threads:
             list(threads.map(KafkaServer.start, self.brokers.values()))
+        # Asking about a group creates the offsets topic, which succeeds only once all the brokers have joined.
+        self.until_done(lambda admin: admin.list_group_offsets("nobody")["nobody"])
         self.wait_until_in_sync()
         return self
 
@@ -133,7 +135,7 @@ class KafkaCluster:
         return found
 
     def coordinator(self) -> KafkaServer:
-        """Return the coordinator of all groups. The offsets topic has one partition, made for the first group."""
+        """Return the coordinator of all groups. The offsets topic has one partition."""
         return self.brokers[self.partitions(OFFSETS_TOPIC)[TopicPartition(OFFSETS_TOPIC, 0)]["leader_id"]]
 
     def wait_until_in_sync(self) -> None:

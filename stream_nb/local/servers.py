@@ -60,7 +60,7 @@ class ZooKeeper(ChildServer):
 
     def _prepare(self) -> list[str]:
         address = {"clientPortAddress": HOST, "clientPort": self.port, "admin.enableServer": "false"}
-        _write_properties(self.directory / "zoo.cfg", {**address, "dataDir": ".", "tickTime": 500, "forceSync": "no"})
+        _write_properties(self.directory / "zoo.cfg", {**address, "dataDir": "./data", "tickTime": 500})
         return [*java_command("2.8", "128m"), "org.apache.zookeeper.server.ZooKeeperServerMain", "./zoo.cfg"]
 
 

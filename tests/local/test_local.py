@@ -24,6 +24,7 @@ from stream_nb.local.servers import KafkaServer, RedisServer
 from stream_nb.service.deployment import Deployment
 from stream_nb.settings import Settings
 from stream_nb.spec import ModelSpec
+from tests.deployment import eventually
 
 
 def connect(url, **options):
@@ -36,7 +37,7 @@ def test_kafka_keeps_its_topics_and_address_across_a_restart(servers):
     servers.kafka.stop()
     servers.kafka.start()
     with closing(KafkaAdminClient(bootstrap_servers=servers.brokers)) as admin:
-        assert "outlasts-restart" in admin.list_topics()
+        assert eventually(lambda: "outlasts-restart" in admin.list_topics())  # ZooKeeper's controller says so later
 
 
 def test_a_paused_redis_answers_only_once_resumed(servers):
