@@ -37,8 +37,8 @@ class Head(Struct):
 
 class Catalog:
     def __init__(self, database: Database, deployment: str, model: str) -> None:
-        self.database, self.model = database, model
         self._prefix = f"{{{deployment}:{model}}}"
+        self.database, self.model = database.shard_of(self._prefix), model
         self._head, self._builds = f"{self._prefix}:head", f"{self._prefix}:builds"
         self._opened: dict[str, Build] = {}
         self._staged_on: dict[str, object] = {}  # the server's run id, by build

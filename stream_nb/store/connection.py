@@ -1,23 +1,22 @@
 """The connection to Redis. Every failure is raised as `Unavailable`, so that callers wait and try again."""
 
 import re
+import time
 from collections.abc import Callable, Sequence
+from copy import copy
 from functools import cache
 from hashlib import sha1
 from importlib.resources import files
-from typing import Any
-from urllib.parse import urlsplit
+from typing import Any, Self
 
-import hiredis
 import redis
-from redis.backoff import NoBackoff
-from redis.connection import parse_url
-from redis.retry import Retry
+from redis.crc import key_slot
 from redis.sentinel import MasterNotFoundError
 
-from stream_nb.errors import InvalidInput, StreamNBError, Unavailable
+from stream_nb.errors import StreamNBError, Unavailable
+from stream_nb.store.servers import Servers, address_of
 
-SENTINEL_PORT = 26379
+REDIRECTIONS, REDIRECTION_PAUSE = 100, 0.05  # so a call waits about 5 s for a slot that is being moved
 
 
 @cache
@@ -27,33 +26,57 @@ def _script(name: str) -> tuple[str, bytes]:
 
 
 class Database:
+    """Sends commands to the primary of one hash slot. All keys of one call must share a hash tag."""
+
     def __init__(self, url: str) -> None:
+        self._servers, self._slot = Servers(url), 0
+        self.address = self._servers.address
+
+    def shard_of(self, key: str) -> Self:
+        """Return a view, on the same connections, for the keys with this one's hash tag."""
+        return self._view(key_slot(key.encode()))
+
+    def primaries(self) -> dict[str, Self]:
+        """Return a view of each shard, by its primary's address. Outside a cluster there is one."""
         try:
-            parts = urlsplit(url)
-            if parts.scheme != "unix" and "@" in parts.path + parts.query + parts.fragment:
-                raise ValueError  # an unescaped `/`, `?` or `#` in the password would make its start the host
-            self._client = _connect(url)
-            pool = self._client.connection_pool
-            pool.connection_class(**pool.connection_kwargs)  # opens nothing, but rejects unknown options now
-        except (ValueError, TypeError):  # their text may quote the password
-            raise InvalidInput(
-                "`redis_url` is not valid; write redis://[:PASSWORD@]HOST:PORT/DB or "
-                "redis+sentinel://[:PASSWORD@]HOST:PORT/SERVICE, with special characters %-escaped"
-            ) from None
-        self.address = parts.netloc.rpartition("@")[2] or parts.path
+            ranges = self._servers.ranges(again=True)
+        except (redis.RedisError, OSError) as error:
+            raise Unavailable(_diagnose(error, self.address)) from None
+        return {primary: self._view(slots.start) for slots, primary in ranges}
+
+    def _view(self, slot: int) -> Self:
+        view = copy(self)
+        view._slot = slot
+        return view
 
     def call(self, *command: Any) -> Any:
-        return self._reach(self._client.execute_command, *command)
+        return self._reach(lambda client: client.execute_command(*command))
 
-    def _reach(self, request: Callable[..., Any], *arguments: Any) -> Any:
-        try:
-            return request(*arguments)
-        except redis.exceptions.NoScriptError:
-            raise
-        except (redis.RedisError, OSError) as error:
-            if isinstance(error, redis.ReadOnlyError):  # after a failover, the same name may lead to the new primary
-                self._client.connection_pool.disconnect(inuse_connections=False)
-            raise Unavailable(_diagnose(error, self.address)) from None
+    def _reach(self, request: Callable[[Any], Any]) -> Any:
+        servers, slot, address = self._servers, self._slot, self.address
+        for attempt in range(REDIRECTIONS):
+            try:
+                return request(servers.client(address := servers.primary_of(slot)))
+            except redis.exceptions.NoScriptError:
+                raise
+            # A cluster gives these three answers before it runs anything, so it is safe to send the request again.
+            except redis.exceptions.MovedError as moved:
+                slot = moved.slot_id
+                servers.ask_first(address_of(moved.host, moved.port, address))
+            except (redis.exceptions.AskError, redis.exceptions.TryAgainError):
+                pass  # ASK is not followed: while a slot's keys are on two nodes, neither can run a commit
+            except (redis.RedisError, OSError) as error:
+                # After a failover, the same name may lead to the new primary.
+                if isinstance(error, redis.ReadOnlyError):
+                    servers.client(address).connection_pool.disconnect(inuse_connections=False)
+                if servers.is_cluster:
+                    servers.ask_last(address)
+                raise Unavailable(_diagnose(error, address)) from None
+            time.sleep(REDIRECTION_PAUSE if attempt else 0)
+        raise Unavailable(
+            f"hash slot {slot} is still being moved from Redis at {address}; "
+            "wait, or finish an interrupted resharding with `redis-cli --cluster fix`"
+        )
 
     def run(self, script: str, keys: Sequence[str], arguments: Sequence[Any] = ()) -> Any:
         digest, source = _script(script)
@@ -64,10 +87,14 @@ class Database:
 
     def together(self, *commands: Sequence[Any]) -> Any:
         """Run the commands in one MULTI, and return the last reply."""
-        pipeline = self._client.pipeline()
-        for command in commands:
-            pipeline.execute_command(*command)
-        return self._reach(pipeline.execute)[-1]
+
+        def request(client: Any) -> Any:
+            pipeline = client.pipeline()
+            for command in commands:
+                pipeline.execute_command(*command)
+            return pipeline.execute()[-1]
+
+        return self._reach(request)
 
     def run_after(
         self, commands: Sequence[Sequence[Any]], script: str, keys: Sequence[str], arguments: Sequence[Any]
@@ -97,14 +124,19 @@ class Database:
         return dict(self.call("INFO"))
 
     def require_no_eviction(self) -> None:
-        policy = self.info().get("maxmemory_policy", "")
-        if policy.startswith("allkeys"):
-            raise StreamNBError(
-                f"Redis's maxmemory-policy is {policy}, which would silently drop counts; set it to noeviction"
-            )
+        for address, primary in self.primaries().items():
+            if (policy := primary.info().get("maxmemory_policy", "")).startswith("allkeys"):
+                raise StreamNBError(
+                    f"the maxmemory-policy of Redis at {address} is {policy}, which would silently drop counts; "
+                    "set it to noeviction"
+                )
+
+    def cluster_info(self) -> dict[str, str]:
+        """Return the fields of CLUSTER INFO."""
+        return dict(line.split(":", 1) for line in self.call("CLUSTER", "INFO").decode().splitlines())
 
     def close(self) -> None:
-        self._client.close()
+        self._servers.close()
 
 
 def _diagnose(error: Exception, address: str) -> str:
@@ -114,6 +146,8 @@ def _diagnose(error: Exception, address: str) -> str:
         return f"Redis at {address} refused the credentials; correct `redis_url`"
     if isinstance(error, redis.OutOfMemoryError):
         return f"Redis at {address} is full; raise its maxmemory"
+    if isinstance(error, redis.exceptions.ClusterDownError):
+        return f"the Redis Cluster of {address} is down ({cause}); wait for a failover, or start the missing shard"
     if untrusted := re.search(r"certificate verify failed: (.*?)\.? \(", cause):
         return (
             f"the certificate of Redis at {address} is not trusted ({untrusted[1]}); check ssl_ca_certs in `redis_url`"
@@ -126,42 +160,3 @@ def _diagnose(error: Exception, address: str) -> str:
     if re.search("SSL|_ssl|reset by peer", cause):
         return f"cannot use Redis at {address} ({cause}); check that it runs, and the TLS options in `redis_url`"
     return f"cannot use Redis at {address} ({cause}); check that it runs (`stream-nb dev` starts one), and `redis_url`"
-
-
-class _Packer:
-    """Encodes commands with hiredis alone. redis-py's packer first inspects every argument in Python, which is slow."""
-
-    def pack(self, name: str, *arguments: Any) -> list[bytes]:
-        command: Any = (*name.split(), *arguments)
-        return [hiredis.pack_command(command)]
-
-
-def _connect(url: str) -> redis.Redis:
-    # No retries: the library would repeat a write whose reply was lost. Callers read again instead.
-    options: dict[str, Any] = {
-        "protocol": 2,
-        "retry": Retry(NoBackoff(), 0),
-        "socket_timeout": 5,
-        "socket_connect_timeout": 3,
-    }
-    parts = urlsplit(url)
-    if not parts.scheme.endswith("+sentinel"):
-        return redis.Redis.from_url(url, command_packer=_Packer(), **options)
-
-    # redis+sentinel://[USER:PASSWORD@]HOST:PORT,HOST:PORT/SERVICE[/DB][?sentinel_password=...]
-    credentials, at, hosts = parts.netloc.rpartition("@")
-    service, _, number = parts.path.strip("/").partition("/")
-    if not service:
-        raise ValueError
-    scheme = parts.scheme.removesuffix("+sentinel")
-    given = parse_url(f"{scheme}://{credentials}{at}sentinel/{number}?{parts.query}")
-    for unused in ("host", "connection_class"):
-        given.pop(unused, None)
-    own = {name.removeprefix("sentinel_"): given.pop(name) for name in list(given) if name.startswith("sentinel_")}
-    tls = {"ssl": True} | {name: given[name] for name in given if name.startswith("ssl_")} if scheme == "rediss" else {}
-    addresses = [
-        (host.hostname or "", host.port or SENTINEL_PORT) for host in (urlsplit(f"//{h}") for h in hosts.split(","))
-    ]
-    sentinel = redis.Sentinel(addresses, sentinel_kwargs=options | tls | own)
-    client: redis.Redis = sentinel.master_for(service, command_packer=_Packer(), **options | tls | given)
-    return client

@@ -5,7 +5,8 @@ from stream_nb.store.connection import Database
 
 class Counters:
     def __init__(self, database: Database, deployment: str) -> None:
-        self._database, self._key = database, f"{{{deployment}}}:unlabeled"
+        self._key = f"{{{deployment}}}:unlabeled"
+        self._database = database.shard_of(self._key)
 
     def add(self, name: str, number: int) -> None:
         self._database.call("HINCRBY", self._key, name, number)

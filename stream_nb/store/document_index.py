@@ -45,8 +45,8 @@ def places_in(key: str, offsets: ArrayLike) -> Ids:
 
 class DocumentIndex:
     def __init__(self, database: Database, deployment: str, capacity: int) -> None:
-        self._database, self.capacity = database, capacity
         self._prefix = f"{{{deployment}}}:recent:"
+        self._database, self.capacity = database.shard_of(self._prefix), capacity
         self._meta, self._offsets = f"{self._prefix}meta", f"{self._prefix}offsets"
         self._generation_size = math.ceil(capacity / GENERATIONS)
 
@@ -67,16 +67,22 @@ class DocumentIndex:
         order = buckets.argsort(kind="stable")
         entries = np.empty(len(order), ENTRY)
         entries["check"], entries["place"] = (documents.hashes >> 32)[order], documents.places[order]
-        arguments: list[object] = [self._prefix, BUCKETS, self._generation_size, GENERATIONS + 1, len(order), since]
-        arguments.append(len(moves))
-        for key, (old, new) in moves.items():
-            arguments += [key, "" if old is None else old, new]
-        packed, start = entries.tobytes(), 0
-        for bucket, count in enumerate(np.bincount(buckets).tolist()):
-            if count:
-                arguments += [bucket, packed[start : start + count * ENTRY.itemsize]]
-                start += count * ENTRY.itemsize
-        return bool(self._database.run("index", [self._meta, self._offsets], arguments))
+        used, starts = np.unique(buckets[order], return_index=True)
+        packed = [part.tobytes() for part in np.split(entries, starts)[1:]]
+        moved = [part for key, (old, new) in moves.items() for part in (key, "" if old is None else old, new)]
+        while True:
+            sizes = self._generations("documents")
+            current = max(sizes, default=0)
+            filled = current + bool(packed and sizes.get(current, 0) >= self._generation_size)
+            dropped = filled - GENERATIONS - 1
+            keys = [self._meta, self._offsets, *self._buckets(filled, used.tolist())]
+            keys += self._buckets(dropped) if filled > current else ()
+            arguments = [current, filled, dropped, len(order), since, len(moves), *moved, *packed]
+            if (outcome := self._database.run("index", keys, arguments)) >= 0:
+                return bool(outcome)
+
+    def _buckets(self, generation: int, buckets: Iterable[int] = range(BUCKETS)) -> list[str]:
+        return [f"{self._prefix}{generation}:{bucket}" for bucket in buckets]
 
     def find(self, ids: Sequence[str], keys: Iterable[str]) -> dict[str, set[int]]:
         """Return the offsets, in each of these partitions, where documents with these ids may be."""

@@ -1,26 +1,25 @@
 -- Adds documents to the index of recent ones, and moves its offsets, if those are as the caller read them.
--- KEYS: meta, offsets.  Bucket keys share their hash tag, and are made from a prefix.
--- ARGV: the prefix, buckets in a generation, documents in a generation, generations kept, documents added, the oldest
---       one's timestamp, the number of partitions, (key, expected, new) for each, then (bucket, packed entries) pairs.
+-- KEYS: meta, offsets, the buckets to append to, then the buckets of the generation to drop, if a new one begins.
+-- ARGV: the generation that the caller read, the one to fill, the one to drop, documents added, the oldest one's
+--       timestamp, the number of partitions, (key, expected, new) for each, then each bucket's packed entries.
+-- Returns 1; 0 if an offset has moved; or -1 if the generation has.
 local meta, offsets = KEYS[1], KEYS[2]
-local prefix, buckets, capacity, kept = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3]), tonumber(ARGV[4])
-local first_bucket = 8 + 3 * tonumber(ARGV[7])
-for at = 8, first_bucket - 1, 3 do
+local current, filled, dropped, documents, since, partitions = unpack(ARGV, 1, 6)
+local first_move = 7
+local first_bucket = first_move + 3 * tonumber(partitions)
+if (redis.call('HGET', meta, 'generation') or '0') ~= current then return -1 end
+for at = first_move, first_bucket - 1, 3 do
   if (redis.call('HGET', offsets, ARGV[at]) or '') ~= ARGV[at + 1] then return 0 end
 end
-for at = 8, first_bucket - 1, 3 do redis.call('HSET', offsets, ARGV[at], ARGV[at + 2]) end
-if ARGV[5] == '0' then return 1 end
+for at = first_move, first_bucket - 1, 3 do redis.call('HSET', offsets, ARGV[at], ARGV[at + 2]) end
+if documents == '0' then return 1 end
 
-local generation = redis.call('HINCRBY', meta, 'generation', 0)
-if redis.call('HINCRBY', meta, 'documents:' .. generation, 0) >= capacity then
-  generation = redis.call('HINCRBY', meta, 'generation', 1)
-  local dropped = generation - kept
-  for bucket = 0, buckets - 1 do redis.call('UNLINK', prefix .. dropped .. ':' .. bucket) end
+redis.call('HSET', meta, 'generation', filled)
+redis.call('HINCRBY', meta, 'documents:' .. filled, documents)
+redis.call('HSETNX', meta, 'since:' .. filled, since)
+for at = first_bucket, #ARGV do redis.call('APPEND', KEYS[3 + at - first_bucket], ARGV[at]) end
+if filled ~= current then
+  redis.call('UNLINK', unpack(KEYS, 4 + #ARGV - first_bucket))
   redis.call('HDEL', meta, 'documents:' .. dropped, 'since:' .. dropped)
-end
-redis.call('HINCRBY', meta, 'documents:' .. generation, ARGV[5])
-redis.call('HSETNX', meta, 'since:' .. generation, ARGV[6])
-for at = first_bucket, #ARGV, 2 do
-  redis.call('APPEND', prefix .. generation .. ':' .. ARGV[at], ARGV[at + 1])
 end
 return 1
