@@ -1,8 +1,10 @@
 """The Python API: the service's model and ledger, in memory, with no servers."""
 
+import copy
 import math
 import secrets
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, Self, overload
@@ -24,10 +26,11 @@ from stream_nb.ledger.claim_batch import OFFSET, PARTITION, Claims
 from stream_nb.ledger.exclusions import Erasure, Removals, Rollback, pseudonym
 from stream_nb.ledger.late_labels import document_for
 from stream_nb.ledger.memory import PAGE, MemoryLedger
-from stream_nb.messages.inputs import NO_CONTENT, Labeled, Unlabeled, as_name, convert
+from stream_nb.messages.inputs import NO_CONTENT, Labeled, Message, Unlabeled, as_name, convert
 from stream_nb.messages.labeling import Arrival, Labeling
 from stream_nb.messages.prediction import Prediction
 from stream_nb.messages.prediction_json import predict_json
+from stream_nb.messages.surrogates import whole_text
 from stream_nb.model.calibrated.refit import refit_due
 from stream_nb.model.evidence import Evidence
 from stream_nb.model.model import Scores
@@ -36,8 +39,9 @@ from stream_nb.settings import Limits, Settings
 from stream_nb.spec import ModelSpec, Recipe
 
 Document = str | Mapping[str, Any]
-ClassName = str | int | bool | None
+ClassName = str | int | float | bool | None
 _PLAIN = frozenset({str, int, float, bool, type(None)})
+_encode = msgspec.msgpack.Encoder().encode
 
 
 class Classifier:
@@ -92,10 +96,10 @@ class Classifier:
         self._require_ledger()
         messages = [_as_fields(document) for document in _listed(documents)]
         if labels is not None:
-            classes = [labels] * len(messages) if isinstance(labels, str | int) else list(labels)
+            classes = [labels] * len(messages) if isinstance(labels, str | int | float | np.generic) else list(labels)
             if len(classes) != len(messages):
                 raise InvalidInput(f"there are {len(messages)} documents but {len(classes)} labels")
-            messages = [{**fields, "label": _plain(label)} for fields, label in zip(messages, classes, strict=True)]
+            messages = [{**fields, "label": label} for fields, label in zip(messages, classes, strict=True)]
         ids, claims = self._claims(messages)
         admission = Admission(self._ledger.model, self._recipe.classes, self._max_classes)
         for index, reason in admission.refusals(claims).items():
@@ -179,12 +183,19 @@ class Classifier:
         ledger.model.version = header.version
         return classifier
 
+    def __copy__(self) -> Self:
+        """Return an independent copy. A shallow one would share the ledger, and give new documents the same ids."""
+        return copy.deepcopy(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_evictor": upkeep.Evictor()}  # its schedule goes by this machine's clock
+
     def _claims(self, listed: Sequence[Mapping[str, Any]]) -> tuple[list[str], Claims]:
         """Return every message's id, and the claims of those that have a label for this model."""
         messages = []
         for row, fields in enumerate(listed):
             try:
-                messages.append(convert(fields, Labeled))
+                messages.append(_message(fields, Labeled))
             except InvalidInput as error:
                 raise InvalidInput(f"document {row + 1}: {error}") from None
         first, self._offset, self._clock = self._offset + 1, self._offset + len(messages), max(self._clock, now())
@@ -196,7 +207,6 @@ class Classifier:
         for row, reason in labeling.errors.items():
             raise InvalidInput(f"document {row + 1}: {reason}")
         rows, claims = labeling.claims(learns)
-        _require_savable(rows, claims)
         return labeling.ids, self._completed(rows, claims) if claims.any_without_document else claims
 
     def _completed(self, rows: Ints, claims: Claims) -> Claims:
@@ -231,6 +241,7 @@ class Classifier:
                 ids[page],
                 evidence=evidence,
                 listed_classes=self._listed_classes,
+                unnamed=[row for row, message in enumerate(messages[page]) if message.id in (None, "")],
             ).decode()
         return predictions[0] if isinstance(documents, str | Mapping) else predictions
 
@@ -249,21 +260,30 @@ class Classifier:
             raise InvalidInput("this model was saved with counts only, so it can only score; load a full file")
 
 
-def _require_savable(rows: Ints, claims: Claims) -> None:
-    for row, fields in zip(rows.tolist(), zip(*claims.lists, strict=True), strict=True):
-        try:
-            msgspec.msgpack.encode(fields)
-        except UnicodeError as error:
-            raise InvalidInput(f"document {row + 1}: {error}") from None
-
-
 def _listed(documents: Document | Iterable[Document]) -> Iterable[Document]:
     return [documents] if isinstance(documents, str | Mapping) else documents
 
 
-def _plain(value: Any) -> Any:
-    """Return a numpy scalar as the Python one, and anything else unchanged."""
-    return value.item() if hasattr(value, "item") else value
+def _message(fields: Mapping[str, Any], shape: type[Message]) -> Message:
+    """Return the fields as a message. Those that cannot be stored as they are go through `_plain` first."""
+    with suppress(InvalidInput, UnicodeError, TypeError, OverflowError, RecursionError):
+        message = convert(fields, shape)
+        _encode(message)
+        return message
+    return convert({name: _plain(fields[name]) for name in shape.__struct_fields__ if name in fields}, shape)
+
+
+def _plain(value: Any, depth: int = 2) -> Any:
+    """Return the value with Python's types in place of numpy's, and with any half of an emoji replaced."""
+    if isinstance(value, np.generic | np.ndarray):
+        value = value.tolist()
+    if isinstance(value, str):
+        return whole_text(value)
+    if depth and isinstance(value, Mapping):
+        return {_plain(name, 0): _plain(inner, depth - 1) for name, inner in value.items()}
+    if depth and isinstance(value, list | tuple):
+        return [_plain(inner, depth - 1) for inner in value]
+    return value
 
 
 def _as_fields(document: Document) -> Mapping[str, Any]:
@@ -275,14 +295,14 @@ def _as_fields(document: Document) -> Mapping[str, Any]:
     if isinstance(features, Mapping) and not (
         type(features) is dict and _PLAIN.issuperset(map(type, features.values()))
     ):
-        return {**document, "features": {name: _plain(value) for name, value in features.items()}}
+        return {**document, "features": _plain(features)}
     return document
 
 
 def _unlabeled(document: Document) -> Unlabeled:
     if type(document) is str:
         return Unlabeled(text=document)
-    message = convert(_as_fields(document), Unlabeled)
+    message = _message(_as_fields(document), Unlabeled)
     if message.text is None and message.features is None:
         raise InvalidInput(NO_CONTENT)
     for name, value in (message.features or {}).items():

@@ -35,7 +35,10 @@ def predict(deployment: Deployment, text: str | None, features: str | None, mode
         raise InvalidInput(f"--features must be a JSON object ({error})") from None
     name, listed = deployment.settings.model_named(model), deployment.settings.listed_classes
     live = load_model(deployment, name)
-    (found,) = predict_json(name, live, Batch([document]), ["cli"], evidence="always", listed_classes=listed).decode()
+    encoded = predict_json(
+        name, live, Batch([document]), ["cli"], evidence="always", listed_classes=listed, unnamed=[0]
+    )
+    (found,) = encoded.decode()
     if as_json:
         return say_json(found)
     outcome = [found.label or "no label", *([f"({found.status})"] if found.status != "ok" else [])]

@@ -10,11 +10,13 @@ import msgspec
 
 from stream_nb.errors import InvalidInput
 from stream_nb.messages.field_mapping import KEY_PATH, Paths, follow_path, map_fields
-from stream_nb.messages.inputs import Message, Unlabeled, convert
+from stream_nb.messages.inputs import Message, Unlabeled, check_integer_names, convert
+from stream_nb.messages.surrogates import decode_json
 
 MAX_NESTING = 256
 DEEP_BYTES = 2 * MAX_NESTING  # JSON must be longer than this to be nested too deeply
 _TOO_DEEP = f"the message is nested more than {MAX_NESTING} levels deep; flatten it"
+_OBJECT_DECODER = msgspec.json.Decoder(dict[str, Any])
 _STRINGS_AND_SCALARS = re.compile(rb'"(?:[^"\\]++|\\.)*+"|[^"\[\]{}]++', re.DOTALL)
 
 
@@ -68,7 +70,7 @@ class JsonDecoder(Decoder[Message]):
                 "shorten it, or raise `limits.document_bytes`"
             )
         try:
-            parsed = self._json.decode(value)
+            parsed = decode_json(self._json, value)
             fields = self._paths and map_fields(parsed, key, self._paths, self._shape.__struct_fields__)
         except RecursionError:
             raise InvalidInput(_TOO_DEEP) from None
@@ -78,13 +80,16 @@ class JsonDecoder(Decoder[Message]):
             raise InvalidInput(f"not UTF-8 JSON: {error}") from None
         if _too_deep(value, None if self._paths else parsed.text):
             raise InvalidInput(_TOO_DEEP)
-        message: Message = convert(fields, self._shape) if self._paths else parsed
+        if self._paths:
+            return convert(fields, self._shape)
+        message: Message = parsed
+        check_integer_names([message], len(value))
         return message
 
     def stand_in(self, key: bytes | None, value: bytes) -> Message:
         path = str((self._paths or {}).get("id", "id"))
         try:
-            fields = {} if path == KEY_PATH else msgspec.json.decode(value, type=dict[str, Any])
+            fields = {} if path == KEY_PATH else decode_json(_OBJECT_DECODER, value)
             return self._shape(id=convert({"id": follow_path(fields, key, path)}, Unlabeled).id)
         except (ValueError, RecursionError):
             return self._shape()
@@ -112,7 +117,9 @@ class JsonDecoder(Decoder[Message]):
         """Return what `parse` does, or no messages if any record is invalid or needs its fields mapped."""
         if not self._paths and longest <= self._max_bytes:
             with suppress(ValueError, RecursionError):
-                return parse()
+                messages = parse()
+                check_integer_names(messages, longest)
+                return messages
         return []
 
 

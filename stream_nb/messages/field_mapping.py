@@ -36,10 +36,21 @@ def map_fields(record: Mapping[str, Any], key: bytes | None, paths: Paths, field
 
 
 def follow_path(record: Mapping[str, Any], key: bytes | None, path: str) -> Any:
-    """Return the value at a dotted path, or UNSET. A top-level name that contains the dots takes precedence."""
+    """Return the value at a dotted path, or UNSET. A top-level name that contains the dots takes precedence.
+
+    A number steps into a list, counting from 0.
+
+    >>> follow_path({"verdicts": [{"code": "spam"}]}, None, "verdicts.0.code")
+    'spam'
+    """
     if path == KEY_PATH:
         return UNSET if key is None else key.decode()
     value: Any = record
     for step in [path] if path in record else path.split("."):
-        value = value.get(step, UNSET) if isinstance(value, dict) else UNSET
+        if isinstance(value, dict):
+            value = value.get(step, UNSET)
+        elif isinstance(value, list) and step.isdecimal() and int(step) < len(value):
+            value = value[int(step)]
+        else:
+            return UNSET
     return value

@@ -1,7 +1,8 @@
 """The messages that users send, and everything that makes one invalid."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime
+from operator import attrgetter
 from typing import Annotated, Any, TypeVar
 
 import msgspec
@@ -17,8 +18,17 @@ EARLIEST_TIME = 631_152_000_000  # 1990; an earlier time is most likely in secon
 CLOCK_SLACK = 5 * 60_000
 
 Id = Annotated[str, Meta(max_length=MAX_ID_LENGTH)] | int
-Label = Annotated[str, Meta(max_length=MAX_NAME_LENGTH)] | bool | int | None
+Class = Annotated[str, Meta(max_length=MAX_NAME_LENGTH)] | bool | int | float
+# Labeling tools often give a list of one class. Not `tuple[Class]`: in this union, that crashes msgspec 0.23.
+Label = Class | Annotated[tuple[Class, ...], Meta(min_length=1, max_length=1)] | None
 Labels = dict[str, str | None]
+
+# For each field, its most characters and the least integer that has more.
+_NAME_LIMITS = {
+    field: (length, 10**length)
+    for field, length in (("id", MAX_ID_LENGTH), ("author", MAX_ID_LENGTH), ("source", MAX_NAME_LENGTH))
+}
+_EXACT_FLOATS = 2**53  # past this, a float has lost digits
 
 NO_CONTENT = "the message has no `text` and no `features`; give it one or both"
 
@@ -40,11 +50,26 @@ class Labeled(Unlabeled, gc=False):
 Message = TypeVar("Message", bound=Unlabeled)
 
 
-def convert(message: object, shape: type[Message]) -> Message:
+def convert(fields: object, shape: type[Message]) -> Message:
     try:
-        return msgspec.convert(message, shape)
+        message = msgspec.convert(fields, shape)
     except (msgspec.ValidationError, UnicodeError) as error:
         raise InvalidInput(f"wrong type: {error}") from None
+    if int in (type(message.id), type(message.author), type(getattr(message, "source", None))):
+        check_integer_names([message])
+    return message
+
+
+def check_integer_names(messages: Sequence[Unlabeled], longest: int | None = None) -> None:
+    """Hold integer ids, authors and sources to the lengths that their types set for strings.
+
+    `longest` is the size of the largest message as JSON, which spares short ones the check.
+    """
+    for field, (length, bound) in _NAME_LIMITS.items():
+        if (longest is None or longest > length) and messages and hasattr(messages[0], field):
+            integers = [name for name in map(attrgetter(field), messages) if type(name) is int]
+            if integers and max(max(integers), -10 * min(integers)) >= bound:  # a minus sign counts as a digit
+                raise InvalidInput(f"`{field}` is over the limit of {length} characters; shorten it")
 
 
 def position_id(topic: str, partition: int, offset: int) -> str:
@@ -56,13 +81,27 @@ def as_name(value: str | int | None) -> str | None:
     return None if value is None else str(value) or None
 
 
-def class_name(label: str | bool | int | None) -> str | None:
+def class_name(label: Label) -> str | None:
+    """Return the class that a label names, or None for a withdrawal.
+
+    >>> [class_name(label) for label in (" spam ", ("spam",), 1, 1.0, True)]
+    ['spam', 'spam', '1', '1', 'true']
+    """
     if isinstance(label, str):
         if name := label.strip():
             return name
         raise InvalidInput("the class name is empty; name a class, or use null to withdraw")
     if label is None:
         return None
+    if isinstance(label, tuple):
+        return class_name(label[0])
+    if isinstance(label, float):
+        if label != label:
+            raise InvalidInput("the label is NaN, a missing value; leave out the documents that have no label")
+        if not (label.is_integer() and abs(label) < _EXACT_FLOATS):
+            remedy = "turn scores into classes with a threshold or, if it does name a class, write it as a string"
+            raise InvalidInput(f"wrong type: the label {label} looks like a score, not a class; {remedy}")
+        return str(int(label))
     if abs(label) >= 10**MAX_NAME_LENGTH:
         raise InvalidInput(f"the class name is over {MAX_NAME_LENGTH} characters; shorten it")
     return msgspec.json.encode(label).decode()

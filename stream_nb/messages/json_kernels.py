@@ -47,12 +47,14 @@ def write(
     evidence_starts: Ints,
     audit_share: float,
     audit_seed: int,
+    audit_draws: Floats,
     out: Bytes,
     ends: Ints,
 ) -> int:
     """Write a prediction for each row to `out`, and its end offset to `ends`. Return the number of bytes written.
 
     `text` holds the model and version fields, then a JSON array of the ids, then each row's evidence, if any.
+    A row is drawn for audit by a hash of its id, unless `audit_draws` has a number from 0 to 1 for it.
     """
     classes = probabilities.shape[1]
     end = signed(0)
@@ -79,8 +81,10 @@ def write(
             end -= 1
         out[unsigned(end)] = _CLOSE
         end = _piece(out, end + 1, pieces, piece_starts, ACTION_PIECES + action)
-        if audit_share and action != REVIEW and _draw(text, id_start, id_end, audit_seed) < audit_share:
-            end = _piece(out, end, pieces, piece_starts, AUDIT)
+        if audit_share and action != REVIEW:
+            given = len(audit_draws) and audit_draws[row] >= 0
+            if (audit_draws[row] if given else _draw(text, id_start, id_end, audit_seed)) < audit_share:
+                end = _piece(out, end, pieces, piece_starts, AUDIT)
         if len(evidence_starts) and evidence_starts[row + 1] > evidence_starts[row]:
             end = _piece(out, end, pieces, piece_starts, EVIDENCE)
             end = _copy(out, end, text, evidence_starts[row], evidence_starts[row + 1])

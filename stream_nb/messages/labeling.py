@@ -113,6 +113,8 @@ class Labeling:
 def _class_names(labels: list[Any]) -> list[str | None]:
     """Return each label's class name, or None where it is missing, null or invalid."""
     distinct, names = set(labels) - {UNSET}, {}
+    if tuple in map(type, distinct):
+        return _class_names([label[0] if type(label) is tuple else label for label in labels])
     if not distinct.isdisjoint((True, False)):  # which equal 1 and 0, but are other classes
         labels = [class_name(label) if type(label) is bool else label for label in labels]
         distinct = set(labels) - {UNSET}

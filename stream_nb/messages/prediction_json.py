@@ -8,8 +8,8 @@ import numpy as np
 from msgspec.json import encode
 from xxhash import xxh32_intdigest
 
-from stream_nb.arrays import Bytes, Ints
-from stream_nb.documents import class_key
+from stream_nb.arrays import Bytes, Floats, Ints
+from stream_nb.documents import class_key, text_hash
 from stream_nb.features.batch import Batch
 from stream_nb.messages import json_kernels as kernels
 from stream_nb.messages.policy import (
@@ -30,6 +30,7 @@ from stream_nb.native.intrinsics import CHUNK
 
 _SPARE = bytes(CHUNK)
 _NO_EVIDENCE = np.empty(0, np.int64)
+_NO_DRAWS = np.empty(0)
 
 
 class _JsonPieces(NamedTuple):
@@ -74,6 +75,16 @@ def _evidence(model: Model, batch: Batch, decisions: Ints, always: bool) -> tupl
     return b"".join(found.values()), lengths.cumsum()
 
 
+def _content_draws(batch: Batch, rows: Sequence[int], seed: int) -> Floats:
+    """Return audit draws in [0, 1) for these rows, from a hash of their documents, and -1 for the other rows."""
+    draws = np.full(len(batch), -1.0)
+    for row in rows:
+        document = batch.documents[row]
+        content = f"{document.text or ''}{sorted((document.features or {}).items())}"
+        draws[row] = (text_hash(content, seed) >> 11) / 2**53
+    return draws
+
+
 def predict_json(
     name: str,
     model: Model,
@@ -83,8 +94,12 @@ def predict_json(
     evidence: EvidenceMode,
     listed_classes: int,
     invalid: Sequence[int] = (),
+    unnamed: Sequence[int] = (),
 ) -> Encoded:
-    """Return a prediction for each document. `invalid` lists the rows that stand in for dead-lettered records."""
+    """Return a prediction for each document. `invalid` lists the rows that stand in for dead-lettered records.
+
+    `unnamed` lists the rows whose id is only a placeholder. They are drawn for `audit` by their content.
+    """
     count = len(batch)
     if len(ids) != count:
         raise ValueError(f"{count} documents need as many ids, not {len(ids)}")
@@ -105,6 +120,7 @@ def predict_json(
         if evidence == "always" or (evidence == "flagged" and policy):
             explanations, evidence_starts = _evidence(model, batch, decisions, evidence == "always")
     quoted_name = encode(name)
+    audit_seed = xxh32_intdigest(quoted_name)
     head = b',"model":%b,"version":%d,' % (quoted_name, version)
     quoted_ids = encode(ids if isinstance(ids, list) else list(ids))
     text = b"".join((head, quoted_ids, explanations, _SPARE))
@@ -125,7 +141,8 @@ def predict_json(
         len(head),
         evidence_starts,
         float(policy.audit) if policy else 0.0,
-        xxh32_intdigest(quoted_name),
+        audit_seed,
+        _content_draws(batch, unnamed, audit_seed) if unnamed and policy and policy.audit else _NO_DRAWS,
         out,
         ends,
     )

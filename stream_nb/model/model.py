@@ -52,6 +52,16 @@ class Model:
         self.calibration: Calibration | None = None
         self._method = _METHODS[spec.method](spec, self.counts)
 
+    def __getstate__(self) -> tuple[ModelSpec, int, list[bytes]]:
+        return self.spec, self.version, [delta.encode() for delta in self.snapshot()]
+
+    def __setstate__(self, state: tuple[ModelSpec, int, list[bytes]]) -> None:
+        spec, version, snapshot = state
+        Model.__init__(self, spec)
+        for piece in snapshot:
+            self.apply(Delta.decode(piece))
+        self.version = version
+
     def apply(self, delta: Delta) -> None:
         classes_changed = self.counts.apply(delta)
         self.calibration = delta.calibration or self.calibration

@@ -7,6 +7,7 @@ import msgspec
 from starlette.requests import Request
 
 from stream_nb.errors import InvalidInput
+from stream_nb.messages.surrogates import decode_json
 from stream_nb.settings import Settings
 from stream_nb.web.replies import Refused
 
@@ -51,7 +52,7 @@ def split_messages(body: bytes, settings: Settings) -> Sequence[bytes]:
 
 def decode(body: bytes, shape: type[Shape]) -> Shape:
     try:
-        return msgspec.json.decode(body, type=shape)
+        return decode_json(msgspec.json.Decoder(shape), body)
     except (ValueError, RecursionError) as error:
         raise InvalidInput(f"cannot read the body ({error}); send UTF-8 JSON of the shape that /docs shows") from None
 

@@ -56,9 +56,10 @@ class Scorer:
     def _answer(self, body: bytes, models: Mapping[str, Model], evidence: EvidenceMode) -> bytes:
         documents = self.documents(body)
         ids = [str(index if document.id in (None, "") else document.id) for index, document in enumerate(documents)]
+        unnamed = [index for index, document in enumerate(documents) if document.id in (None, "")]
         batch, listed = Batch(documents), self._settings.listed_classes
         encoded = [
-            predict_json(name, model, batch, ids, evidence=evidence, listed_classes=listed)
+            predict_json(name, model, batch, ids, evidence=evidence, listed_classes=listed, unnamed=unnamed)
             for name, model in models.items()
         ]
         if len(encoded) == 1:
