@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_nb.files.options import FileOptions
-from stream_nb.files.reader import read_rows
+from stream_nb.files.reader import DocumentFile
 from stream_nb.model.quality import Quality, Summary
 
 BATCH = 20
@@ -38,7 +38,7 @@ Matrix = NDArray[np.float64]
 
 class Corpus:
     def __init__(self, path: Path) -> None:
-        self.messages = [row.message for row in read_rows(str(path), FileOptions(), labeled=True)]
+        self.messages = [row.message for row in DocumentFile(str(path), FileOptions(), labeled=True)]
         self.labels: list[str] = [message["label"] for message in self.messages]
         self.classes = sorted(set(self.labels))
         self.has_text = "text" in self.messages[0]

@@ -47,7 +47,7 @@ def evaluate(
     as_json: bool,
     options: FileOptions,
 ) -> None:
-    """Test-then-train over a labeled FILE (JSON Lines, CSV or TSV; - for standard input), with no servers."""
+    """Test-then-train over a labeled FILE (CSV, TSV, JSON, Parquet or Excel; - for standard input), with no servers."""
     if precision is not None and not 0 < precision < 1:
         raise InvalidInput(f"--precision {precision} cannot be shown by any sample; give a share between 0 and 1")
     paths = [Path(path).resolve() for path in (file, predictions, report) if path]
@@ -55,11 +55,10 @@ def evaluate(
         raise InvalidInput("FILE, --predictions and --report name the same file; give each its own")
 
     from stream_nb.evaluation.trial import Evaluation
-    from stream_nb.files.reader import read_rows
-    from stream_nb.files.source import shown_name
+    from stream_nb.files.reader import DocumentFile
 
-    evaluation = Evaluation(settings, model, shown_name(file))
-    rows = read_rows(file, options, labeled=True)
+    rows = DocumentFile(file, options, labeled=True)
+    evaluation = Evaluation(settings, model, rows.name)
     with progress("Rows evaluated") as advance, ExitStack() as outputs:
         lines = outputs.enter_context(_output(predictions)) if predictions else None
         page = outputs.enter_context(_output(report)) if report else None
@@ -71,9 +70,12 @@ def evaluate(
         if page:
             from stream_nb.evaluation.report import render_report
 
-            page.write(render_report(Path(shown_name(file)).name, batch, trials, precision).encode())
+            page.write(render_report(Path(rows.name).name, batch, trials, precision).encode())
+    for note in rows.notes():
+        say(note, err=True)
     if as_json:
-        say_json({"models": {trial.name: _as_json(trial, precision) for trial in trials}})
+        skipped = {"skipped": rows.skipped} if rows.skipped else {}
+        say_json({"models": {trial.name: _as_json(trial, precision) for trial in trials}, **skipped})
         return
     for trial in trials:
         _show(trial, precision)

@@ -18,7 +18,7 @@ def _delimiter(context: click.Context, parameter: click.Parameter, value: str | 
 
 
 _OPTIONS = (
-    click.option("--text-column", metavar="COLUMNS", help="By name, or by number from 1. Several are joined."),
+    click.option("--text-column", metavar="COLUMNS", help="By name, number from 1 or dotted path. Several are joined."),
     click.option("--label-column", metavar="COLUMNS", help="Several are independent policies, named by the header."),
     click.option("--id-column", metavar="COLUMN", help="Without one, an id is a hash of the row's document."),
     click.option("--author-column", metavar="COLUMN", help="Who wrote the document, for `erase --author`."),
@@ -34,6 +34,9 @@ _OPTIONS = (
     click.option(
         "--decimal", type=click.Choice(["point", "comma"]), help="The decimal mark, where 1,234 is ambiguous."
     ),
+    click.option("--sheet", metavar="SHEET", help="Of a workbook, by name or number [default: the one that fits]."),
+    click.option("--literal-labels", is_flag=True, help="Labels such as NA, 1.0 and 0.5 are classes, as written."),
+    click.option("--edits", is_flag=True, help="A known id with another document is an edit, and replaces it."),
 )
 
 

@@ -67,14 +67,20 @@ def _require_running(processes: list[ChildServer]) -> None:
 def demo(settings: Settings, data: str | None, model: str | None, as_json: bool, options: FileOptions) -> None:
     """Start Kafka, Redis and a worker, stream documents through them, and exit."""
     from stream_nb.cli.topics import describe
-    from stream_nb.files.reader import read_rows
+    from stream_nb.files.reader import DocumentFile
     from stream_nb.local.rounds import checked_messages, play_rounds
     from stream_nb.local.sample import moderation_sample
     from stream_nb.service.deployment import Deployment
 
     name = settings.model_named(model)
-    rows = read_rows(data, options, labeled=True) if data else enumerate(moderation_sample(SAMPLE_SIZE), 1)
-    messages = checked_messages(Deployment(settings), rows, data or "the sample")
+    if data:
+        file = DocumentFile(data, options, labeled=True)
+        messages = checked_messages(Deployment(settings), file, file.name)
+        for note in file.notes():
+            say(note, err=True)
+    else:
+        rows = ((f"line {line}", message) for line, message in enumerate(moderation_sample(SAMPLE_SIZE), 1))
+        messages = checked_messages(Deployment(settings), rows, "the sample")
     with tempfile.TemporaryDirectory(prefix="stream-nb-") as folder, _local_worker(Path(folder)) as (variables, own):
         with Deployment(load_settings(environment={**os.environ, **variables})) as deployment:
             rounds = []

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Iterator
 from itertools import islice
 from typing import TYPE_CHECKING
@@ -12,15 +11,11 @@ import msgspec
 
 from stream_nb.cli.common import json_option, progress, say, say_json, with_deployment
 from stream_nb.cli.file_options import file_options
-from stream_nb.errors import InvalidInput
 from stream_nb.files.options import FILE_SOURCE, FileOptions
 
 if TYPE_CHECKING:
-    from stream_nb.kafka.client import Outgoing
     from stream_nb.messages.prediction import Prediction
     from stream_nb.service.deployment import Deployment
-
-PAGE_RECORDS, PAGE_BYTES = 10_000, 16_000_000
 
 
 @click.command(epilog="Example: stream-nb send decisions.csv --text-column body --label-column verdict")
@@ -33,52 +28,28 @@ PAGE_RECORDS, PAGE_BYTES = 10_000, 16_000_000
 def send(
     deployment: Deployment, file: str, unlabeled: bool, source: str | None, as_json: bool, options: FileOptions
 ) -> None:
-    """Publish FILE (JSON Lines, CSV or TSV; - for standard input). If any row is bad, none is sent."""
-    from stream_nb.files.reader import read_rows
-    from stream_nb.files.source import shown_name
-    from stream_nb.service.publishing import Publisher, Spool
+    """Publish FILE (CSV, TSV, JSON, Parquet or Excel; - for standard input). If any row is bad, none is sent."""
+    from stream_nb.files.reader import DocumentFile
+    from stream_nb.service.admin.sending import Upload
 
-    publisher = Publisher(deployment)
-
-    def records() -> Iterator[Outgoing]:
-        for line, message in read_rows(file, options, labeled=not unlabeled):
-            message["source"] = source or message.get("source") or FILE_SOURCE
-            try:
-                yield publisher.unlabeled(message) if unlabeled else publisher.labeled(message)
-            except InvalidInput as error:
-                raise InvalidInput(f"{shown_name(file)}, line {line}: {error}. Nothing was sent") from None
-
-    total = 0
-    with tempfile.TemporaryFile() as storage:
-        spool = Spool(storage)
+    rows, edited = DocumentFile(file, options, labeled=not unlabeled), 0
+    with Upload(deployment, rows, "unlabeled" if unlabeled else "labeled") as upload:
         with progress("Rows checked") as advance:
-            for page in _pages(records()):
-                spool.add(page)
-                total += len(page)
-                advance(len(page))
+            upload.check_rows(source, advance)
         deployment.cluster.ensure_topics()
-        with progress("Rows sent", total) as advance:
-            for page in spool.pages():
-                deployment.cluster.publish(page)
-                advance(len(page))
-    topic = deployment.settings.topic("unlabeled" if unlabeled else "labeled")
+        if not (unlabeled or options.edits):
+            with progress("Looking the ids up"):
+                edited = upload.check_ids()
+        with progress("Rows sent", upload.total) as advance:
+            upload.send(advance)
+    for note in rows.notes():
+        say(note, err=True)
+    if edited:
+        say(f"Sent as edits, as their id already named another document: {edited:,}.", err=True)
     if as_json:
-        say_json({"sent": total, "topic": topic})
+        say_json({"sent": upload.total, "topic": upload.topic} | ({"skipped": rows.skipped} if rows.skipped else {}))
     else:
-        say(f"Sent {total:,} document{'s' * (total != 1)} to {topic}.")
-
-
-def _pages(records: Iterator[Outgoing]) -> Iterator[list[Outgoing]]:
-    page: list[Outgoing] = []
-    size = 0
-    for record in records:
-        page.append(record)
-        size += len(record.value or b"")
-        if len(page) == PAGE_RECORDS or size >= PAGE_BYTES:
-            yield page
-            page, size = [], 0
-    if page:
-        yield page
+        say(f"Sent {upload.total:,} document{'s' * (upload.total != 1)} to {upload.topic}.")
 
 
 @click.command(epilog="Example: stream-nb tail --from-start --count 20 --json")

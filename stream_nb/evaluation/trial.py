@@ -178,7 +178,7 @@ class Evaluation:
 
     def _at(self, row: Row, error: InvalidInput) -> InvalidInput:
         problem = str(error).removeprefix("document 1: ").removeprefix(f"document {row.message['id']!r}: ")
-        return InvalidInput(f"{self._file_name}, line {row.line}: {problem}")
+        return InvalidInput(f"{self._file_name}, {row.place}: {problem}")
 
 
 def _has_document(message: Message) -> bool:

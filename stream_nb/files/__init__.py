@@ -1,1 +1,1 @@
-"""Reads users' files of documents as messages. Start at `reader.read_rows`."""
+"""Reads users' files of documents as messages. Start at `reader.DocumentFile`."""

@@ -103,6 +103,14 @@ def select(names: Sequence[str], choice: str, option: str) -> list[int]:
     return list(dict.fromkeys(columns))
 
 
+def dotted_paths(names: Sequence[str], options: FileOptions) -> tuple[str, ...]:
+    """Return the paths into nested fields that the options give: the choices with a dot that name no column."""
+    roles = options.text_column, options.label_column, options.id_column, options.author_column
+    choices = filter(None, (*roles, options.feature_columns, options.category_columns))
+    parts = (part.strip() for choice in choices if not _named(names, choice) for part in choice.split(","))
+    return tuple(dict.fromkeys(part for part in parts if "." in part and not _named(names, part)))
+
+
 def _named(names: Sequence[str], requested: str) -> list[int]:
     exact = [column for column, name in enumerate(names) if name == requested]
     return exact or [column for column, name in enumerate(names) if plain_name(name) == plain_name(requested)]

@@ -1,65 +1,42 @@
-"""The shape of a CSV or TSV file: its delimiter, its quoting, and where its header is."""
+"""Finds a table's header, and which of its columns to read."""
 
-import csv
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import islice
-from typing import NamedTuple, TextIO
+from typing import NamedTuple
 
 from stream_nb.files.columns import USUAL_NAMES, ColumnError, Columns, find_columns, plain_name
 from stream_nb.files.options import BadRow, FileOptions
 
-DELIMITERS = "\t,;|"
 SAMPLE_ROWS = 200
 TITLE_ROWS = 10
-MAX_CELL_CHARACTERS = 64_000_000
 
-Record = tuple[int, list[str]]
+TableRow = tuple[int, list[str]]  # the line on which it begins, and its cells
 
 
-class Dialect(NamedTuple):
-    delimiter: str
-    quoted: bool
-    spaced: bool = False  # a space follows each delimiter
+class Table(NamedTuple):
+    """A CSV or TSV file, or a sheet."""
 
-    def records(self, text: TextIO) -> Iterator[Record]:
-        """Yield each row that is not blank, from the start of the file, with the line on which it begins."""
-        text.seek(0)
-        csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
-        quote = '"' if self.quoted else None
-        reader = csv.reader(text, delimiter=self.delimiter, quotechar=quote, strict=True, skipinitialspace=self.spaced)
-        line = 1
-        try:
-            for cells in reader:
-                if any(map(str.strip, cells)):
-                    yield line, cells
-                line = reader.line_num + 1
-        except csv.Error as error:
-            remedy = 'close the quote, write a quote inside quotes as "", or pass --quotes plain'
-            raise BadRow(line, f"the quoting is broken ({error}); {remedy}") from None
+    rows: Callable[[], Iterator[TableRow]]  # those that are not blank, from the start
+    delimiter: str | None = None  # None for a sheet, whose cells cannot run into each other
+    quoted: bool = True
 
-    def sample(self, text: TextIO) -> list[Record]:
-        records: list[Record] = []
+    def sample(self) -> list[TableRow]:
+        rows: list[TableRow] = []
         with suppress(BadRow):  # the full read reports it
-            records.extend(islice(self.records(text), SAMPLE_ROWS))
-        return records
+            rows.extend(islice(self.rows(), SAMPLE_ROWS))
+        return rows
 
 
 class Layout(NamedTuple):
-    dialect: Dialect
     names: list[str]  # empty for a column that the header leaves unnamed
     columns: Columns
     first_line: int  # rows begin here or later
     width: int  # cells past this belong to no column
 
 
-def find_layout(text: TextIO, options: FileOptions, *, labeled: bool) -> Layout:
-    delimiter = options.delimiter or max(
-        DELIMITERS, key=lambda delimiter: _delimiter_score(text, delimiter, options, labeled)
-    )
-    dialect = _dialect(text, delimiter, options)
-    sample = dialect.sample(text) or [next(dialect.records(text), (1, [""]))]
+def find_layout(table: Table, options: FileOptions, *, labeled: bool) -> Layout:
+    sample = table.sample() or [next(table.rows(), (1, [""]))]
     start = 0 if options.no_header else _find_header(sample, options, labeled)
     line, names = sample[start]
     rows = [cells for _, cells in sample[start + (not options.no_header) :]]
@@ -68,60 +45,16 @@ def find_layout(text: TextIO, options: FileOptions, *, labeled: bool) -> Layout:
         columns = _required_columns(_numbered(names) if options.no_header else names, options, labeled)
     except ColumnError as error:
         raise BadRow(line, str(error)) from None
-    if not rows and next(islice(dialect.records(text), start + (not options.no_header), None), None) is None:
+    if not rows and next(islice(table.rows(), start + (not options.no_header), None), None) is None:
         raise BadRow(line, "there are no rows under this header; give a file with documents")
     _check_first_row(line, names, rows, columns, options)
     width = max(width, max(columns.used) + 1)
     if options.no_header:
-        return Layout(dialect, _numbered(names), columns, line, width)
-    return Layout(dialect, names, columns, line + 1, width)
+        return Layout(_numbered(names), columns, line, width)
+    return Layout(names, columns, line + 1, width)
 
 
-def _dialect(text: TextIO, delimiter: str, options: FileOptions) -> Dialect:
-    quoted = options.quotes == "csv" if options.quotes else delimiter != "\t" or _tabs_are_quoted(text)
-    spaces = [cells[1].startswith(" ") for _, cells in Dialect(delimiter, quoted).sample(text) if len(cells) > 1]
-    return Dialect(delimiter, quoted, spaced=2 * sum(spaces) > len(spaces))
-
-
-def _tabs_are_quoted(text: TextIO) -> bool:
-    """Return whether a TSV file uses CSV quoting.
-
-    TSV has no standard. It does if the whole file parses that way, and no quoted cell swallows whole rows.
-    """
-    text.seek(0)
-    first = text.readline().rstrip("\r\n").split("\t")
-    if all(cell.startswith('"') and cell.endswith('"') for cell in first) and len(first) > 1:
-        return True
-    unescaped = False
-    try:
-        for _, cells in Dialect("\t", True).records(text):
-            lines = "\t".join(cells).split("\n")
-            if len(lines) > 1 and all(line.count("\t") == len(cells) - 1 > 0 for line in lines if line.strip()):
-                return False
-            unescaped = unescaped or any('"' in cell for cell in cells)
-    except BadRow:
-        return False
-    if not unescaped:
-        return True
-    # A writer that quotes would have doubled those quotes.
-    text.seek(0)
-    return any('""' in line for line in text)
-
-
-def _delimiter_score(text: TextIO, delimiter: str, options: FileOptions, labeled: bool) -> tuple[bool, float]:
-    """Score a delimiter: whether it gives a header with the required names, then the share of rows of equal width."""
-    sample = Dialect(delimiter, delimiter != "\t" and options.quotes != "plain", spaced=True).sample(text)
-    if not sample:
-        return False, 0.0
-    unquoted = [(line, [cell.strip('"') for cell in cells]) for line, cells in sample]
-    header = _header_by_name(unquoted, options, labeled)
-    if header is not None:
-        return True, sum(len(cells) == len(sample[header][1]) for _, cells in sample) / len(sample)
-    width, rows = Counter(len(cells) for _, cells in sample).most_common(1)[0]
-    return False, rows / len(sample) if width > 1 else 0.5
-
-
-def _header_by_name(sample: list[Record], options: FileOptions, labeled: bool) -> int | None:
+def header_by_name(sample: list[TableRow], options: FileOptions, labeled: bool) -> int | None:
     """Return the index of the first row that names the required columns. Columns given by number prove nothing."""
     for index, (_, cells) in enumerate(() if options.no_header else sample[:TITLE_ROWS]):
         with suppress(ColumnError):
@@ -133,9 +66,9 @@ def _header_by_name(sample: list[Record], options: FileOptions, labeled: bool) -
     return None
 
 
-def _find_header(sample: list[Record], options: FileOptions, labeled: bool) -> int:
+def _find_header(sample: list[TableRow], options: FileOptions, labeled: bool) -> int:
     """Return the header's index: the row with the requested names, or the usual ones, or the first below a title."""
-    for index in (_header_by_name(sample, options, labeled), _header_by_name(sample, FileOptions(), labeled=True)):
+    for index in (header_by_name(sample, options, labeled), header_by_name(sample, FileOptions(), labeled=True)):
         if index is not None:
             return index
     if _filled_width([cells for _, cells in sample]) < 2:

@@ -22,10 +22,18 @@ class FileOptions(Struct, frozen=True, kw_only=True):
     delimiter: str | None = None
     quotes: Literal["csv", "plain"] | None = None
     decimal: Literal["point", "comma"] | None = None
+    sheet: str | None = None
+    literal_labels: bool = False
+    edits: bool = False
+
+
+class BadFile(Exception):
+    """A problem with a whole file. The message continues a sentence that begins with the file's name."""
 
 
 class BadRow(Exception):
-    """A problem at one line of a file. `read_rows` adds the file's name to the message."""
+    """A problem at one line, row or item of a file. The reader adds the file's name and the place to the message."""
 
     def __init__(self, line: int, problem: str) -> None:
-        super().__init__(f"line {line}: {problem}")
+        super().__init__(problem)
+        self.line = line

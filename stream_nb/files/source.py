@@ -1,22 +1,19 @@
-"""Opens a file, or standard input, as text that can be read more than once."""
+"""Opens a file, or standard input, so that it can be read more than once."""
 
 import gzip
 import io
+import os
 import shutil
 import sys
 import tempfile
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import TextIO
+from typing import BinaryIO, TextIO, cast
 
-from stream_nb.errors import InvalidInput
+from stream_nb.files.options import BadFile
 
 _GZIP_MAGIC = b"\x1f\x8b"
-
-
-def shown_name(path: str) -> str:
-    return "standard input" if path == "-" else path
 
 
 @contextmanager
@@ -34,24 +31,35 @@ def _seekable(path: str) -> Iterator[io.BufferedReader | io.BufferedRandom]:
 
 
 @contextmanager
-def open_text(path: str, encoding: str) -> Iterator[TextIO]:
-    """Open the path as seekable text with its line ends unchanged. Raise InvalidInput if it cannot be read."""
-    name = shown_name(path)
+def open_bytes(path: str) -> Iterator[BinaryIO]:
+    """Open the path as seekable bytes, decompressed if it is gzip. Raise BadFile if it cannot be read."""
+    if path != "-" and os.path.isdir(path):
+        raise BadFile(
+            "is a folder, and neither a folder for each class nor one of part files is read: give one file, "
+            "such as a CSV with a row for each document and the columns text and label"
+        )
     try:
         with _seekable(path) as raw:
-            data = gzip.GzipFile(fileobj=raw, mode="rb") if raw.peek(2).startswith(_GZIP_MAGIC) else raw
-            try:
-                text = io.TextIOWrapper(data, encoding, newline="")
-            except LookupError:
-                raise InvalidInput(f"--encoding {encoding} is unknown: try utf-8, cp1252, latin-1 or utf-16") from None
-            with text:
-                yield text
+            compressed = raw.peek(2).startswith(_GZIP_MAGIC)
+            yield cast(BinaryIO, gzip.GzipFile(fileobj=raw, mode="rb") if compressed else raw)
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise BadFile(f"is a damaged gzip file ({error}): copy or compress it again") from None
+    except OSError as error:
+        raise BadFile(f"cannot be read: {error.strerror or error}. Check the path") from None
+
+
+@contextmanager
+def as_text(data: BinaryIO, encoding: str) -> Iterator[TextIO]:
+    """Decode the bytes, leaving line ends unchanged. Raise BadFile if they are in another encoding."""
+    try:
+        text = io.TextIOWrapper(data, encoding, newline="")
+    except LookupError:
+        raise BadFile(f"cannot be read with --encoding {encoding}: try utf-8, cp1252, latin-1 or utf-16") from None
+    try:
+        with text:
+            yield text
     except UnicodeError:
-        raise InvalidInput(
-            f"{name} is not {encoding.removesuffix('-sig')} text: name its encoding with --encoding "
+        raise BadFile(
+            f"is not {encoding.removesuffix('-sig')} text: name its encoding with --encoding "
             "(such as cp1252, latin-1 or utf-16), or save it as CSV in UTF-8"
         ) from None
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise InvalidInput(f"{name} is a damaged gzip file ({error}): copy or compress it again") from None
-    except OSError as error:
-        raise InvalidInput(f"cannot read {name}: {error.strerror or error}. Check the path") from None

@@ -1,56 +1,57 @@
-"""Turns the rows of a CSV or TSV file into messages."""
+"""Turns the rows of a CSV file, a TSV file or a sheet into messages."""
 
 from collections.abc import Iterator
-from typing import Any, TextIO
+from typing import Any
 
 from stream_nb.files.cells import FeatureReader
-from stream_nb.files.layout import Layout, Record, find_layout
+from stream_nb.files.layout import Layout, Table, TableRow, find_layout
 from stream_nb.files.options import BadRow, FileOptions
 
 
-def read_table(text: TextIO, options: FileOptions, *, labeled: bool) -> Iterator[tuple[int, dict[str, Any]]]:
-    layout = find_layout(text, options, labeled=labeled)
+def read_table(table: Table, options: FileOptions, *, labeled: bool) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Yield each row's line and message, with its id and labels as they are written."""
+    layout = find_layout(table, options, labeled=labeled)
     columns = layout.columns
     names = {column: layout.names[column].strip() or f"column_{column + 1}" for column in columns.used}
     features = FeatureReader(
         {column: names[column] for column in columns.features}, columns.categories, options.decimal
     )
-    features.infer_types(_rows(text, layout))
-    for line, cells in _rows(text, layout):
+    features.infer_types(_data_rows(table, layout))
+    for line, cells in _data_rows(table, layout):
         message: dict[str, Any] = {}
         for column in columns.id:
             message["id"] = cells[column].strip()
-            if not message["id"]:
-                raise BadRow(line, "the id is empty; fill it in, or pass --id-column '' to make ids from the documents")
         if columns.text:
-            message["text"] = "\n".join(cells[column] for column in columns.text)
+            message["text"] = "\n".join([cells[column] for column in columns.text])
         if columns.features:
             message["features"] = features.read(line, cells)
         for column in columns.author:
             if author := cells[column].strip():
                 message["author"] = author
-        labels = {names[column]: label for column in columns.label if (label := cells[column].strip())}
-        if labeled and not labels:
-            raise BadRow(line, "the label is empty; fill it in or remove the row")
         if len(columns.label) > 1:
-            message["labels"] = labels
-        elif labels:
-            (message["label"],) = labels.values()
+            message["labels"] = {names[column]: cells[column] for column in columns.label}
+        elif columns.label:
+            message["label"] = cells[columns.label[0]]
         yield line, message
 
 
-def _rows(text: TextIO, layout: Layout) -> Iterator[Record]:
-    needed, width, delimiter = max(layout.columns.used) + 1, layout.width, layout.dialect.delimiter
-    text_is_last = width - 1 in layout.columns.text
-    for line, cells in layout.dialect.records(text):
+def _data_rows(table: Table, layout: Layout) -> Iterator[TableRow]:
+    needed, width, delimiter = max(layout.columns.used) + 1, layout.width, table.delimiter
+    text_is_last, other_names = width - 1 in layout.columns.text, layout.names[1:]
+    for line, cells in table.rows():
         # Files that were joined end to end repeat their header.
-        if line < layout.first_line or [cells[0].removeprefix("\ufeff"), *cells[1:]] == layout.names:
+        if line < layout.first_line or (
+            cells[0].removeprefix("\ufeff") == layout.names[0] and cells[1:] == other_names
+        ):
             continue
         if len(cells) < needed:
-            raise BadRow(line, f"the row has {len(cells)} of {width} cells; complete or remove it")
-        if any(map(str.strip, cells[width:])):
+            hint = "" if table.quoted else ", or pass --quotes csv if a quoted cell spans lines"
+            raise BadRow(line, f"the row has {len(cells)} of {width} cells; complete or remove it{hint}")
+        if delimiter and len(cells) > width and any(map(str.strip, cells[width:])):
             if not text_is_last:
-                raise BadRow(line, f"the row has {len(cells)} cells, not {width}; quote any that holds {delimiter!r}")
+                hint = "" if table.quoted else ", and pass --quotes csv"
+                remedy = f"quote any that holds {delimiter!r}{hint}"
+                raise BadRow(line, f"the row has {len(cells)} cells, not {width}; {remedy}")
             # The last column is unquoted text that holds the delimiter, so join its pieces again.
             cells[width - 1 :] = [delimiter.join(cells[width - 1 :]).rstrip(delimiter)]
         yield line, cells

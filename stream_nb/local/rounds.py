@@ -35,14 +35,14 @@ class Round(NamedTuple):
         return sum(class_key(truth) == class_key(label) for truth, label in pairs) / max(len(pairs), 1)
 
 
-def checked_messages(deployment: Deployment, rows: Iterable[tuple[int, Message]], origin: str) -> list[Message]:
+def checked_messages(deployment: Deployment, rows: Iterable[tuple[str, Message]], origin: str) -> list[Message]:
     """Return the rows' messages, validated, so that a bad file fails before any server starts."""
     publisher, messages, settings = Publisher(deployment), [], deployment.settings
-    for line, message in rows:
+    for place, message in rows:
         try:
             publisher.labeled(message)
         except InvalidInput as error:
-            raise InvalidInput(f"{origin}, line {line}: {error}") from None
+            raise InvalidInput(f"{origin}, {place}: {error}") from None
         messages.append(message)
     if len(messages) <= 1:
         raise InvalidInput(f"{origin} has too few rows to learn from and then score; give a longer file")

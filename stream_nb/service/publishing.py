@@ -1,13 +1,13 @@
 """Sending messages that the workers will accept."""
 
-from collections.abc import Iterator, Mapping
-from typing import IO, Any
+from collections.abc import Mapping
+from typing import Any
 
 import msgspec
 
 from stream_nb.clock import now
 from stream_nb.documents import class_key
-from stream_nb.errors import InvalidInput, StreamNBError
+from stream_nb.errors import InvalidInput
 from stream_nb.kafka.client import Outgoing
 from stream_nb.messages.inputs import NO_CONTENT, Labeled, Unlabeled, as_name
 from stream_nb.messages.labeling import check_labeled
@@ -42,28 +42,6 @@ class Publisher:
         if decoded.text is None and decoded.features is None:
             raise InvalidInput(NO_CONTENT)
         return Outgoing(self._unlabeled_topic, _key(decoded), value)
-
-
-class Spool:
-    """Checked records, kept in a file until all can be sent."""
-
-    def __init__(self, storage: IO[bytes]) -> None:
-        self._storage = storage
-        self._sizes: list[int] = []
-
-    def add(self, page: list[Outgoing]) -> None:
-        try:
-            self._sizes.append(self._storage.write(msgspec.msgpack.encode(page)))
-            self._storage.flush()
-        except OSError as error:
-            raise StreamNBError(
-                f"cannot keep the checked rows ({error.strerror}), so none was sent; set TMPDIR to a folder with room"
-            ) from None
-
-    def pages(self) -> Iterator[list[Outgoing]]:
-        self._storage.seek(0)
-        for size in self._sizes:
-            yield msgspec.msgpack.decode(self._storage.read(size), type=list[Outgoing])
 
 
 def _encode(message: Mapping[str, Any]) -> bytes:

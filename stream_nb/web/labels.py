@@ -6,13 +6,19 @@ from msgspec import Meta, Struct
 
 from stream_nb.errors import InvalidInput
 from stream_nb.messages.inputs import EARLIEST_TIME, MAX_NAME_LENGTH, as_name, position_id
+from stream_nb.service.admin.known_claims import known_claims
 from stream_nb.service.admin.removal import plan_undo
 from stream_nb.service.deployment import Deployment
 from stream_nb.service.publishing import Publisher
 from stream_nb.web.bodies import decode, invalid_item, split_messages
+from stream_nb.web.replies import Refused
 
 NO_SOURCE = "the label has no `source`; say who decided, so that it can be ranked and rolled back"
 NO_LABELS = "`labels` is empty, so there is nothing to learn; give a class for at least one model, or a `label`"
+NO_SUCH_LABEL = (
+    "no label matches this receipt, so nothing was undone; send it as /v1/labels returned it. "
+    "A label that was already undone, erased or evicted, or that no model learned, matches nothing"
+)
 
 
 class Receipt(Struct):
@@ -53,4 +59,7 @@ class Labeler:
 
     def undo(self, receipt: Receipt) -> None:
         """Publish a rollback of this one label. The workers then take it out of the counts."""
+        claims = known_claims(self._deployment, [receipt.id])
+        if not any((claim.source, claim.timestamp) == (receipt.source, receipt.timestamp) for _, claim in claims):
+            raise Refused(404, NO_SUCH_LABEL)
         self._deployment.control.publish(plan_undo(self._deployment, receipt.source, receipt.id, receipt.timestamp))

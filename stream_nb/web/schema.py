@@ -11,6 +11,7 @@ _REFERENCE = "#/components/schemas/{name}"
 _PROBLEMS = {
     401: "The token is missing or wrong.",
     403: "With no token: the Host is not a loopback one, or another web page sent the request.",
+    404: "Nothing matches. Nothing was done.",
     409: "The model cannot answer this as it is.",
     413: "Past a limit.",
     422: "Invalid input. Nothing was done.",

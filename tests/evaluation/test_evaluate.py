@@ -12,7 +12,7 @@ from stream_nb.cli.evaluate import evaluate
 from stream_nb.errors import InvalidInput
 from stream_nb.evaluation.thresholds import GRID, Curve, Curves, threshold_for
 from stream_nb.files.options import FileOptions
-from stream_nb.files.reader import read_rows
+from stream_nb.files.reader import DocumentFile
 from stream_nb.local.sample import moderation_sample
 
 TEXTBOOK = '[models.default]\nmethod = "multinomial"\n'
@@ -114,7 +114,7 @@ def test_accuracy_climbs_on_the_sample(run):
 
 @pytest.mark.parametrize(("corpus", "blocked"), [("sms", "spam"), ("cold", "offensive")])
 def test_a_threshold_from_the_first_half_holds_on_the_second(corpora, run, corpus, blocked):
-    rows = read_rows(str(corpora / f"{corpus}.jsonl.gz"), FileOptions(), labeled=True)
+    rows = DocumentFile(str(corpora / f"{corpus}.jsonl.gz"), FileOptions(), labeled=True)
     messages = [row.message for row in rows]
     first, second = messages[: len(messages) // 2], messages[len(messages) // 2 :]
     found = run(first, "--precision", "0.95", "--json", config="")["default"]["thresholds"][blocked]

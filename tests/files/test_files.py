@@ -11,19 +11,9 @@ from hypothesis import strategies as st
 
 from stream_nb.errors import InvalidInput
 from stream_nb.files.options import FileOptions
-from stream_nb.files.reader import read_rows
+from stream_nb.files.reader import DocumentFile
 
 CLEAN = 'text,label\n"hi, you",ham\nwin; now,spam\nwin; now,ham\n'
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read(content, labeled=True, **options):
-        path = tmp_path / "data"
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return [row.message for row in read_rows(str(path), FileOptions(**options), labeled=labeled)]
-
-    return read
 
 
 def texts(messages):
@@ -69,12 +59,21 @@ def test_what_a_csv_writer_wrote_is_read_back(tmp_path_factory, written, delimit
     with path.open("w", newline="", encoding="utf-8") as output:
         rows = [("id", "text", "label"), *((number, text, "ham") for number, text in enumerate(written))]
         csv.writer(output, delimiter=delimiter, quoting=quoting).writerows(rows)
-    assert texts(row.message for row in read_rows(str(path), FileOptions(), labeled=True)) == written
+    assert texts(row.message for row in DocumentFile(str(path), FileOptions(), labeled=True)) == written
 
 
 @pytest.mark.parametrize("written", [['"open', "middle", 'shut"'], ['"Hi" she said', "b"], ['"Hi"', 'a 5" nail']])
 def test_quotes_in_unquoted_tsv_are_text(read, written):
     assert texts(read("label\ttext\n" + "".join(f"ham\t{text}\n" for text in written))) == written
+
+
+@pytest.mark.parametrize("bare", ['a 5" nail', '"Hi" she said', '"open', 'shut"'])
+@pytest.mark.parametrize("template", ["{label}\t{text}\n", "{text}\t{label}\r\n", "{label}\t{text}\tend\n"])
+@pytest.mark.parametrize("step", [1, -1])
+def test_tsv_may_quote_a_cell_that_spans_lines_and_leave_other_quotes_bare(read, bare, template, step):
+    cells = [('"one\n\ntwo"', "one\n\ntwo"), ("plain", "plain"), (bare, bare), ("last", "last")][::step]
+    rows = [template.format(label="ham", text=written) for written, _ in cells]
+    assert texts(read(template.format(label="label", text="text") + "".join(rows))) == [text for _, text in cells]
 
 
 def test_ids_tell_repeats_apart_and_ignore_labels_and_format(read):
@@ -129,8 +128,9 @@ def test_json_lines_keep_the_contracts_fields(read):
         (CLEAN, {"text_column": "1", "label_column": "2", "no_header": True}, "leave out --no-header"),
         ('text,label\n"a\nb",x\nc\n', {}, "line 4: the row has 1 of 2"),
         (CLEAN + "a,b,c\n", {}, "line 5: the row has 3 cells"),
-        (CLEAN + "a, \n", {}, "line 5: the label is empty"),
+        ("text,label\na, \n", {}, "no rows to use.*line 2, with no label"),
         (CLEAN + '"a,b\nc,d\n', {}, "line 5: the quoting is broken"),
+        ('label\ttext\nham\t"a\nb"\n', {"quotes": "plain"}, "line 3: .*--quotes csv"),
         ("n,label\n1,a\nNaN,b\n", {"feature_columns": "n"}, "line 3: 'NaN'"),
         ("n,label\n1e999,a\n", {"feature_columns": "n"}, "line 2: '1e999'"),
         ("n,label\n$5,a\n$6,b\n", {"feature_columns": "n"}, "line 2: .*--category-columns"),
@@ -148,7 +148,7 @@ def test_a_bad_file_names_the_place_and_the_remedy(read, content, options, error
 def test_standard_input_is_read_like_a_file(monkeypatch, read):
     def piped(**options):
         monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(gzip.compress(CLEAN.encode(), mtime=0))))
-        return [row.message for row in read_rows("-", FileOptions(**options), labeled=True)]
+        return [row.message for row in DocumentFile("-", FileOptions(**options), labeled=True)]
 
     assert piped() == read(CLEAN)
     with pytest.raises(InvalidInput, match=r"^standard input, line 1"):
@@ -160,7 +160,7 @@ def test_a_named_pipe_is_read_like_a_file(read):
     with open(reading):
         with open(writing, "w") as pipe:
             pipe.write(CLEAN)
-        assert [row.message for row in read_rows(f"/dev/fd/{reading}", FileOptions(), labeled=True)] == read(CLEAN)
+        assert [row.message for row in DocumentFile(f"/dev/fd/{reading}", FileOptions(), labeled=True)] == read(CLEAN)
 
 
 @pytest.mark.parametrize(
@@ -173,5 +173,5 @@ def test_a_named_pipe_is_read_like_a_file(read):
     ],
 )
 def test_published_files_load(corpora, name, options, counts):
-    rows = read_rows(str(corpora / "raw" / name), FileOptions(**options), labeled=True)
+    rows = DocumentFile(str(corpora / "raw" / name), FileOptions(**options), labeled=True)
     assert sorted(Counter(row.message["label"] for row in rows).values()) == counts

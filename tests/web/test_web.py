@@ -134,6 +134,21 @@ def test_undo_brings_back_what_the_label_overruled(live, api):
     assert live.digest() == before
 
 
+def test_undo_refuses_a_receipt_that_matches_nothing(live, api):
+    cut = '{"id": "cut", "text": "half \\ud83d", "label": 7.0, "source": "cy"}'
+    (receipt,) = api.post("/v1/labels", content=cut).raise_for_status().json()["labels"]
+    assert live.documents()["7"] == 1
+    for wrong in ({"id": "other"}, {"source": "other"}, {"timestamp": receipt["timestamp"] + 1}):
+        assert api.post("/v1/labels/undo", json=receipt | wrong).status_code == 404
+    assert [api.post("/v1/labels/undo", json=receipt).status_code for _ in range(2)] == [200, 404]
+    eventually(lambda: "7" not in live.documents())
+
+
+def test_half_an_emoji_is_scored(api):
+    answer = api.post("/v1/predict?model=default", content='[{"text": "free prize \\ud83d"}]')
+    assert answer.json()["predictions"] == scored(api, {"text": "free prize"}, model="default")
+
+
 def test_undo_spares_the_other_labels_of_a_list(live, api):
     labels = [{"id": id, "text": id, "label": "pair", "source": "bo"} for id in ("p1", "p2", "p3", "p4")]
     *others, last = api.post("/v1/labels", json=labels).json()["labels"]

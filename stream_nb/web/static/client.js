@@ -33,7 +33,7 @@ export async function call(path, query = {}, body = undefined) {
       throw new Error("the server does not answer; check that `stream-nb serve` runs");
     });
     if (response.ok) return response.json();
-    if (response.status !== 401) throw new Error((await response.json()).error);
+    if (response.status !== 401) throw new Error((await response.json()).error, { cause: response.status });
     if (token === sessionStorage.token) await askForToken(Boolean(token));
   }
 }

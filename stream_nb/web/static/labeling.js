@@ -74,7 +74,10 @@ export class Labeling {
   undo() {
     this.#inTurn(async () => {
       if (!this.#sent.length) return this.#say("There is nothing to undo.");
-      await call("labels/undo", {}, this.#sent.at(-1).receipt);
+      await call("labels/undo", {}, this.#sent.at(-1).receipt).catch((error) => {
+        if (error.cause === 404) this.#sent.pop(); // it is gone, and must not stand in the way of earlier ones
+        throw error;
+      });
       const { entry, label, before, subject, receipt } = this.#sent.pop();
       this.#expect(entry, receipt.id, before);
       this.#say(`Took back ${label}: ${subject}`);

@@ -1,0 +1,45 @@
+"""Looks up the claims on some ids, whether a worker has learned them yet or not."""
+
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from itertools import groupby, islice
+
+from stream_nb.errors import Unavailable
+from stream_nb.ledger.claim import Claim
+from stream_nb.service.deployment import Deployment
+from stream_nb.service.learning.label_reader import LabelReader
+from stream_nb.store.build import Build
+from stream_nb.store.page_index import PageIndex
+
+READ_AT_ONCE = 2000
+
+
+def known_claims(deployment: Deployment, ids: Collection[str]) -> Iterator[tuple[str, Claim]]:
+    """Yield each claim on these ids that a model holds, or will learn from `<name>.labeled`. Some come twice."""
+    builds: list[Build | None] = [None]
+    with suppress(Unavailable):  # without Redis, the topic is read from its start
+        builds = [catalog.learning() for catalog in deployment.catalogs.values()]
+    # The offsets are taken first, so a claim that is learned meanwhile is found in one place or the other.
+    offsets = [build.state().offsets if build else {} for build in builds]
+    deployment.control.refresh()
+    removals, wanted = deployment.control.removals(), set(ids)
+    for id, claim in _unread(deployment, offsets, wanted):
+        if not removals.cover(id, claim):
+            yield id, claim
+    for build in filter(None, builds):
+        for histories in PageIndex(build).read_all(list(wanted)):
+            for id, history in histories.items():
+                yield from ((id, claim) for claim in history if not removals.cover(id, claim))
+
+
+def _unread(deployment: Deployment, offsets: list[dict[str, int]], ids: set[str]) -> Iterator[tuple[str, Claim]]:
+    settings, cluster, reader = deployment.settings, deployment.cluster, LabelReader(deployment)
+    ends = cluster.offsets(cluster.logs([settings.topic("labeled")]), "end")
+    ranges = [(key, min(reached.get(key, 0) for reached in offsets), end) for key, end in ends.items()]
+    for key, pairs in groupby(cluster.read(ranges), key=lambda pair: pair[0]):
+        while records := [record for _, record in islice(pairs, READ_AT_ONCE)]:
+            labeling = reader.read_parsed(key, records)
+            for label_key in set(map(settings.learns, settings.models)):
+                claims = labeling.claims(label_key)[1]
+                claims = claims.where(claims.among(ids))
+                yield from zip(claims.ids, claims, strict=True)
