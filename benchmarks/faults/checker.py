@@ -2,7 +2,9 @@
 
 import json
 import math
+import time
 from collections.abc import Callable, Collection, Iterable
+from functools import partial
 from typing import Any
 
 from kafka import KafkaConsumer, TopicPartition
@@ -36,11 +38,11 @@ def miscount(model: Model, claims: list[Claim]) -> str | None:
 
 
 class Checker:
-    def __init__(self, deployment: Deployment, load: Load, require_alive: Callable[[], None]) -> None:
+    def __init__(self, brokers: str, deployment: Deployment, load: Load, require_alive: Callable[[], None]) -> None:
         self._deployment, self._load, self._require_alive = deployment, load, require_alive
         settings = deployment.settings
         self._consumer = KafkaConsumer(
-            bootstrap_servers=settings.brokers,
+            bootstrap_servers=brokers,
             auto_offset_reset="earliest",
             fetch_max_wait_ms=50,
             reconnect_backoff_max_ms=500,
@@ -59,8 +61,9 @@ class Checker:
     def check_everything(self) -> None:
         with self._load.held():
             claims = winners(self._load.claims)
-            wait_until_none(lambda: self._miscount(claims))
-            wait_until_none(lambda: self._wrong_replica(Counts(claims, list)))
+            for name in MODELS:
+                wait_until_none(partial(self._miscount, name, claims), despite=Unavailable)
+            wait_until_none(partial(self._wrong_replica, Counts(claims, list)))
             self.wait_for_predictions(self._load.documents)
             wait_until_none(self._missing_dead_letters)
 
@@ -72,12 +75,11 @@ class Checker:
 
         wait_until_none(complaint)
 
-    def _miscount(self, claims: list[Claim]) -> str | None:
+    def _miscount(self, name: str, claims: list[Claim]) -> str | None:
         self._require_alive()
-        try:
-            return next(filter(None, (miscount(load_model(self._deployment, name), claims) for name in MODELS)), None)
-        except Unavailable as error:
-            return str(error)
+        if found := miscount(load_model(self._deployment, name), claims):
+            time.sleep(0.2)  # leaves the cores to the workers
+        return found
 
     def _wrong_replica(self, expected: Counts) -> str | None:
         """Score a document on every partition, and describe the first prediction that the counts do not give."""

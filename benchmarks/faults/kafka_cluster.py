@@ -120,13 +120,10 @@ class KafkaCluster:
         """Repeat `step`, which takes an admin client, until it returns nothing and Kafka reports no error."""
 
         def complaint() -> object:
-            try:
-                with self.admin() as admin:
-                    return step(admin)
-            except KafkaError as error:
-                return error
+            with self.admin() as admin:
+                return step(admin)
 
-        wait_until_none(complaint)
+        wait_until_none(complaint, despite=KafkaError)
 
     def partitions(self, *topics: str) -> dict[Any, dict[str, Any]]:
         """Return the `leader_id`, `replica_nodes` and `isr_nodes` of these topics' partitions, or of all."""

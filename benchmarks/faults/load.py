@@ -18,7 +18,7 @@ from benchmarks.faults.workers import SIGNATURE_HEADERS
 TICK = 0.05  # seconds
 LABELS_PER_TICK, DOCUMENTS_PER_TICK = 5, 3
 CLASSES = ("ham", "spam", "scam")
-AUTHORS = [f"author{number}" for number in range(40)]
+AUTHORS = 40
 WORDS = ["".join(letters) for letters in itertools.product("bdkmt", "aeiou", "lnrs", "aeio")]
 MALFORMED = (b"{", b"[1]", b'{"text": 5, "label": "ham"}', b"\xff")
 LABEL_MIX = {"new": 50, "repeat": 10, "correction": 14, "edit": 5, "withdrawal": 8, "late": 8, "early": 3, "bad": 2}
@@ -46,7 +46,10 @@ class Load:
         self.claims: list[Claim] = []
         self.documents: set[bytes] = set()  # like `malformed`, by record key
         self.malformed: set[bytes] = set()
-        self.sent = Counter[str]()
+        self.sent = Counter[str]()  # labels and removals, by kind
+        self.records = Counter[str]()  # by topic, acknowledged or not
+        self.authors = [f"author{number}" for number in range(AUTHORS)]
+        self.retired: list[str] = []
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
 
@@ -79,8 +82,21 @@ class Load:
         self.claims = [claim for claim in self.claims if claim.source != source]
 
     def forget_author(self, author: str) -> None:
-        self.claims = [claim for claim in self.claims if claim.author != author]
-        # A late label would rightly find none of these documents.
+        with self.held():
+            self.claims = [claim for claim in self.claims if claim.author != author]
+            self._stop_late_labels(author)
+
+    def retire_author(self) -> str:
+        """Return an author of whom nothing more will be sent, so that their erasure needs no pause in the load."""
+        with self.held():
+            self.retired.append(author := self.authors.pop(self._random.randrange(len(self.authors))))
+            self._labeled = deque((pair for pair in self._labeled if pair[0].author != author), self._labeled.maxlen)
+            self._stop_late_labels(author)
+            self.sent["erasure"] += 1
+        return author
+
+    def _stop_late_labels(self, author: str) -> None:
+        """Send no more late labels for this author's documents, which they would rightly no longer find."""
         self._scored = deque((found for found in self._scored if found.author != author), self._scored.maxlen)
 
     def probe(self) -> dict[bytes, str]:
@@ -118,7 +134,7 @@ class Load:
 
     def _new_document(self) -> Document:
         words = [WORDS[int(len(WORDS) * self._random.random() ** 2)] for _ in range(self._random.randint(3, 9))]
-        return Document(f"d{next(self._serials)}", " ".join(words), self._random.choice(AUTHORS))
+        return Document(f"d{next(self._serials)}", " ".join(words), self._random.choice(self.authors))
 
     def _send_label(self, kind: str) -> None:
         choice = self._random.choice
@@ -166,6 +182,7 @@ class Load:
     ) -> bytes:
         """Send one record and return its key, which is its partition and a serial number."""
         partition = self._random.randrange(self.partitions) if partition is None else partition
+        self.records[role] += 1
         key = f"{partition}:{next(self._serials)}".encode()
         value = message if isinstance(message, bytes) else json.dumps(message).encode()
         headers = [(name, b"") for name in SIGNATURE_HEADERS] if role == "unlabeled" else []

@@ -30,6 +30,10 @@ class RedisNode(RedisServer):
         with redis.Redis(HOST, self.port, protocol=2, socket_timeout=30, retry=Retry(NoBackoff(), 0)) as client:
             return client.execute_command(*command)
 
+    def call_until_accepted(self, *command: object) -> None:
+        """Repeat a command that is refused for a moment, as when it names a node that gossip has yet to bring."""
+        wait_until_none(lambda: self.call(*command) is None, despite=redis.ResponseError)
+
     @property
     def is_primary(self) -> bool:
         return self.running and self.call("INFO", "replication")["role"] == "master"
@@ -85,7 +89,7 @@ class RedisCluster:
             for other in self.nodes[:number]:
                 node.call("CLUSTER", "MEET", HOST, other.public_port, self._bus_ports[other])
         for primary, replica in self.shards:
-            _until_accepted(replica, "CLUSTER", "REPLICATE", self._ids[primary])
+            replica.call_until_accepted("CLUSTER", "REPLICATE", self._ids[primary])
         self.wait_until_settled()
 
     def wait_until_settled(self) -> None:
@@ -104,7 +108,7 @@ class RedisCluster:
                     return f"neither of {one.directory.name} and {other.directory.name} is a primary"
             return None
 
-        wait_until_none(complaint)
+        wait_until_none(complaint, despite=redis.BusyLoadingError)
 
     @property
     def primaries(self) -> list[RedisNode]:
@@ -119,8 +123,11 @@ class RedisCluster:
         """Return the other node of the same shard."""
         return next(other for shard in self.shards if node in shard for other in shard if other is not node)
 
-    def fail_over(self, primary: RedisNode) -> None:
-        """Promote a primary's replica. A running primary hands over; a dead one is replaced after NODE_TIMEOUT_MS."""
+    def fail_over(self, primary: RedisNode, force: bool = False) -> None:
+        """Promote a primary's replica.
+
+        A running primary hands over its last writes, unless `force`. A dead one is replaced once it times out.
+        """
         replica = self.partner_of(primary)
 
         def complaint() -> str | None:
@@ -128,7 +135,7 @@ class RedisCluster:
                 return None
             if primary.running:
                 with suppress(redis.ResponseError):  # it may have just been promoted
-                    replica.call("CLUSTER", "FAILOVER")
+                    replica.call("CLUSTER", "FAILOVER", *(["FORCE"] if force else []))
             return "the replica has not taken over"
 
         wait_until_none(complaint)
@@ -146,8 +153,8 @@ class RedisCluster:
                 source.call("MIGRATE", HOST, target.port, "", 0, 30_000, "KEYS", *keys)
             return bool(keys)
 
-        _until_accepted(target, "CLUSTER", "SETSLOT", slot, "IMPORTING", self._ids[source])
-        _until_accepted(source, "CLUSTER", "SETSLOT", slot, "MIGRATING", self._ids[target])
+        target.call_until_accepted("CLUSTER", "SETSLOT", slot, "IMPORTING", self._ids[source])
+        source.call_until_accepted("CLUSTER", "SETSLOT", slot, "MIGRATING", self._ids[target])
         migrate(source.call("CLUSTER", "COUNTKEYSINSLOT", slot) // 2)
         yield target
         while migrate(100):
@@ -160,16 +167,3 @@ class RedisCluster:
 def _slot_owners(node: RedisNode) -> list[tuple[int, int, int]]:
     """Return the first slot, last slot and primary's port of each range, as this node sees them."""
     return sorted((first, last, primary[1]) for first, last, primary, *_ in node.call("CLUSTER", "SLOTS"))
-
-
-def _until_accepted(node: RedisNode, *command: object) -> None:
-    """Repeat a command that names another node until gossip has told this one about it."""
-
-    def complaint() -> redis.ResponseError | None:
-        try:
-            node.call(*command)
-        except redis.ResponseError as error:
-            return error
-        return None
-
-    wait_until_none(complaint)

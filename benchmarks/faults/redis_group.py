@@ -1,13 +1,13 @@
-"""A Redis primary, its replica and a Sentinel. Everyone reaches the two servers through proxies."""
+"""A Redis primary, its replica and a Sentinel, with the controls of a RedisCluster that has one shard."""
 
 import shutil
-from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Self
 
 import redis
 
 from benchmarks.faults.proxy import Proxy
+from benchmarks.faults.redis_cluster import RedisNode
 from benchmarks.faults.waiting import wait_until_none
 from stream_nb.local.process import HOST
 from stream_nb.local.servers import RedisServer
@@ -15,30 +15,19 @@ from stream_nb.local.servers import RedisServer
 SERVICE = "model"
 
 
-class Node(RedisServer):
+class Node(RedisNode):
+    """A server that clients and replicas reach through a proxy."""
+
     def __init__(self, directory: Path) -> None:
         super().__init__(directory)
         self.proxy = Proxy(self.port)
 
-    def call(self, *command: object) -> Any:
-        with redis.Redis(HOST, self.port, protocol=2, socket_timeout=30) as client:
-            return client.execute_command(*command)
-
-    def follow(self, primary: "Node | None") -> None:
-        """Replicate `primary`, or nobody, from this server's next start."""
-        self.arguments = ["--replica-announce-port", str(self.proxy.port), "--repl-diskless-sync-delay", "0"]
-        if primary:
-            self.arguments += ["--replicaof", HOST, str(primary.proxy.port)]
+    @property
+    def public_port(self) -> int:
+        return self.proxy.port
 
     def snapshot(self) -> bytes:
-        def complaint() -> redis.ResponseError | None:
-            try:
-                self.call("SAVE")
-            except redis.ResponseError as error:  # it is saving for its replica
-                return error
-            return None
-
-        wait_until_none(complaint)
+        self.call_until_accepted("SAVE")  # refused while it is saving for its replica
         return (self.directory / "dump.rdb").read_bytes()
 
     def replace_data(self, snapshot: bytes | None) -> None:
@@ -66,41 +55,51 @@ class Sentinel(RedisServer):
 
 
 class RedisGroup:
-    def __init__(self, directory: Path, stack: ExitStack) -> None:
-        self.primary, self.replica = Node(directory / "redis-a"), Node(directory / "redis-b")
+    def __init__(self, directory: Path) -> None:
+        self.nodes = [Node(directory / "redis-a"), Node(directory / "redis-b")]  # the primary is the first
+        self._sentinel = Sentinel(directory / "sentinel", *self.nodes)
+        self.url = f"redis+sentinel://{HOST}:{self._sentinel.port}/{SERVICE}"
         self._assign_roles()
-        for node in (self.primary, self.replica):
-            stack.callback(node.proxy.close)
-            stack.callback(node.start().kill)
-        sentinel = Sentinel(directory / "sentinel", self.primary, self.replica).start()
-        stack.callback(sentinel.kill)
-        self._sentinel = stack.enter_context(redis.Redis(HOST, sentinel.port, protocol=2))
-        self.url = f"redis+sentinel://{HOST}:{sentinel.port}/{SERVICE}"
 
-    def wait_for_replica(self) -> None:
+    def __enter__(self) -> Self:
+        for server in (*self.nodes, self._sentinel):
+            server.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for server in (*self.nodes, self._sentinel):
+            server.kill()
+
+    @property
+    def primaries(self) -> list[Node]:
+        return self.nodes[:1]
+
+    def primary_of(self, key: str) -> Node:
+        return self.nodes[0]
+
+    def partner_of(self, node: Node) -> Node:
+        return next(other for other in self.nodes if other is not node)
+
+    def wait_until_settled(self) -> None:
+        primary, replica = self.nodes
+        wait_until_none(lambda: not replica.follows(primary) and "the Redis replica has not caught up")
+
+    def fail_over(self, primary: Node, force: bool) -> None:
+        """Have Sentinel promote the replica, which is always by force. The caller restarts the old primary."""
+
         def complaint() -> str | None:
-            ours, theirs = (node.call("INFO", "replication") for node in (self.replica, self.primary))
-            following = ours.get("master_link_status") == "up" and ours["master_replid"] == theirs["master_replid"]
-            return None if following else "the Redis replica has not caught up"
-
-        wait_until_none(complaint)
-
-    def promote_replica(self) -> None:
-        """Have Sentinel fail over. The old primary is left as it is, for the caller to restart."""
-
-        def complaint() -> object:
-            if self._sentinel.sentinel_master(SERVICE)["port"] == self.replica.proxy.port:
+            if sentinel.sentinel_master(SERVICE)["port"] == self.partner_of(primary).public_port:
                 return None
-            try:
-                self._sentinel.execute_command("SENTINEL", "FAILOVER", SERVICE)
-            except redis.ResponseError as error:
-                return f"Sentinel says {error}"
+            sentinel.execute_command("SENTINEL", "FAILOVER", SERVICE)
             return "Sentinel has not failed over"
 
-        wait_until_none(complaint)
-        self.primary, self.replica = self.replica, self.primary
+        with redis.Redis(HOST, self._sentinel.port, protocol=2) as sentinel:
+            wait_until_none(complaint, despite=redis.ResponseError)
+        self.nodes.reverse()
         self._assign_roles()
 
     def _assign_roles(self) -> None:
-        self.primary.follow(None)
-        self.replica.follow(self.primary)
+        """Set the arguments of each server's next start."""
+        for node in self.nodes:
+            node.arguments = ["--replica-announce-port", str(node.public_port), "--repl-diskless-sync-delay", "0"]
+        self.nodes[1].arguments += ["--replicaof", HOST, str(self.nodes[0].public_port)]

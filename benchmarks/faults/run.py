@@ -1,24 +1,20 @@
 """A run: rounds of faults, each on a new deployment, which keeps the models small and Kafka's history whole."""
 
-import itertools
 import random
 import time
+import uuid
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from benchmarks.faults.faults import COMMON, HISTORY_LOSSES, SLOW, Fault
-from benchmarks.faults.redis_group import RedisGroup
-from benchmarks.faults.scene import Scene
+from benchmarks.faults.scene import Scene, Servers
+from benchmarks.faults.schedule import ROUND, Fault
 from benchmarks.faults.workers import PACKAGE
-from stream_nb.local.servers import KafkaServer
 
-ROUND = sum(COMMON.values()) + 2
 CHECK_EVERY = 6  # faults; those that make the workers relearn also check first
 REMOVAL_CHANCE, SNAPSHOT_CHANCE = 0.2, 0.15
-KAFKA_PROPERTIES = {"group.min.session.timeout.ms": 2000}  # for `worker_stuck`
 
 
 @dataclass
@@ -28,41 +24,37 @@ class Totals:
     documents: int = 0
     repeated_predictions: int = 0
     checks: int = 0
-
-
-def schedule(seed: int) -> Iterator[Fault]:
-    rng = random.Random(seed)
-    for loss, slow in zip(itertools.cycle(HISTORY_LOSSES), itertools.cycle(SLOW)):
-        faults = [*Counter(COMMON).elements(), slow]
-        rng.shuffle(faults)
-        # Late, because from then on a wiped Redis is met by an import instead of by relearning.
-        faults.insert(rng.randrange(2 * ROUND // 3, ROUND), loss)
-        yield from faults
+    longest_stall: float = 0  # seconds for which a worker said ready, had work and made no progress
 
 
 def run(
-    faults: Sequence[Fault], seed: int, directory: Path, say: Callable[[str], object], package: Path = PACKAGE
+    faults: Sequence[Fault],
+    seed: int,
+    servers: Servers,
+    directory: Path,
+    say: Callable[[str], object],
+    package: Path = PACKAGE,
 ) -> Totals:
     """Apply the faults to workers that run from `package`. Raise `Violation` at the first broken promise."""
     totals, rng, began = Totals(), random.Random(seed), time.monotonic()
-    with ExitStack() as servers:
-        redis = RedisGroup(directory, servers)
-        kafka = KafkaServer(directory / "kafka", properties=KAFKA_PROPERTIES).start()
-        servers.callback(kafka.kill)
-        for first in range(0, len(faults), ROUND):
-            with ExitStack() as stack:
-                scene = Scene(directory / f"round{first // ROUND + 1}", kafka, redis, package, rng.random(), stack)
-                for number, fault in enumerate(faults[first : first + ROUND], first + 1):
-                    _between_faults(scene, number)
-                    say(f"{time.monotonic() - began:5.0f} s  {number:3}  {fault.__name__}")
-                    fault(scene)
-                    totals.faults[fault.__name__] += 1
-                with scene.load.held():
-                    scene.check()
-                    totals.sent += scene.load.sent
-                    totals.documents += len(scene.load.documents)
-                totals.repeated_predictions += scene.checker.repeated_predictions
-                totals.checks += scene.checks
+    for first in range(0, len(faults), ROUND):
+        with ExitStack() as stack:
+            name = f"round{first // ROUND + 1}-{uuid.uuid4().hex[:4]}"
+            scene = Scene(directory / name, servers, package, rng.random(), say, stack)
+            for number, fault in enumerate(faults[first : first + ROUND], first + 1):
+                _between_faults(scene, number)
+                say(f"{time.strftime('%X')} {time.monotonic() - began:5.0f} s  {number:3}  {fault.__name__}")
+                fault(scene)
+                totals.faults[fault.__name__] += 1
+            with scene.load.held():
+                scene.check()
+                totals.sent += scene.load.sent
+                totals.documents += len(scene.load.documents)
+            scene.workers.wait_until_ready()
+            totals.repeated_predictions += scene.checker.repeated_predictions
+            totals.checks += scene.checks
+            totals.longest_stall = max(totals.longest_stall, scene.stalls.longest)
+        scene.delete_data()
     return totals
 
 
@@ -70,9 +62,9 @@ def _between_faults(scene: Scene, number: int) -> None:
     if number % CHECK_EVERY == 0:
         scene.check()
         scene.workers.replenish()
-    if scene.random.random() < SNAPSHOT_CHANCE and scene.redis.primary.call("DBSIZE"):
-        scene.snapshot = scene.redis.primary.snapshot()
+    if scene.random.random() < SNAPSHOT_CHANCE:
+        scene.snapshot = scene.take_snapshot()
     if scene.random.random() < REMOVAL_CHANCE:
         scene.remove_some_claims()
-    scene.linger(0.1, 1.2)
+    scene.linger(0.1, 0.8)
     scene.workers.require_alive()

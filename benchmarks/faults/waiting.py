@@ -10,10 +10,17 @@ class Violation(Exception):
     """The service broke a promise."""
 
 
-def wait_until_none(complaint: Callable[[], object], seconds: float = PATIENCE) -> None:
-    """Wait until `complaint` returns nothing, or raise `Violation` with what it last returned."""
+def wait_until_none(
+    complaint: Callable[[], object], seconds: float = PATIENCE, despite: type[Exception] | tuple[()] = ()
+) -> None:
+    """Wait until `complaint` returns nothing, or raise `Violation` with its last. An error of `despite` is one."""
     deadline = time.monotonic() + seconds
-    while found := complaint():
+    while True:
+        try:
+            if not (found := complaint()):
+                return
+        except despite as error:
+            found = error
         if time.monotonic() > deadline:
             raise Violation(f"after {seconds} s, {found}")
         time.sleep(0.1)

@@ -5,8 +5,10 @@ import os
 import shutil
 import signal
 import time
+from contextlib import closing, suppress
+from http import HTTPStatus
+from http.client import HTTPConnection, HTTPException
 from pathlib import Path
-from urllib.request import ProxyHandler, build_opener
 
 import stream_nb
 from benchmarks.faults.waiting import Violation, wait_until_none
@@ -55,11 +57,20 @@ class Worker(OwnProcess):
 
     @property
     def ready(self) -> bool:
-        try:
-            with build_opener(ProxyHandler({})).open(f"http://{HOST}:{self.port}/readyz", timeout=5):
-                return True
-        except OSError:
-            return False
+        return self._get("/readyz") is not None
+
+    def metrics(self) -> dict[str, float] | None:
+        """Return each sample by its name and labels, or None if the worker does not answer."""
+        text = self._get("/metrics")
+        samples = (line.rpartition(" ") for line in (text or "").splitlines() if not line.startswith("#"))
+        return None if text is None else {name: float(value) for name, _, value in samples}
+
+    def _get(self, path: str) -> str | None:
+        with suppress(OSError, HTTPException), closing(HTTPConnection(HOST, self.port, timeout=5)) as connection:
+            connection.request("GET", path)
+            if (response := connection.getresponse()).status == HTTPStatus.OK:
+                return response.read().decode()
+        return None
 
     def lines(self) -> list[str]:
         return self.log.read_text().splitlines()
@@ -83,8 +94,10 @@ class Workers:
     def __init__(self, directory: Path, config: Path, package: Path) -> None:
         self._directory = directory
         self._variables = {"STREAM_NB_CONFIG": str(config), "PYTHONPATH": str(package.parent)}
+        self._variables["OPENBLAS_NUM_THREADS"] = "1"  # idle BLAS threads spin
         self._started: list[Worker] = []
         self.live: list[Worker] = []
+        self.violation: str | None = None  # found by another thread
 
     def start_outsider(self, **variables: str) -> Worker:
         """Start a worker that may exit, so it is not added to `live`."""
@@ -116,6 +129,8 @@ class Workers:
             self.live.pop().require_refusal(*words)
 
     def require_alive(self) -> None:
+        if self.violation:
+            raise Violation(self.violation)
         for worker in self.live:
             if not worker.running:
                 raise Violation(f"{worker.name} exited {worker.exit_status} unasked: {worker.lines()[-1:]}")
@@ -128,6 +143,13 @@ class Workers:
         def complaint() -> str | None:
             self.require_alive()
             return next((f"{worker.name} is not ready" for worker in self.live if not worker.ready), None)
+
+        wait_until_none(complaint)
+
+    def wait_until_none_is_ready(self) -> None:
+        def complaint() -> str | None:
+            self.require_alive()
+            return next((f"{worker.name} still says ready" for worker in self.live if worker.ready), None)
 
         wait_until_none(complaint)
 

@@ -4,10 +4,12 @@ from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
-from benchmarks.faults import faults
 from benchmarks.faults.checker import MODELS, miscount
 from benchmarks.faults.expectation import Claim, winners
 from benchmarks.faults.run import run
+from benchmarks.faults.scene import Servers, proxied_redis
+from benchmarks.faults.schedule import BY_NAME
+from benchmarks.faults.stalls import ENOUGH_RECORDS, StallClock
 from benchmarks.faults.workers import copy_without_offset_check
 from stream_nb import Classifier
 from stream_nb.counts.delta import Delta
@@ -26,22 +28,29 @@ from tests.store.builds import way_back
 
 SPEC = ModelSpec(method="multinomial")
 SLICE = [
-    faults.redis_reply_lost,
-    faults.worker_paused,
-    faults.redis_failed_over,
-    faults.output_refused,
-    faults.redis_restored,
-    faults.partitions_added,
-    faults.redis_restarted,
-    faults.worker_terminated,
-    faults.redis_wiped,
+    *("redis_reply_lost", "worker_paused", "redis_failed_over", "output_refused", "redis_restored"),
+    *("partitions_added", "redis_restarted", "worker_terminated", "redis_wiped"),
 ]
 
 
-def test_a_slice_of_the_fault_run(tmp_path):
-    totals = run(SLICE, 1, tmp_path, print)
+def test_a_slice_of_the_fault_run(kafka_cluster, tmp_path):
+    with proxied_redis(tmp_path, cluster=False) as redis:
+        totals = run([BY_NAME[name] for name in SLICE], 1, Servers(kafka_cluster, redis), tmp_path, print)
     assert totals.faults.total() == len(SLICE)
     assert min(totals.sent["late"], totals.sent["withdrawal"], totals.sent["bad"], totals.documents) > 0
+
+
+@pytest.mark.parametrize(
+    ("last_reading", "stuck_seconds"),
+    [((True, 7, 500), 60), ((False, 7, 500), 0), ((True, 8, 500), 0)],
+    ids=["stuck", "unready", "progress"],
+)
+def test_a_stall_is_timed_only_while_a_ready_worker_has_work_and_finishes_none(last_reading, stuck_seconds):
+    clock = StallClock()
+    assert clock.observe(0, True, 7, 100) == 0
+    assert clock.observe(500, True, 7, 100) == 0  # nothing was sent meanwhile
+    assert clock.observe(501, True, 7, 100 + ENOUGH_RECORDS) == 0
+    assert clock.observe(561, *last_reading) == stuck_seconds
 
 
 @pytest.mark.parametrize("method", MODELS)
