@@ -33,6 +33,7 @@ _OUTPUT = click.Path(dir_okay=False, path_type=Path)
 @click.option("--report", type=_OUTPUT, metavar="OUT.html", help="Write one self-contained page with charts.")
 @click.option("--precision", type=float, metavar="P", help="Find each class's threshold for it, such as 0.99.")
 @click.option("--model", metavar="NAME", help="Only this model [default: every one].")
+@click.option("--keep-order", is_flag=True, help="Do not shuffle, even if rows of one class lie together.")
 @json_option
 @file_options
 @with_settings
@@ -44,6 +45,7 @@ def evaluate(
     report: Path | None,
     precision: float | None,
     model: str | None,
+    keep_order: bool,
     as_json: bool,
     options: FileOptions,
 ) -> None:
@@ -54,6 +56,7 @@ def evaluate(
     if len(set(paths)) < len(paths):
         raise InvalidInput("FILE, --predictions and --report name the same file; give each its own")
 
+    from stream_nb.evaluation.tables import SHUFFLED
     from stream_nb.evaluation.trial import Evaluation
     from stream_nb.files.reader import DocumentFile
 
@@ -62,7 +65,7 @@ def evaluate(
     with progress("Rows evaluated") as advance, ExitStack() as outputs:
         lines = outputs.enter_context(_output(predictions)) if predictions else None
         page = outputs.enter_context(_output(report)) if report else None
-        for count, made in evaluation.run(rows, batch, predict=bool(lines)):
+        for count, made in evaluation.run(rows, batch, predict=bool(lines), keep_order=keep_order):
             advance(count)
             if lines:
                 lines.write(msgspec.json.Encoder().encode_lines(made))
@@ -70,12 +73,13 @@ def evaluate(
         if page:
             from stream_nb.evaluation.report import render_report
 
-            page.write(render_report(Path(rows.name).name, batch, trials, precision).encode())
-    for note in rows.notes():
+            page.write(render_report(Path(rows.name).name, batch, trials, precision, evaluation.shuffled).encode())
+    for note in [*rows.notes(), *[SHUFFLED] * evaluation.shuffled]:
         say(note, err=True)
     if as_json:
         skipped = {"skipped": rows.skipped} if rows.skipped else {}
-        say_json({"models": {trial.name: _as_json(trial, precision) for trial in trials}, **skipped})
+        shuffled = {"shuffled": True} if evaluation.shuffled else {}
+        say_json({"models": {trial.name: _as_json(trial, precision) for trial in trials}, **skipped, **shuffled})
         return
     for trial in trials:
         _show(trial, precision)

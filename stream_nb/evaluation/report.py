@@ -21,17 +21,17 @@ _PAGE = """<!doctype html>
 <title>Evaluation of {name}</title>
 <style>{style}</style>
 <h1>Evaluation of {name}</h1>
-<p>Test-then-train with stream-nb: each batch of {batch:,} was scored before it was learned.</p>
+<p>Test-then-train with stream-nb: each batch of {batch:,} was scored before it was learned. {shuffled}</p>
 {body}
 </html>
 """
 
 
-def render_report(file_name: str, batch: int, trials: Sequence[Trial], precision: float | None) -> str:
+def render_report(file_name: str, batch: int, trials: Sequence[Trial], precision: float | None, shuffled: bool) -> str:
     with charts.chart_style():
         body = "\n".join(part for trial in trials for part in _model(trial, precision))
     style = files("stream_nb.evaluation").joinpath("report.css").read_text(encoding="utf-8")
-    return _PAGE.format(name=_text(file_name), style=style, batch=batch, body=body)
+    return _PAGE.format(name=_text(file_name), style=style, batch=batch, body=body, shuffled=tables.SHUFFLED * shuffled)
 
 
 def _model(trial: Trial, precision: float | None) -> Iterator[str]:

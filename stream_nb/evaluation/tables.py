@@ -11,6 +11,7 @@ from stream_nb.model.quality import Summary
 
 MATRIX_CLASSES = 8
 LISTED_MISTAKES = 15
+SHUFFLED = "The rows were shuffled, since those of one class lay together and would have given each other away."
 
 
 class Table(NamedTuple):

@@ -1,6 +1,7 @@
 """Test-then-train: each batch of a file is scored, then learned."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ import numpy as np
 from stream_nb.classifier import Classifier
 from stream_nb.documents import class_key
 from stream_nb.errors import InvalidInput
+from stream_nb.evaluation.order import RowOrder, Spool
 from stream_nb.evaluation.thresholds import Curves, Threshold, threshold_for
 from stream_nb.files.options import FILE_SOURCE
 from stream_nb.files.reader import Row
@@ -113,18 +115,36 @@ class Evaluation:
         self._short_for = short_label_key([settings.learns(name) for name in settings.models])
         self._trials: dict[str, Trial] = {}
         self._label_keys: dict[str, None] = {}
+        self.shuffled = False
 
-    def run(self, rows: Iterable[Row], batch: int, *, predict: bool) -> Iterator[tuple[int, list[Prediction]]]:
-        """Test and train on each batch. Yield its number of rows and, if asked for, its predictions in input order."""
-        remaining = iter(rows)
-        while chunk := list(islice(remaining, batch)):
-            messages = [self._message(row) for row in chunk]
-            self._label_keys.update((key, None) for message in messages for key in message["labels"])
-            for name, spec in self._models().items():
-                if name not in self._trials:
-                    self._trials[name] = Trial(name, spec, self._settings)
-            by_model = [self._step(trial, chunk, messages, predict) for trial in self._trials.values()]
-            yield len(chunk), [prediction for row in zip(*by_model, strict=True) for prediction in row]
+    def run(
+        self, rows: Iterable[Row], batch: int, *, predict: bool, keep_order: bool = False
+    ) -> Iterator[tuple[int, list[Prediction]]]:
+        """Test and train on each batch. Yield numbers of rows done and, if asked for, predictions in input order."""
+        with closing(Spool()) as spooled, closing(Spool()) as predictions:
+            row_order = RowOrder()
+            for row in rows:
+                spooled.append((row.place, message := self._message(row)))
+                row_order.add(message)
+            shuffled = None if keep_order else row_order.shuffled()
+            del row_order
+            self.shuffled, order = shuffled is not None, np.arange(len(spooled)) if shuffled is None else shuffled
+            for start in range(0, len(order), batch):
+                chunk = [Row(*spooled[index]) for index in order[start : start + batch].tolist()]
+                for of_row in self._run_batch(chunk, predict):
+                    predictions.append(of_row)
+                yield len(chunk), []
+            for index in np.argsort(order) if predict else ():
+                yield 0, predictions[int(index)]
+
+    def _run_batch(self, rows: list[Row], predict: bool) -> list[list[Prediction]]:
+        """Test and train every model. Return each row's predictions, if asked for."""
+        self._label_keys.update((key, None) for row in rows for key in row.message["labels"])
+        for name, spec in self._models().items():
+            if name not in self._trials:
+                self._trials[name] = Trial(name, spec, self._settings)
+        by_model = [iter(self._step(trial, rows, predict)) for trial in self._trials.values()]
+        return [list(map(next, by_model)) if _has_document(row.message) else [] for row in rows] if predict else []
 
     def results(self) -> list[Trial]:
         """Return the trials of the models for which the file had labels."""
@@ -137,7 +157,7 @@ class Evaluation:
         if not any(trial.quality.documents for trial in trials):
             raise InvalidInput(
                 f"nothing in {self._file_name} was scored, as that starts after a batch has shown a second class; "
-                "check the label column, shuffle the rows, or pass a smaller --batch"
+                "check the label column, or pass a smaller --batch"
             )
         return trials
 
@@ -161,16 +181,17 @@ class Evaluation:
         message.pop("label", None)
         return message
 
-    def _step(self, trial: Trial, rows: list[Row], messages: list[Message], predict: bool) -> list[Prediction]:
+    def _step(self, trial: Trial, rows: list[Row], predict: bool) -> list[Prediction]:
+        messages = [row.message for row in rows]
         try:
             predictions = trial.predict(messages) if predict else []
             trial.test(messages)
             trial.train(messages)
         except InvalidInput:
             # A refused batch changes nothing, so its rows can be tried one by one to find the line.
-            for row, message in zip(rows, messages, strict=True):
+            for row in rows:
                 try:
-                    trial.train([message])
+                    trial.train([row.message])
                 except InvalidInput as error:
                     raise self._at(row, error) from None
             raise

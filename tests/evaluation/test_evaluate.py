@@ -1,5 +1,6 @@
 import json
 import math
+import random
 import tomllib
 from html.parser import HTMLParser
 
@@ -10,10 +11,13 @@ from click.testing import CliRunner
 from stream_nb.classifier import Classifier
 from stream_nb.cli.evaluate import evaluate
 from stream_nb.errors import InvalidInput
+from stream_nb.evaluation.order import is_clustered
 from stream_nb.evaluation.thresholds import GRID, Curve, Curves, threshold_for
+from stream_nb.evaluation.trial import Evaluation
 from stream_nb.files.options import FileOptions
-from stream_nb.files.reader import DocumentFile
+from stream_nb.files.reader import DocumentFile, Row
 from stream_nb.local.sample import moderation_sample
+from stream_nb.settings import Settings
 
 TEXTBOOK = '[models.default]\nmethod = "multinomial"\n'
 
@@ -134,3 +138,50 @@ def test_a_bad_row_leaves_the_last_outputs_alone(run, tmp_path):
         run([*messages, {"text": 5, "label": "ham"}], "--predictions", "out", "--report", "new.html")
     assert len((tmp_path / "out").read_text().splitlines()) == 50
     assert not (tmp_path / "new.html").exists()
+
+
+def meaningless(labels):
+    chance = random.Random(0)
+    return [{"text": " ".join(f"w{chance.randrange(2000)}" for _ in range(8)), "label": label} for label in labels]
+
+
+@pytest.mark.parametrize("config", [TEXTBOOK, ""])
+def test_a_sorted_file_of_meaningless_texts_certifies_nothing(run, config):
+    messages = meaningless(["ham"] * 500 + ["spam"] * 500)
+    result = run(messages, "--precision", "0.99", "--json", config=config)["default"]
+    assert result["thresholds"] == {"ham": None, "spam": None}
+    assert result["accuracy"] == pytest.approx(0.5, abs=0.06)
+    assert run(messages, "--json", "--keep-order")["default"]["not_ready"] == 520
+
+
+def test_every_sorted_order_gives_the_same_figures_and_those_of_a_random_order(run):
+    messages = [{"text": message["text"], "label": message["label"]} for message in moderation_sample(2000)]
+    rising = sorted(messages, key=lambda message: message["label"])
+    numbered = [{**message, "id": str(number)} for number, message in enumerate(reversed(rising))]
+    first, second, unsorted = (run(rows, "--json", "--precision", "0.9") for rows in (rising, numbered, messages))
+    assert first == second
+    assert first["default"]["accuracy"] == pytest.approx(unsorted["default"]["accuracy"], abs=0.02)
+
+
+def test_shuffling_keeps_corrections_and_the_order_of_predictions(run, tmp_path):
+    messages = [{**message, "id": str(id)} for id, message in enumerate(meaningless(["ham"] * 50 + ["spam"] * 50))]
+    corrections = [{"id": str(id), "label": label} for label in ("spam", "scam") for id in range(30)]
+    run(messages + corrections, "--predictions", "out", "--report", "page")
+    ids = [json.loads(line)["id"] for line in (tmp_path / "out").read_text().splitlines()]
+    assert ids == [message["id"] for message in messages]
+    assert "were shuffled" in (tmp_path / "page").read_text(encoding="utf-8")
+    evaluation = Evaluation(Settings(), None, "file")
+    list(evaluation.run([Row("", message) for message in messages + corrections], 20, predict=False))
+    (trial,) = evaluation.results()
+    assert (evaluation.shuffled, trial.corrections) == (True, 60)
+    assert trial.classifier.documents == {"ham": 20, "scam": 30, "spam": 50}
+
+
+def test_which_orders_are_clustered():
+    chance = np.random.default_rng(0)
+    mixed = (chance.random(20_000) < 0.2).astype(int)
+    drifting = (chance.random(20_000) < np.linspace(0.15, 0.3, 20_000)).astype(int)
+    by_day = np.sort(mixed.reshape(-1, 25)).ravel()
+    for labels in (np.sort(mixed), drifting, by_day, np.append(mixed, [1] * 40), np.repeat(np.arange(77), 3)):
+        assert is_clustered(labels)
+    assert sum(is_clustered(chance.integers(0, classes, 500)) for classes in (2, 3, 77) for _ in range(100)) <= 6
