@@ -24,6 +24,7 @@ from stream_nb.errors import Unavailable
 from stream_nb.kafka.client import ROLES
 from stream_nb.service.deployment import Deployment
 from stream_nb.settings import Role, load_settings
+from stream_nb.warm_up import warm_up
 
 SESSION_SECONDS = 3
 PARTITIONS = 4
@@ -67,6 +68,7 @@ class Scene:
         self.kafka.start().add_acls(*(acl("ALL", resource, f"{name}.*") for resource in ("TOPIC", "GROUP")))
         self.deployment = stack.enter_context(Deployment(self.settings))
         wait_until_none(self.deployment.cluster.ensure_topics, despite=Unavailable)
+        warm_up(self.settings.models.values(), refits=True)  # or each worker would compile any changed kernel
         self.workers = stack.enter_context(closing(Workers(directory, self.config, package)))
         self.workers.replenish()
         self.load = stack.enter_context(closing(Load(self.kafka.address, name, PARTITIONS, seed)))
