@@ -76,6 +76,7 @@ class Settings(Table, frozen=True):
     brokers: str = "127.0.0.1:9092"
     redis_url: str = "redis://127.0.0.1:6379/0"
     session_timeout: Annotated[float, Meta(ge=1, le=1800)] = 15
+    stall_timeout: Annotated[float, Meta(ge=1, le=3600)] = 30
     partitions: Positive = 12
     start: Literal["earliest", "latest"] = "earliest"
     evidence: Literal["flagged", "always", "never"] = "flagged"

@@ -11,8 +11,9 @@ from aiokafka.errors import KafkaError
 
 from stream_nb.arrays import Ints
 from stream_nb.clock import now
-from stream_nb.kafka.client import TIMEOUT, Cluster, Outgoing, connection_options
-from stream_nb.settings import Settings
+from stream_nb.kafka.batch_producer import new_batch_producer, stop_at_once
+from stream_nb.kafka.client import Cluster, Outgoing
+from stream_nb.kafka.connection import TIMEOUT
 
 BATCH_BYTES = 500_000  # half of a topic's default limit
 _MURMUR_SEED, _MURMUR_FACTOR = 0x9747B28C, np.uint32(0x5BD1E995)
@@ -20,9 +21,7 @@ _MURMUR_SEED, _MURMUR_FACTOR = 0x9747B28C, np.uint32(0x5BD1E995)
 Page = list[tuple[bytes, bytes]]  # keys and values
 
 
-def publish_pages(
-    settings: Settings, cluster: Cluster, topic: str, pages: Iterator[Page], on_sent: Callable[[int], None]
-) -> None:
+def publish_pages(cluster: Cluster, topic: str, pages: Iterator[Page], on_sent: Callable[[int], None]) -> None:
     """Publish the pages in order, and return once Kafka has acknowledged them all.
 
     After a failure, the rest goes through `Cluster.publish`, which retries, splits batches and names the cause.
@@ -32,17 +31,14 @@ def publish_pages(
         cluster.publish(Outgoing(topic, key, value) for key, value in page)
         on_sent(len(page))
 
-    one_by_one(asyncio.run(_publish_batches(settings, topic, pages, on_sent)))
+    one_by_one(asyncio.run(_publish_batches(cluster, topic, pages, on_sent)))
     for page in pages:
         one_by_one(page)
 
 
-async def _publish_batches(
-    settings: Settings, topic: str, pages: Iterator[Page], on_sent: Callable[[int], None]
-) -> Page:
+async def _publish_batches(cluster: Cluster, topic: str, pages: Iterator[Page], on_sent: Callable[[int], None]) -> Page:
     """Publish pages until a batch fails. Return the records of that page that were not acknowledged."""
-    options = connection_options(settings)
-    producer = AIOKafkaProducer(**options, acks="all", max_batch_size=BATCH_BYTES, request_timeout_ms=TIMEOUT * 1000)
+    producer = new_batch_producer(cluster, max_batch_size=BATCH_BYTES)
     try:
         try:
             await producer.start()
@@ -60,8 +56,7 @@ async def _publish_batches(
                 return unsent
         return []
     finally:
-        with suppress(KafkaError, TimeoutError):
-            await asyncio.wait_for(producer.stop(), TIMEOUT)
+        await stop_at_once(producer)
 
 
 async def _deliver(producer: AIOKafkaProducer, topic: str, partition: int, records: Page) -> Page:

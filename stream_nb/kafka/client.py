@@ -1,35 +1,27 @@
 """A thread-safe client for Kafka's topics, offsets and records, built on kafka-python."""
 
-import ssl
-import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
-from kafka import KafkaConsumer, KafkaProducer, TopicPartition, errors
+from kafka import TopicPartition, errors
 from kafka.admin import ConfigResource, ConfigResourceType, OffsetSpec
 from kafka.protocol.consumer import IsolationLevel
 from kafka.structs import OffsetAndMetadata
 
-from stream_nb.errors import InvalidInput, Unavailable
-from stream_nb.kafka.compat import AdminClient, tolerate_any_header_name
-from stream_nb.kafka.diagnosis import diagnose
+from stream_nb.errors import Unavailable
+from stream_nb.kafka.connection import MAX_REQUEST_BYTES, TIMEOUT, Connection
+from stream_nb.kafka.connection import TooLarge as TooLarge
+from stream_nb.kafka.diagnosis import refusal
 from stream_nb.partitions import PartitionKey, instance_name
-from stream_nb.partitions import topic_of as topic_of
-from stream_nb.settings import Limits, Role, Settings
+from stream_nb.settings import Limits, Role
 
-TIMEOUT = 10  # seconds
+DEFAULT_TOPIC_BYTES = 1_048_588  # Kafka's max.message.bytes
 ENVELOPE_BYTES = 48_000  # room for a key and headers beside the largest document
 ROLES: tuple[Role, ...] = ("labeled", "unlabeled", "predictions", "dead-letters", "control")
 
-tolerate_any_header_name()
-
 Headers = Sequence[tuple[str, bytes | None]]
-
-
-class TooLarge(InvalidInput):
-    pass
 
 
 class MissingTopic(Unavailable):
@@ -66,62 +58,24 @@ class Outgoing(NamedTuple):
     headers: Headers = ()
     partition: int | None = None
 
-
-def connection_options(settings: Settings) -> dict[str, Any]:
-    """Return the connection options, which kafka-python and aiokafka both accept."""
-    security = settings.kafka
-    options: dict[str, Any] = {
-        "bootstrap_servers": [address.strip() for address in settings.brokers.split(",")],
-        "client_id": settings.name,
-        "security_protocol": security.protocol,
-    }
-    if security.protocol.endswith("SSL"):
-        try:
-            options["ssl_context"] = context = ssl.create_default_context(cafile=security.ca_file)
-            if security.cert_file:
-                context.load_cert_chain(security.cert_file, security.key_file, password="")  # never prompt
-        except OSError as error:
-            raise InvalidInput(
-                f"cannot load the certificates in [kafka] ({error}); name readable PEM files, with no passphrase"
-            ) from None
-    if security.protocol.startswith("SASL"):
-        options["sasl_mechanism"] = security.sasl_mechanism
-        options["sasl_plain_username"], options["sasl_plain_password"] = security.username, security.password
-    return options
+    @property
+    def size(self) -> int:
+        headers = sum(len(name) + len(value or b"") for name, value in self.headers) if self.headers else 0
+        return len(self.key or b"") + len(self.value or b"") + headers
 
 
-class Cluster:
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-        self._options = connection_options(settings) | {
-            "request_timeout_ms": TIMEOUT * 1000,
-            "bootstrap_timeout_ms": 4000,
-            "reconnect_backoff_max_ms": 1000,
-        }
-        self._connecting = threading.Lock()
-        self._admin: Any = None
-        self._producer: Any = None
+class Member(NamedTuple):
+    """A consumer in a group."""
 
-    @contextmanager
-    def reaching(self) -> Iterator[None]:
-        """Translate kafka-python's errors into `TooLarge` or `Unavailable`."""
-        try:
-            yield
-        except (errors.MessageSizeTooLargeError, errors.RecordListTooLargeError):
-            raise TooLarge("a message is larger than its topic takes; raise the topic's max.message.bytes") from None
-        except (errors.KafkaError, OSError) as error:
-            raise Unavailable(diagnose(error, self._options)) from None
+    id: str
+    host: str
+    partitions: frozenset[TopicPartition]
 
-    @contextmanager
-    def admin(self) -> Iterator[Any]:
-        with self.reaching():
-            with self._connecting:
-                self._admin = self._admin or AdminClient(**self._options)
-            yield self._admin
 
+class Cluster(Connection):
     def count_brokers(self) -> int:
         with self.admin() as admin:
-            return len(admin.describe_cluster()["brokers"])
+            return int(admin.count_brokers())
 
     def topic_names(self) -> set[str]:
         """Return the topics that these credentials may see."""
@@ -131,23 +85,25 @@ class Cluster:
     def ensure_topics(self) -> None:
         """Create those of the deployment's own topics that are missing."""
         settings, existing = self._settings, self.topic_names()
+        missing = [role for role in ROLES if settings.topic(role) not in existing]
+        if not missing:
+            return
+        replication, topics = min(3, self.count_brokers()), {}
+        for role in missing:
+            configs = {}
+            if role in ("labeled", "control"):
+                configs = {"retention.ms": "-1", "retention.bytes": "-1", "cleanup.policy": "delete"}
+                configs["message.timestamp.type"] = "LogAppendTime"
+            if settings.limits.document_bytes > Limits().document_bytes:
+                configs["max.message.bytes"] = str(settings.limits.document_bytes + ENVELOPE_BYTES)
+            shape = {"num_partitions": 1 if role == "control" else settings.partitions, "configs": configs}
+            topics[settings.topic(role)] = shape | {"replication_factor": replication}
         with self.admin() as admin:
-            missing = [role for role in ROLES if settings.topic(role) not in existing]
-            if not missing:
-                return
-            replication = min(3, self.count_brokers())
-            for role in missing:
-                configs = {}
-                if role in ("labeled", "control"):
-                    configs = {"retention.ms": "-1", "retention.bytes": "-1", "cleanup.policy": "delete"}
-                    configs["message.timestamp.type"] = "LogAppendTime"
-                if settings.limits.document_bytes > Limits().document_bytes:
-                    configs["max.message.bytes"] = str(settings.limits.document_bytes + ENVELOPE_BYTES)
-                partitions = 1 if role == "control" else settings.partitions
-                topic = {"num_partitions": partitions, "replication_factor": replication, "configs": configs}
-                with suppress(errors.TopicAlreadyExistsError):  # another process was first
-                    admin.create_topics({settings.topic(role): topic})
-            admin.wait_for_topics([settings.topic(role) for role in missing])
+            for topic in admin.create_topics(topics, raise_errors=False)["topics"]:
+                if topic["error_code"] not in (0, errors.TopicAlreadyExistsError.errno):  # another process was first
+                    error = errors.for_code(topic["error_code"])(topic["error_message"])
+                    raise Unavailable(f"cannot create {topic['name']}: Kafka {refusal(error)}")
+            admin.wait_for_topics(list(topics))
 
     def logs(self, topics: Sequence[str]) -> list[TopicInstance]:
         with self.admin() as admin:
@@ -158,8 +114,8 @@ class Cluster:
                 if topic["error_code"] == errors.UnknownTopicOrPartitionError.errno:
                     raise MissingTopic(name)
                 if topic["error_code"]:
-                    raise errors.for_code(topic["error_code"])
-                logs.append(TopicInstance(name, instance_name(name, topic["topic_id"]), len(topic["partitions"])))
+                    raise errors.for_code(topic["error_code"])(name)
+                logs.append(TopicInstance(name, instance_name(name, topic.get("topic_id")), len(topic["partitions"])))
             return logs
 
     def offsets(self, logs: Iterable[TopicInstance], which: Literal["first", "end", "written"]) -> dict[str, int]:
@@ -175,15 +131,34 @@ class Cluster:
         offsets = self._ask_coordinator(lambda admin: admin.list_group_offsets(group)[group])
         return {partition: found for partition, found in offsets.items() if found.offset >= 0}
 
-    def commit(self, group: str, offsets: Mapping[TopicPartition, int]) -> None:
-        with self.admin() as admin:
-            admin.alter_group_offsets(group, {p: OffsetAndMetadata(offset, "", -1) for p, offset in offsets.items()})
+    def commit(self, group: str, offsets: Mapping[TopicPartition, int]) -> bool:
+        """Set a group's offsets. Return False if it has members, since only they may commit then."""
+        new = {partition: OffsetAndMetadata(offset, "", -1) for partition, offset in offsets.items()}
+        in_use = errors.UnknownMemberIdError, errors.IllegalGenerationError, errors.RebalanceInProgressError
 
-    def members(self, group: str) -> int:
-        return len(self._ask_coordinator(lambda admin: admin.describe_groups([group])[group])["members"])
+        def alter(admin: Any) -> bool:
+            failure = next((e for e in admin.alter_group_offsets(group, new).values() if e is not errors.NoError), None)
+            if failure and failure not in in_use:
+                raise failure(group)
+            return failure is None
+
+        return bool(self._ask_coordinator(alter))
+
+    def delete_records(self, below: Mapping[str, int]) -> None:
+        """Delete each partition's records below these offsets, by partition key."""
+        with self.admin() as admin:
+            admin.delete_records({partition_of(key): offset for key, offset in below.items()})
+
+    def group_members(self, group: str) -> list[Member]:
+        members = []
+        for member in self._ask_coordinator(lambda admin: admin.describe_groups([group])[group])["members"]:
+            assigned = (member["member_assignment"] or {}).get("assigned_partitions", ())
+            partitions = frozenset(TopicPartition(own["topic"], p) for own in assigned for p in own["partitions"])
+            members.append(Member(member["member_id"], member["client_host"].lstrip("/"), partitions))
+        return members
 
     def _ask_coordinator(self, question: Callable[[Any], Any]) -> Any:
-        """Retry a request about a group, since a new cluster sets up its coordinators on first use."""
+        """Retry a request about a group, while its coordinator is being set up or moved."""
         deadline = time.monotonic() + TIMEOUT
         unready = errors.CoordinatorNotAvailableError, errors.CoordinatorLoadInProgressError, errors.NotCoordinatorError
         with self.admin() as admin:
@@ -195,38 +170,30 @@ class Cluster:
 
     def publish(self, records: Iterable[Outgoing]) -> list[Any]:
         """Send the records, wait until Kafka acknowledges them, and return each one's position and timestamp."""
-        with self.reaching():
-            with self._connecting:
-                self._producer = self._producer or KafkaProducer(
-                    **self._options,
-                    acks="all",
-                    batch_size=65_536,
-                    linger_ms=5,
-                    max_request_size=2**30,  # the topic's own limit decides
-                    max_block_ms=TIMEOUT * 1000,
-                    delivery_timeout_ms=TIMEOUT * 1500,
-                    allow_auto_create_topics=False,
-                    metadata_max_age_ms=30_000,
-                    metrics_enabled=False,
-                )
-            send = self._producer.send
-            futures = [send(r.topic, r.value, r.key, list(r.headers), r.partition) for r in records]
+        records = list(records)
+        if not all(map(self._takes_large_records, {r.topic for r in records if r.size > MAX_REQUEST_BYTES})):
+            raise TooLarge
+        if not records:
+            return []
+        with self.producer() as producer:
+            futures = [producer.send(r.topic, r.value, r.key, list(r.headers), r.partition) for r in records]
             return [future.get(timeout=2 * TIMEOUT) for future in futures]
 
-    @contextmanager
-    def consumer(self, wait_ms: int = 20) -> Iterator[Any]:
-        """Open a consumer outside any group. The caller assigns partitions and seeks."""
-        options = {"enable_auto_commit": False, "allow_auto_create_topics": False, "metrics_enabled": False}
-        reading = {"isolation_level": "read_committed", "auto_offset_reset": "earliest", "fetch_max_wait_ms": wait_ms}
-        with self.reaching(), closing(KafkaConsumer(**self._options, **options, **reading)) as consumer:
-            yield consumer
+    def _takes_large_records(self, topic: str) -> bool:
+        """Return whether anything says that a record over `MAX_REQUEST_BYTES` is worth sending."""
+        if self._settings.limits.document_bytes > Limits().document_bytes:
+            return True
+        with suppress(Unavailable):  # Event Hubs may not describe a topic
+            return int(topic_configs(self, [topic])[topic].get("max.message.bytes", 0)) > DEFAULT_TOPIC_BYTES
+        self.logs([topic])  # raises if Kafka is away, which says nothing about the size
+        return False
 
-    def read(self, ranges: Iterable[tuple[str, int, int]]) -> Iterator[tuple[str, Any]]:
+    def read(self, ranges: Iterable[tuple[str, int, int]], aborted: bool = False) -> Iterator[tuple[str, Any]]:
         """Yield (partition key, record) for what Kafka still holds in these (partition key, start, end) ranges."""
         ranges = [(key, start, end) for key, start, end in ranges if start < end]
         if not ranges:
             return
-        with self.consumer() as consumer:
+        with self.consumer(aborted=aborted) as consumer:
             for key, position, end in ranges:
                 partition = partition_of(key)
                 if consumer.assignment() != {partition}:
@@ -276,12 +243,6 @@ class Cluster:
         logs = self.logs(topics)
         first, ends = self.offsets(logs, "first"), self.offsets(logs, "end")
         return [(key, first[key] if last is None else max(first[key], end - last), end) for key, end in ends.items()]
-
-    def close(self) -> None:
-        if self._producer:
-            self._producer.close(timeout=1)
-        if self._admin:
-            self._admin.close()
 
 
 def topic_configs(cluster: Cluster, topics: Sequence[str]) -> dict[str, dict[str, str]]:

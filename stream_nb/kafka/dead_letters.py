@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from stream_nb.errors import Unavailable
 from stream_nb.kafka.client import Cluster, Outgoing, TooLarge
+from stream_nb.kafka.decompression import OMITTED_VALUE
 from stream_nb.logs import warn_now_and_then
 
 LARGE_BYTES = 16_000  # larger letters are sent singly, to know which one the broker refuses
@@ -27,8 +28,9 @@ class DeadLetter(NamedTuple):
 
     def outgoing(self, topic: str) -> Outgoing:
         headers = [(name, str(getattr(self, name))[:1000].encode()) for name in self._fields[:4]]
+        value = None if self.value == OMITTED_VALUE else self.value
         # kafka-python refuses a record with neither key nor value, so that one gets an empty key.
-        return Outgoing(topic, b"" if self.key is self.value is None else self.key, self.value, headers)
+        return Outgoing(topic, b"" if self.key is value is None else self.key, value, headers)
 
 
 def send_dead_letters(cluster: Cluster, topic: str, letters: Sequence[DeadLetter]) -> None:

@@ -22,8 +22,8 @@ def diagnose(error: Exception, options: Mapping[str, Any]) -> str:
     kafka = f"Kafka at {','.join(addresses)}"
     if isinstance(error, errors.SaslAuthenticationFailedError):
         return f"{kafka} {WRONG_CREDENTIALS}"
-    if isinstance(error, errors.AuthorizationError):
-        return f"{kafka} denies these credentials access ({type(error).__name__}); grant it in the brokers' ACLs"
+    if isinstance(error, errors.BrokerResponseError) and not isinstance(error, errors.RequestTimedOutError):
+        return f"{kafka} {refusal(error)}"
     for address in addresses if "Unable to bootstrap" in str(error) else ():
         with suppress(OSError, ValueError):  # nothing listens there
             parts = urlsplit(f"//{address}")
@@ -34,6 +34,24 @@ def diagnose(error: Exception, options: Mapping[str, Any]) -> str:
         f"cannot use {kafka} ({type(error).__name__}); "
         "check that it runs (`stream-nb dev` starts one), `brokers`, and [kafka]"
     )
+
+
+def refusal(error: Exception) -> str:
+    """Describe a broker's refusal, from either library, with the reason that it gave or its error code's meaning."""
+    name, given = type(error).__name__, error.args[0] if error.args else None
+    given = ", ".join(sorted(given)) if isinstance(given, set) else " ".join(str(given or "").split())
+    if "Authorization" in name:
+        return f"denies these credentials access ({name}{given and ': '}{given:.300}); grant it in the brokers' ACLs"
+    meaning = getattr(errors.for_code(getattr(error, "errno", -1)), "description", "")
+    reason = given if " " in given else f"{given}{given and ': '}{meaning}"  # one word is a topic's or group's name
+    return f"refuses a request ({name}: {reason:.300}); check the topic's settings, and run `stream-nb doctor`"
+
+
+def failure_reason(error: Exception) -> str:
+    """Describe one of aiokafka's errors, with its remedy."""
+    if getattr(error, "errno", None) and not isinstance(error, OSError):
+        return f"Kafka {refusal(error)}"
+    return f"Kafka does not answer ({type(error).__name__}); run `stream-nb doctor`"
 
 
 def _tls_fault(broker: tuple[str, int], context: ssl.SSLContext | None) -> str | None:

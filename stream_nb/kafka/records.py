@@ -1,18 +1,29 @@
 """Kafka's record batch format: reading fetched batches into columns, and writing batches of predictions."""
 
-import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from aiokafka import codec
 from aiokafka.record.default_records import DefaultRecordBatchBuilder
 from crc32c import crc32c
 
 from stream_nb.arrays import Ints
 from stream_nb.clock import now
 from stream_nb.errors import StreamNBError
+from stream_nb.kafka.decompression import (
+    BEFORE_LENGTH_COUNTS,
+    CHECKED,
+    FRAME,
+    HEADER,
+    MAGIC,
+    MAX_RECORD_BYTES,
+    OMITTED_VALUE,
+    PIECE_BYTES,
+    PIECE_RECORDS,
+    decompressed,
+    is_compressed,
+)
 from stream_nb.kafka.record_kernels import (
     END,
     HEADERS,
@@ -29,14 +40,8 @@ from stream_nb.kafka.record_kernels import (
 from stream_nb.messages.decoding import MAX_NESTING, Decoder, JsonDecoder
 from stream_nb.messages.inputs import Message, Unlabeled
 
-# A batch's header in two parts: the fields up to the checksum, and the fields that the checksum covers.
-_FRAME = struct.Struct(">qiibI")  # base offset, length, leader epoch, magic, checksum
-_CHECKED = struct.Struct(">hiqqqhii")  # attributes, last offset delta, two timestamps, producer (3 fields), records
-_HEADER = struct.Struct(_FRAME.format + _CHECKED.format[1:])
-_MAGIC, _BEFORE_LENGTH_COUNTS = 2, 12
-_CODEC_BITS, _APPEND_TIME_BIT = 0x07, 0x08
-_DECOMPRESS = {1: codec.gzip_decode, 2: codec.snappy_decode, 3: codec.lz4_decode, 4: codec.zstd_decode}
-
+_APPEND_TIME_BIT = 0x08
+_OMITTED = f"the record decompresses to over {MAX_RECORD_BYTES:,} bytes; shorten it"
 
 Partition = tuple[str, int]  # topic and partition number
 
@@ -64,7 +69,7 @@ class PartitionFetch(NamedTuple):
     @classmethod
     def of(cls, records: Sequence[Any]) -> "PartitionFetch":
         """Build a fetch from kafka-python's records of one partition."""
-        first, builder = records[0], DefaultRecordBatchBuilder(_MAGIC, 0, False, -1, -1, -1, 2**31 - 1)
+        first, builder = records[0], DefaultRecordBatchBuilder(MAGIC, 0, False, -1, -1, -1, 2**31 - 1)
         for record in records:
             builder.append(
                 record.offset - first.offset, max(record.timestamp, 0), record.key, record.value, record.headers
@@ -72,6 +77,30 @@ class PartitionFetch(NamedTuple):
         raw = memoryview(builder.build())
         raw[:8] = first.offset.to_bytes(8)
         return cls(first.topic, first.partition, first.offset, records[-1].offset + 1, [_Rebuilt(raw)])
+
+
+def decompressed_parts(fetches: list[PartitionFetch]) -> Iterator[list[PartitionFetch]]:
+    """Yield the fetches decompressed, in as many parts as it takes to bound the bytes and records of each."""
+    part: list[PartitionFetch] = []
+    size = count = 0
+    for fetch in fetches:
+        if not any(is_compressed(stored.raw) for stored in fetch.batches):
+            part.append(fetch)
+            continue
+        start, batches = fetch.start, list[StoredBatch]()
+        for raw in (piece for stored in fetch.batches for piece in decompressed(stored.raw)):
+            base_offset, _, _, _, _, _, last_delta, *_, records = HEADER.unpack_from(raw)
+            if (end := base_offset + last_delta + 1) <= start:
+                continue
+            batches.append(_Rebuilt(raw))
+            size, count = size + len(raw), count + records
+            if size >= PIECE_BYTES or count >= PIECE_RECORDS:
+                yield [*part, fetch._replace(start=start, end=end, batches=batches)]
+                part, batches, start, size, count = [], [], end, 0, 0
+        if start < fetch.end:
+            part.append(fetch._replace(start=start, batches=batches))
+    if part:
+        yield part
 
 
 class Records(NamedTuple):
@@ -101,7 +130,9 @@ class Records(NamedTuple):
             bracketed = {row: self.value(row) for row in np.flatnonzero(brackets > MAX_NESTING).tolist()}
             if messages := decoder.decode_lines(lines.data, len(sizes), sizes.max(initial=0), bracketed):
                 return messages, {}
-        return decoder.decode_all(self.keys() if decoder.reads_keys else None, self.values())
+        values = self.values()
+        messages, errors = decoder.decode_all(self.keys() if decoder.reads_keys else None, values)
+        return messages, {row: _OMITTED if values[row] == OMITTED_VALUE else why for row, why in errors.items()}
 
     def headers_named(self, name: str) -> dict[int, bytes]:
         """Return, by row, the value of the last header with this name. Null values are left out."""
@@ -127,17 +158,15 @@ NO_RECORDS = Records(b"", np.empty((0, END + 1), np.int64))
 
 
 def read_runs(runs: Sequence[PartitionFetch]) -> tuple[Records, list[int]]:
-    """Return all the fetches' records, and the row at which each fetch ends. Each must hold a batch."""
+    """Return all the fetches' records, and the row at which each fetch ends. Each must hold a batch, decompressed."""
     payloads, batches, at, count = [], [], 0, 0
     for run in runs:
         for stored in run.batches:
             raw = stored.raw
-            if raw[16] != _MAGIC:
+            if raw[16] != MAGIC:
                 raise StreamNBError(f"{run.topic} holds records in a format older than Kafka 0.11; copy them anew")
-            base_offset, _, _, _, _, attributes, _, first_time, last_time, _, _, _, records = _HEADER.unpack_from(raw)
-            payload: bytes | memoryview = raw[_HEADER.size :]
-            if attributes & _CODEC_BITS and records:
-                payload = _DECOMPRESS[attributes & _CODEC_BITS](payload)
+            base_offset, _, _, _, _, attributes, _, first_time, last_time, _, _, _, records = HEADER.unpack_from(raw)
+            payload = raw[HEADER.size :]
             append_time = last_time if attributes & _APPEND_TIME_BIT else -1
             batches.append((at, records, base_offset, first_time, append_time, run.start))
             payloads.append(payload)
@@ -181,14 +210,14 @@ class BatchWriter:
     def write(self, replies: Replies, limit: int) -> tuple[bytes, int]:
         """Return a batch of as many replies as fit in `limit` bytes (at least one), and their number."""
         first_line = replies.line_starts[1] - replies.line_starts[0]
-        if len(self._out) < (room := max(limit, _HEADER.size + first_line + len(self._kept) + RECORD_OVERHEAD)):
+        if len(self._out) < (room := max(limit, HEADER.size + first_line + len(self._kept) + RECORD_OVERHEAD)):
             self._out = np.empty(room, np.uint8)
         data, lines, out = np.frombuffer(replies.to.data, np.uint8), np.frombuffer(replies.lines, np.uint8), self._out
         headers = self._names, self._name_ends
         count, size = write_replies(
-            data, replies.to.table, lines, replies.line_starts, *headers, limit, self._kept, out, _HEADER.size
+            data, replies.to.table, lines, replies.line_starts, *headers, limit, self._kept, out, HEADER.size
         )
         timestamp, view = now(), out.data[:size]
-        _CHECKED.pack_into(view, _FRAME.size, 0, count - 1, timestamp, timestamp, -1, -1, -1, count)
-        _FRAME.pack_into(view, 0, 0, size - _BEFORE_LENGTH_COUNTS, -1, _MAGIC, crc32c(view[_FRAME.size :]))
+        CHECKED.pack_into(view, FRAME.size, 0, count - 1, timestamp, timestamp, -1, -1, -1, count)
+        FRAME.pack_into(view, 0, 0, size - BEFORE_LENGTH_COUNTS, -1, MAGIC, crc32c(view[FRAME.size :]))
         return bytes(view), count

@@ -7,6 +7,7 @@ from typing import TypeVar
 from stream_nb.errors import Unavailable
 from stream_nb.logs import report_outage
 from stream_nb.service.deployment import Deployment
+from stream_nb.service.progress import Task
 from stream_nb.store.build import Superseded
 from stream_nb.store.follower import Diverged
 from stream_nb.store.replica import Replica
@@ -25,33 +26,43 @@ class Background:
     def __init__(self, on_failure: Callable[[Exception], None]) -> None:
         self._on_failure = on_failure
         self.stopping = threading.Event()
+        self.tasks: dict[str, Task] = {}
 
-    def retry(self, work: Callable[[], Result], still_assigned: Callable[[], bool] = lambda: True) -> Result:
+    def retry(
+        self, work: Callable[[], Result], still_assigned: Callable[[], bool] = lambda: True, task: Task | None = None
+    ) -> Result:
         """Call `work` until it succeeds. Raise `Stopped` on shutdown, or once `still_assigned` returns false."""
-        reloads = 0
+        reloads, report = 0, task.fail if task else report_outage
         while still_assigned() and not self.stopping.is_set():
             try:
                 return work()
             except (Superseded, Diverged):
                 if (reloads := reloads + 1) > QUIET_RELOADS:
-                    report_outage(Unavailable("the model in Redis cannot be loaded whole; run `stream-nb rebuild`"))
+                    report(Unavailable("the model in Redis cannot be loaded whole; run `stream-nb rebuild`"))
                 self.stopping.wait(0.05)
             except Unavailable as error:
-                report_outage(error)
+                report(error)
                 self.stopping.wait(RETRY_INTERVAL)
         raise Stopped
 
-    def repeat(self, name: str, work: Callable[[], object], pause: float) -> None:
+    def repeat(self, name: str, work: Callable[[], object], pause: float, watched: bool = True) -> None:
+        """Call `work` again and again on a new thread. If it is `watched`, its progress is kept in `tasks`."""
+
         def loop() -> None:
             try:
                 while not self.stopping.wait(pause):
-                    self.retry(work)
+                    self.retry(work, task=task)
+                    task.advance()
             except Stopped:
                 pass
             except Exception as error:
                 self._on_failure(error)
 
-        threading.Thread(target=loop, name=name, daemon=True).start()
+        thread = threading.Thread(target=loop, name=name, daemon=True)
+        task = Task(name, thread)
+        if watched:
+            self.tasks[name] = task
+        thread.start()
 
     def follow_models(self, deployment: Deployment) -> Mapping[str, Replica]:
         """Return a replica of each model, with a thread that keeps it up to date."""

@@ -24,6 +24,8 @@ latency = Histogram(
     buckets=(0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60),
     registry=REGISTRY,
 )
+worker_ready = Gauge("stream_nb_worker_ready", "1 if this worker's /readyz answers 200.", registry=REGISTRY)
+stalled = _gauge("task_stalled", "1 if this task of the worker has made no progress for `stall_timeout`.", "task")
 staleness = _gauge("replica_staleness_seconds", "Time since this worker's copy was known to match Redis.")
 labels = _gauge("model_labels", "Documents that count.")
 features = _gauge("model_features", "Distinct features with a count.")

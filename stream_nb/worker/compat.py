@@ -11,6 +11,7 @@ from aiokafka import AIOKafkaConsumer
 from aiokafka.consumer import fetcher
 from aiokafka.producer.message_accumulator import BatchBuilder
 from aiokafka.record.memory_records import MemoryRecords
+from aiokafka.structs import OffsetAndMetadata
 from crc32c import crc32c
 from faust.app.base import BootStrategy
 from faust.transport.drivers import aiokafka as driver
@@ -56,6 +57,11 @@ class OwnClientThread(driver.AIOKafkaConsumerThread):
         """Set `fetch.min.bytes` and `fetch.max.wait.ms` for the next fetch requests."""
         fetching = self.client._fetcher
         fetching._fetch_min_bytes, fetching._fetch_max_wait_ms = least_bytes, round(seconds * 1000)
+
+    async def commit_unassigned(self, offsets: dict[Any, int]) -> None:
+        """Commit offsets of any of the group's partitions. Kafka lets a member do so, but `commit` does not."""
+        commits = {partition: OffsetAndMetadata(offset, "") for partition, offset in offsets.items()}
+        await self.client._coordinator.commit_offsets(self.client._subscription.subscription.assignment, commits)
 
     def verify_event_path(self, now: float, tp: Any) -> None:
         """Skip Faust's check, which only logs about acknowledgements. We do not use them."""
@@ -127,6 +133,11 @@ class _PartitionRecords(fetcher.PartitionRecords):  # type: ignore[misc]
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._records.whole = self._value_deserializer is whole_batches
+
+    def _contains_abort_marker(self, batch: Any) -> bool:
+        """Allow for a control batch that compaction has emptied (KAFKA-7467)."""
+        marker = next(batch, None)
+        return marker is not None and bool(super()._contains_abort_marker(iter((marker,))))
 
     def _consumer_record(self, tp: Any, record: Any) -> Any:
         return record if self._records.whole else super()._consumer_record(tp, record)

@@ -1,21 +1,20 @@
 """A worker's /healthz, /readyz and /metrics."""
 
+import socket
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from stream_nb.errors import StreamNBError
-from stream_nb.model.quality import MICRO
 from stream_nb.service import metrics
-from stream_nb.service.admin.status import read_lag
-from stream_nb.service.deployment import Deployment
-from stream_nb.store.replica import Replica
 
 
-def serve_health(host: str, port: int, ready: Callable[[], bool], before_scrape: Callable[[], None]) -> None:
+def serve_health(host: str, port: int, complaints: Callable[[], list[str]], before_scrape: Callable[[], None]) -> None:
+    """Serve on a new thread. `complaints` says why the worker is not ready."""
+
     class Handler(BaseHTTPRequestHandler):
         timeout = 10
 
@@ -24,10 +23,10 @@ def serve_health(host: str, port: int, ready: Callable[[], bool], before_scrape:
             if path == "/metrics":
                 before_scrape()
                 status, body, kind = HTTPStatus.OK, generate_latest(metrics.REGISTRY), CONTENT_TYPE_LATEST
-            elif path == "/healthz" or (path == "/readyz" and ready()):
+            elif path == "/healthz" or (path == "/readyz" and not (reasons := complaints())):
                 status, body = HTTPStatus.OK, b"ok\n"
             elif path == "/readyz":
-                status, body = HTTPStatus.SERVICE_UNAVAILABLE, b"not ready\n"
+                status, body = HTTPStatus.SERVICE_UNAVAILABLE, "\n".join(["not ready", *reasons, ""]).encode()
             else:
                 status, body = HTTPStatus.NOT_FOUND, b"not found\n"
             self.send_response(status)
@@ -39,34 +38,13 @@ def serve_health(host: str, port: int, ready: Callable[[], bool], before_scrape:
         def log_message(self, format: str, *args: object) -> None:
             pass
 
+    class Server(ThreadingHTTPServer):
+        address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+
     try:
-        server = ThreadingHTTPServer((host, port), Handler)
+        server = Server((host, port), Handler)
     except OSError as error:
         raise StreamNBError(
             f"cannot serve metrics on {host}:{port} ({error.strerror}); give each worker its own STREAM_NB_METRICS_PORT"
         ) from None
     threading.Thread(target=server.serve_forever, args=(5,), name="health", daemon=True).start()
-
-
-def measure_replicas(replicas: Mapping[str, Replica]) -> None:
-    """Update the gauges of the in-memory models. This needs no server, so it works during an outage."""
-    for name, replica in replicas.items():
-        model = replica.model
-        metrics.ready.labels(name).set(model is not None)
-        metrics.staleness.labels(name).set(replica.staleness)
-        if model is not None:
-            with model.lock:
-                metrics.labels.labels(name).set(sum(model.documents.values()))
-                metrics.features.labels(name).set(model.features)
-
-
-def measure_deployment(deployment: Deployment) -> None:
-    lag = read_lag(deployment)
-    metrics.lag.labels("labeled").set(lag.labeled)
-    metrics.lag.labels("unlabeled").set(lag.unlabeled)
-    for name, catalog in deployment.catalogs.items():
-        if build := catalog.learning():
-            documents, correct, loss = build.quality_totals()
-            if documents:
-                metrics.accuracy.labels(name).set(correct / documents)
-                metrics.log_loss.labels(name).set(loss / MICRO / documents)

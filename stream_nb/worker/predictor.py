@@ -1,12 +1,10 @@
 """The predict agent: scores each fetch of documents and publishes the predictions."""
 
 import asyncio
-import logging
 import time
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
@@ -14,9 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stream_nb.arrays import Ints
-from stream_nb.errors import Unavailable
 from stream_nb.features.batch import Batch
-from stream_nb.kafka.client import partition_of
 from stream_nb.kafka.dead_letters import DeadLetter, send_dead_letters
 from stream_nb.kafka.record_kernels import OFFSET, TIMESTAMP, VALUE, VALUE_END
 from stream_nb.kafka.records import Partition, PartitionFetch, Records, Replies, read_runs
@@ -29,11 +25,12 @@ from stream_nb.service import metrics
 from stream_nb.service.background import Background, Stopped
 from stream_nb.service.deployment import Deployment
 from stream_nb.service.late_labels.indexer import Indexer
+from stream_nb.service.learning.slices import Behind
 from stream_nb.store.replica import Replica
+from stream_nb.worker.partition_progress import PartitionProgress
+from stream_nb.worker.predict_offsets import PredictOffsets
 from stream_nb.worker.producer import MAX_CARRIED_BYTES, PredictionProducer
 from stream_nb.worker.transport import Commit, StillAssigned
-
-log = logging.getLogger(__name__)
 
 CHUNK_RECORDS, CHUNK_BYTES = 1536, 800_000  # scored at once; small enough to stay in the processor's cache
 
@@ -52,40 +49,26 @@ class Fetched(NamedTuple):
 
 class Predictor:
     def __init__(
-        self, deployment: Deployment, replicas: Mapping[str, Replica], indexer: Indexer, background: Background
+        self,
+        deployment: Deployment,
+        replicas: Mapping[str, Replica],
+        indexer: Indexer,
+        background: Background,
+        offsets: PredictOffsets,
+        progress: PartitionProgress,
     ) -> None:
         self._deployment, self._settings = deployment, deployment.settings
         self._replicas, self._indexer, self._background = replicas, indexer, background
         self._decoders = deployment.decoders("unlabeled", Unlabeled)
-        self._producer = PredictionProducer(deployment.settings)
-
-    def mark_start(self) -> None:
-        """With `start = "latest"`, commit the end offsets of topics that the group has never read."""
-        deployment, group = self._deployment, self._deployment.group("predict")
-        read = {partition.topic for partition in deployment.cluster.committed(group)}
-        new = [found for found in deployment.logs("unlabeled") if found.topic not in read]
-        if self._settings.start == "latest" and new:
-            ends = deployment.cluster.offsets(new, "end")
-            with suppress(Unavailable):  # refused once a worker has joined
-                deployment.cluster.commit(group, {partition_of(key): end for key, end in ends.items()})
-
-    def positions(self, partitions: Collection[Partition]) -> dict[Partition, int]:
-        deployment, logs = self._deployment, self._deployment.logs("unlabeled")
-        committed = deployment.cluster.committed(deployment.group("predict"))
-        first, written = deployment.cluster.offsets(logs, "first"), deployment.cluster.offsets(logs, "written")
-        positions = {}
-        for key, start in first.items():
-            if (partition := partition_of(key)) in partitions:
-                offset = committed[partition].offset if partition in committed else start
-                if not start <= offset <= written[key]:
-                    log.warning("%s partition %d no longer has offset %d; going on from %d", *partition, offset, start)
-                    offset = start
-                positions[tuple(partition)] = offset
-        if len(positions) < len(partitions):
-            raise Unavailable("Kafka has yet to report a new partition")
-        return positions
+        self._producer = PredictionProducer(deployment, progress.task)
+        self._offsets, self._progress = offsets, progress
 
     async def predict(self, runs: list[PartitionFetch], still_assigned: StillAssigned) -> dict[Partition, Commit]:
+        epochs = self._offsets.epochs
+        if (moved := epochs.with_new_leader(runs)) and await self._retry(
+            lambda: epochs.truncated(moved), still_assigned
+        ):
+            raise Behind
         by_topic: dict[str, list[PartitionFetch]] = defaultdict(list)
         for run in runs:
             if run.batches:
@@ -96,7 +79,11 @@ class Predictor:
             models = await self._ready_models(still_assigned)
             for own in by_topic.values():
                 await self._answer(models, own, still_assigned)
-        return {(run.topic, run.partition): (run.end, "") for run in runs}
+        epochs.note(runs)
+        return self._offsets.commits(runs)
+
+    async def _retry(self, work: Callable[[], object], still_assigned: StillAssigned) -> object:
+        return await asyncio.to_thread(self._background.retry, work, still_assigned, self._progress.task)
 
     async def _ready_models(self, still_assigned: StillAssigned) -> dict[str, Model]:
         """Wait until every model is ready, and return them. Documents stay in Kafka meanwhile."""
@@ -125,9 +112,10 @@ class Predictor:
                 encoded[name].append(predict(name, model, batch, ids, invalid=invalid))
             if settings.late_documents:
                 hashes[start:end] = hash_ids(ids)
+            self._progress.advance()
             await asyncio.sleep(0)
         if dead:
-            await asyncio.to_thread(self._background.retry, lambda: self._dead_letter(dead), still_assigned)
+            await self._retry(lambda: self._dead_letter(dead), still_assigned)
 
         replies = [_joined(fetched.records, parts) for parts in encoded.values()]
         output = {}

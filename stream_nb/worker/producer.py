@@ -8,11 +8,14 @@ from aiokafka import AIOKafkaProducer
 from aiokafka.errors import KafkaError, MessageSizeTooLargeError, RecordListTooLargeError
 
 from stream_nb.errors import Unavailable
-from stream_nb.kafka.client import TIMEOUT, connection_options
+from stream_nb.kafka.batch_producer import new_batch_producer, stop_at_once
+from stream_nb.kafka.connection import TIMEOUT
+from stream_nb.kafka.diagnosis import failure_reason
 from stream_nb.kafka.records import BatchWriter, Replies
-from stream_nb.logs import report_outage, warn_now_and_then
+from stream_nb.logs import warn_now_and_then
 from stream_nb.service.background import RETRY_INTERVAL, Stopped
-from stream_nb.settings import Settings
+from stream_nb.service.deployment import Deployment
+from stream_nb.service.progress import Task
 from stream_nb.worker.compat import built_batch
 
 BATCH_BYTES = 1_000_000  # just under a topic's default limit
@@ -22,79 +25,64 @@ MAX_CARRIED_BYTES = 500_000  # of a key and headers: a prediction must always fi
 
 
 class PredictionProducer:
-    def __init__(self, settings: Settings) -> None:
-        self._settings, self._topic = settings, settings.topic("predictions")
+    def __init__(self, deployment: Deployment, task: Task) -> None:
+        self._cluster, self._topic, self._task = deployment.cluster, deployment.settings.topic("predictions"), task
         self._producer: AIOKafkaProducer | None = None
-        self._writer = BatchWriter(settings.pass_headers, MAX_CARRIED_BYTES)
+        self._writer = BatchWriter(deployment.settings.pass_headers, MAX_CARRIED_BYTES)
         self._batch_bytes, self._limited_at = BATCH_BYTES, 0.0
 
     async def send(self, by_input_partition: dict[int, list[Replies]], still_assigned: Callable[[], bool]) -> None:
         """Publish the replies. Those of one input partition go to one partition, which keeps each key in order."""
-        producer, width = await self._connect(still_assigned)
         if time.monotonic() > self._limited_at + LOW_LIMIT_SECONDS:
             self._batch_bytes = BATCH_BYTES
-        results = await asyncio.gather(
-            *(
-                self._deliver(producer, partition % width, records, still_assigned)
-                for partition, records in by_input_partition.items()
-            ),
-            return_exceptions=True,
-        )
-        for result in results:
+        unsent = {partition: list(parts) for partition, parts in by_input_partition.items()}
+        while True:
+            try:
+                return await self._send_once(unsent)
+            except (KafkaError, TimeoutError) as error:
+                self._task.fail(Unavailable(f"cannot write to {self._topic}: {failure_reason(error)}"))
+            await self._disconnect()  # some failures would stay with the client, and it may still hold a batch
+            await asyncio.sleep(RETRY_INTERVAL)
+            if not still_assigned():
+                raise Stopped
+
+    async def _send_once(self, unsent: dict[int, list[Replies]]) -> None:
+        async with asyncio.timeout(2 * TIMEOUT):
+            producer = self._producer or await self._connect()
+            width = len(await producer.partitions_for(self._topic))
+        deliveries = (self._deliver(producer, partition % width, parts) for partition, parts in unsent.items())
+        for result in await asyncio.gather(*deliveries, return_exceptions=True):
             if result is not None:
                 raise result
 
-    async def _connect(self, still_assigned: Callable[[], bool]) -> tuple[AIOKafkaProducer, int]:
-        while True:
+    async def _connect(self) -> AIOKafkaProducer:
+        self._producer = new_batch_producer(self._cluster, metadata_max_age_ms=10_000)
+        await self._producer.start()
+        return self._producer
+
+    async def _disconnect(self) -> None:
+        producer, self._producer = self._producer, None
+        if producer:
+            await stop_at_once(producer)
+
+    async def _deliver(self, producer: AIOKafkaProducer, partition: int, unsent: list[Replies]) -> None:
+        """Send the replies in order, and remove from `unsent` what Kafka acknowledges."""
+        while unsent:
+            left = unsent[0]
+            if not len(left.to.table):
+                del unsent[0]
+                continue
+            data, count = self._writer.write(left, self._batch_bytes)
             try:
-                if self._producer is None:
-                    # Not idempotent: aiokafka's sequence numbers wrap after 2^31 records, and it then retries for ever.
-                    options = connection_options(self._settings)
-                    self._producer = AIOKafkaProducer(
-                        **options, acks="all", request_timeout_ms=TIMEOUT * 1000, metadata_max_age_ms=10_000
-                    )
-                    await self._start(self._producer)
-                return self._producer, len(await self._producer.partitions_for(self._topic))
-            except KafkaError as error:
-                await self._wait(error, still_assigned)
-
-    async def _start(self, producer: AIOKafkaProducer) -> None:
-        try:
-            await producer.start()
-        except KafkaError:
-            self._producer = None
-            await producer.stop()
-            raise
-
-    async def _deliver(
-        self, producer: AIOKafkaProducer, partition: int, parts: list[Replies], still_assigned: Callable[[], bool]
-    ) -> None:
-        for replies in parts:
-            sent, total = 0, len(replies.to.table)
-            while sent < total:
-                left = replies.part(sent, total)
-                data, count = self._writer.write(left, self._batch_bytes)
-                try:
-                    async with asyncio.timeout(3 * TIMEOUT):
-                        await (await producer.send_batch(built_batch(data, count), self._topic, partition=partition))
-                    sent += count
-                except (MessageSizeTooLargeError, RecordListTooLargeError) as error:
-                    # The topic has a low size limit. Halve the batches, unless this was a single record.
-                    self._batch_bytes = len(data) // 2 if count > 1 else BATCH_BYTES
-                    self._limited_at = time.monotonic()
-                    if count == 1 and left.to.part(0, 1).carried_bytes()[0] > NOTABLE_CARRIED_BYTES:
-                        warn_now_and_then(
-                            "bare", f"a key and headers were too large for {self._topic}, and were left out"
-                        )
-                        left.to.unload([0])
-                    elif count == 1:
-                        await self._wait(error, still_assigned)
-                except (KafkaError, TimeoutError) as error:
-                    await self._wait(error, still_assigned)
-
-    async def _wait(self, error: Exception, still_assigned: Callable[[], bool]) -> None:
-        remedy = "check its settings, and run `stream-nb doctor`"
-        report_outage(Unavailable(f"cannot write to {self._topic} ({type(error).__name__}); {remedy}"))
-        await asyncio.sleep(RETRY_INTERVAL)
-        if not still_assigned():
-            raise Stopped
+                async with asyncio.timeout(2 * TIMEOUT):
+                    await (await producer.send_batch(built_batch(data, count), self._topic, partition=partition))
+                unsent[0] = left.part(count, len(left.to.table))
+            except (MessageSizeTooLargeError, RecordListTooLargeError):
+                # The topic has a low size limit. Halve the batches, unless this was a single record.
+                self._batch_bytes = len(data) // 2 if count > 1 else BATCH_BYTES
+                self._limited_at = time.monotonic()
+                if count == 1 and left.to.part(0, 1).carried_bytes()[0] > NOTABLE_CARRIED_BYTES:
+                    warn_now_and_then("bare", f"a key and headers were too large for {self._topic}, and were left out")
+                    left.to.unload([0])
+                elif count == 1:
+                    raise

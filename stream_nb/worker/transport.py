@@ -7,31 +7,33 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapp
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-import faust
-import mode
 from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.coordinator.assignors.roundrobin import RoundRobinPartitionAssignor
-from aiokafka.errors import IllegalStateError, KafkaError, NoOffsetForPartitionError, OffsetOutOfRangeError
-from faust.transport.drivers import aiokafka as driver
+from aiokafka.errors import (
+    CommitFailedError,
+    IllegalStateError,
+    KafkaError,
+    NoOffsetForPartitionError,
+    OffsetOutOfRangeError,
+)
 from faust.types import TP
 from faust.types.tuples import ConsumerMessage
 
 from stream_nb.errors import Unavailable
-from stream_nb.kafka.client import connection_options
-from stream_nb.kafka.records import Partition, PartitionFetch
-from stream_nb.logs import report_outage
-from stream_nb.service.background import Stopped
+from stream_nb.kafka.diagnosis import failure_reason
+from stream_nb.kafka.records import Partition, PartitionFetch, decompressed_parts
+from stream_nb.service.background import Background, Stopped
+from stream_nb.service.deployment import Deployment
 from stream_nb.service.learning.slices import Behind
-from stream_nb.settings import Settings
-from stream_nb.worker.compat import ConsumerOnlyApp, OwnClientConsumer, whole_batches
+from stream_nb.service.progress import Task
+from stream_nb.worker.compat import OwnClientConsumer, whole_batches
+from stream_nb.worker.partition_progress import PartitionProgress
 
 TICK = 0.5  # seconds between events that include every partition, even those with no new records
-COMMIT_INTERVAL = 0.3
 HANDOVER_SECONDS = 3  # to finish and commit, when partitions move or the worker stops
 
 Commit = tuple[int, str]  # an offset and its metadata
 StillAssigned = Callable[[], bool]  # false once the partitions have moved
-Positions = Callable[[Collection[Partition], StillAssigned], Awaitable[Mapping[Partition, int]]]
 Handler = Callable[[list[PartitionFetch], StillAssigned], Awaitable[Mapping[Partition, Commit]]]
 
 
@@ -51,17 +53,26 @@ GATHERED = Fetching(200_000, 4_000_000, 1_048_576, 0.06)  # for work that costs 
 class Fetch(NamedTuple):
     epoch: tuple[int, int]
     runs: list[PartitionFetch]
+    served: list[Partition]  # those for which a broker had records, or showed that it has none
 
 
-class AsIs(faust.Schema):  # type: ignore[type-arg]
-    def loads_value(self, app: Any, message: Any, **_: Any) -> Any:
-        return message.value
+class Agent(NamedTuple):
+    """What one consumer group reads, and what is done with it. `positions` and `starts` may block."""
+
+    group: str
+    topics: list[str]
+    fetching: Fetching
+    positions: Callable[[Collection[Partition]], Mapping[Partition, int]]
+    handle: Handler
+    background: Background
+    progress: PartitionProgress
+    committing: Task
+    starts: Callable[[], Mapping[Partition, int]] = dict  # to commit before reading, whoever owns the partitions
 
 
 class FetchConsumer(OwnClientConsumer):
-    settings: Settings
-    fetching: Fetching
-    positions: Positions
+    deployment: Deployment
+    agent: Agent
     fail: Callable[[Exception], None]
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
@@ -70,6 +81,7 @@ class FetchConsumer(OwnClientConsumer):
         self.has_joined = False
         self._handling = self._positioning = False
         self._fetched: dict[Partition, int] = {}
+        self._answered_at: dict[Partition, int | None] = {}
         self._handled: dict[Partition, int] = {}
         self._finished: dict[Partition, Commit] = {}
         self._committed: dict[Partition, Commit] = {}
@@ -77,17 +89,17 @@ class FetchConsumer(OwnClientConsumer):
         self._positioned_for: tuple[int, int] | None = None
 
     def make_client(self) -> AIOKafkaConsumer:
-        session_ms = round(self.settings.session_timeout * 1000)
+        session_ms = round(self.deployment.settings.session_timeout * 1000)
         return AIOKafkaConsumer(
-            **connection_options(self.settings),
+            **self.deployment.cluster.options,
             group_id=self.app.conf.id,
             enable_auto_commit=False,
             auto_offset_reset="none",  # "earliest" would skip deleted records in silence
             isolation_level="read_committed",
             value_deserializer=whole_batches,
             partition_assignment_strategy=[RoundRobinPartitionAssignor],
-            fetch_max_bytes=self.fetching.most_bytes,
-            max_partition_fetch_bytes=self.fetching.partition_bytes,
+            fetch_max_bytes=self.agent.fetching.most_bytes,
+            max_partition_fetch_bytes=self.agent.fetching.partition_bytes,
             fetch_max_wait_ms=round(TICK * 1000),
             metadata_max_age_ms=5000,  # how soon added partitions are noticed
             max_poll_interval_ms=2**31 - 1,  # an agent may wait out an outage of any length
@@ -126,13 +138,15 @@ class FetchConsumer(OwnClientConsumer):
             if self._positioned_for != epoch:
                 await self._reposition(epoch)
             tick = time.monotonic() >= self._next_tick
-            runs = await self.in_client_thread(asyncio.wait_for(self._fetch(dict(self._fetched), tick), 5))
+            runs, served = await self.in_client_thread(asyncio.wait_for(self._fetch(dict(self._fetched), tick), 5))
         except (Stopped, TimeoutError, IllegalStateError, OffsetOutOfRangeError, NoOffsetForPartitionError):
             self._rewinds += 1  # the assignment or the log moved under us; `positions` decides what that means
             await asyncio.sleep(0.1)
             return
         except KafkaError as error:
-            report_outage(Unavailable(f"cannot read from Kafka ({type(error).__name__}); run `stream-nb doctor`"))
+            self.agent.progress.task.fail(Unavailable(f"{self.agent.group} cannot read: {failure_reason(error)}"))
+            if "Authorization" in type(error).__name__:
+                self.idle_seconds = 0.0  # a restart would not grant it
             self._rewinds += 1
             await asyncio.sleep(1)
             return
@@ -143,18 +157,28 @@ class FetchConsumer(OwnClientConsumer):
         self.idle_seconds = 0.0
         if tick:
             self._next_tick = time.monotonic() + TICK
+        if not self._fetched:
+            self.agent.progress.note_fetch(())  # other workers have all the partitions
         if runs and epoch == self.epoch:
             self._fetched.update({(run.topic, run.partition): run.end for run in runs})
             # Any of its partitions routes the event. Faust drops events whose offsets do not grow.
-            tp, event = TP(runs[0].topic, runs[0].partition), Fetch(epoch, runs)
+            tp, event = TP(runs[0].topic, runs[0].partition), Fetch(epoch, runs, served)
             fields: Any = (*tp, next(self._events), 0, 0, (), None, event, None, 0, 0, tp)
             yield tp, ConsumerMessage(*fields, generation_id=self.app.consumer_generation_id)  # type: ignore[misc]
 
     async def _reposition(self, epoch: tuple[int, int]) -> None:
         mine = [(tp.topic, tp.partition) for tp in self.assignment()]
-        self._positioning = True
+        agent, self._positioning = self.agent, True
+        agent.progress.assign(mine)
+
+        async def retry(work: Callable[[], Mapping[Partition, int]]) -> dict[Partition, int]:
+            task = agent.progress.task
+            return dict(await asyncio.to_thread(agent.background.retry, work, lambda: epoch == self.epoch, task))
+
         try:
-            positions = dict(await self.positions(mine, lambda: epoch == self.epoch)) if mine else {}
+            if mine and (starts := await retry(agent.starts)):
+                await self.in_client_thread(asyncio.wait_for(self.thread.commit_unassigned(starts), HANDOVER_SECONDS))
+            positions = await retry(lambda: agent.positions(mine)) if mine else {}
         finally:
             self._positioning = False
         await self.in_client_thread(self._seek_all(positions))
@@ -166,19 +190,33 @@ class FetchConsumer(OwnClientConsumer):
         for partition, offset in positions.items():
             self.thread.client.seek(TopicPartition(*partition), offset)
 
-    async def _fetch(self, starts: Mapping[Partition, int], tick: bool) -> list[PartitionFetch]:
-        client, runs = self.thread.client, []
+    async def _fetch(self, starts: Mapping[Partition, int], tick: bool) -> tuple[list[PartitionFetch], list[Partition]]:
+        client, runs, served = self.thread.client, [], []
         fetched = await client.getmany(timeout_ms=0 if tick else TICK * 1000)
         if fetched or not tick:  # while nothing comes, one long request is enough
-            fetching = self.fetching if fetched else AT_ONCE
+            fetching = self.agent.fetching if fetched else AT_ONCE
             self.thread.set_waiting(fetching.least_bytes, fetching.wait)
         for partition, start in starts.items():
             end = await client.position(TopicPartition(*partition))
             if tick or end != start:
                 runs.append(PartitionFetch(*partition, start, end, fetched.get(partition, ())))
-        return runs
+            if end != start or self._was_answered(TopicPartition(*partition), end, crowded=bool(fetched), tick=tick):
+                served.append(partition)
+        return runs, served
 
-    async def handle(self, fetch: Fetch, handler: Handler) -> None:
+    def _was_answered(self, partition: TopicPartition, position: int, crowded: bool, tick: bool) -> bool:
+        """Return whether the partition's broker has answered since the last tick, and kept no records back.
+
+        In a `crowded` fetch, other partitions may have taken all the room.
+        """
+        client = self.thread.client
+        answered_at, before = client.last_poll_timestamp(partition), self._answered_at.get(partition)
+        if tick:
+            self._answered_at[partition] = answered_at
+        up_to_date = position >= (client.last_stable_offset(partition) or 0)
+        return answered_at not in (None, before) and (crowded or up_to_date)
+
+    async def handle(self, fetch: Fetch) -> None:
         """Run the handler. Its offsets become committable only if it returns and no earlier fetch was skipped."""
         if fetch.epoch != self.epoch:
             return
@@ -186,7 +224,16 @@ class FetchConsumer(OwnClientConsumer):
         try:
             if any(self._handled[run.topic, run.partition] != run.start for run in fetch.runs):
                 raise Behind  # Faust dropped an event
-            commits = await handler(fetch.runs, lambda: fetch.epoch == self.epoch)
+            for runs in decompressed_parts(fetch.runs):
+                commits = await self.agent.handle(runs, lambda: fetch.epoch == self.epoch)
+                if self._positioned_for == fetch.epoch:
+                    self._handled.update({(run.topic, run.partition): run.end for run in runs})
+                    self._finished.update(commits)
+                if fetch.epoch != self.epoch:
+                    return
+                if any(run.end > run.start for run in runs):
+                    self.agent.progress.advance()
+            self.agent.progress.note_fetch(fetch.served)
         except Behind:
             self._rewinds += 1
         except Stopped:
@@ -194,21 +241,22 @@ class FetchConsumer(OwnClientConsumer):
         except Exception as error:
             self._rewinds += 1
             self.fail(error)
-        else:
-            if self._positioned_for == fetch.epoch:
-                self._handled.update({(run.topic, run.partition): run.end for run in fetch.runs})
-                self._finished.update(commits)
         finally:
             self._handling = False
 
     async def force_commit(self, topics: Any = None, start_new_transaction: bool = True) -> bool:
         new = {p: commit for p, commit in self._finished.items() if self._committed.get(p) != commit}
-        if new:
-            # A failed commit loses nothing: the next one covers it, or the records are read again.
-            with suppress(KafkaError, TimeoutError):
+        try:
+            if new:
                 commit = self.thread.client.commit({TopicPartition(*p): offset for p, offset in new.items()})
                 await self.in_client_thread(asyncio.wait_for(commit, HANDOVER_SECONDS))
                 self._committed.update(new)
+            self.agent.committing.advance()
+        # A failed commit loses nothing: the next one covers it, or the records are read again.
+        except (CommitFailedError, IllegalStateError, TimeoutError):
+            pass  # usual in a rebalance, or while the coordinator moves
+        except KafkaError as error:
+            self.agent.committing.fail(Unavailable(f"{self.agent.group} cannot commit: {failure_reason(error)}"))
         return bool(new)
 
     async def wait_empty(self) -> None:
@@ -220,50 +268,3 @@ class FetchConsumer(OwnClientConsumer):
                         await asyncio.sleep(0.01)
                     await self.force_commit()
         self._finished, self._positioned_for = {}, None
-
-
-def make_app(
-    settings: Settings,
-    group: str,
-    topics: list[str],
-    fetching: Fetching,
-    positions: Positions,
-    handler: Handler,
-    fail: Callable[[Exception], None],
-) -> faust.App:
-    """Return an app with one agent, which passes each fetch from `topics` to `handler`."""
-
-    class Consumer(FetchConsumer):
-        pass
-
-    class Transport(driver.Transport):
-        pass
-
-    Consumer.settings, Consumer.positions, Consumer.fail = settings, staticmethod(positions), staticmethod(fail)
-    Consumer.fetching, Transport.Consumer = fetching, Consumer
-    app = ConsumerOnlyApp(
-        group,
-        broker="kafka://unused",  # `make_client` connects
-        env_prefix="STREAM_NB_FAUST_",  # no such variable is allowed, so none overrides these
-        agent_supervisor=mode.CrashingSupervisor,
-        broker_commit_interval=COMMIT_INTERVAL,
-        broker_session_timeout=settings.session_timeout,
-        stream_buffer_maxsize=1,
-        stream_recovery_delay=0,
-        topic_allow_declare=False,
-        topic_disable_leader=True,
-        web_enabled=False,
-    )
-    app.transport = Transport(app.conf.broker_consumer, app)
-
-    @app.agent(app.topic(*topics, schema=AsIs(), acks=False), name=group)
-    async def agent(fetches: faust.StreamT[Fetch]) -> None:
-        async for fetch in fetches:
-            await consumer_of(app).handle(fetch, handler)
-
-    return app
-
-
-def consumer_of(app: faust.App) -> FetchConsumer:
-    assert isinstance(app.consumer, FetchConsumer)
-    return app.consumer

@@ -3,9 +3,13 @@
 import asyncio
 import gc
 import logging
+import os
 import signal
+import socket
 import sys
-from collections.abc import Callable, Collection, Mapping
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Literal
 
@@ -16,20 +20,28 @@ from stream_nb.errors import StreamNBError, Unavailable
 from stream_nb.kafka.client import MissingTopic, TopicInstance
 from stream_nb.kafka.records import Partition, PartitionFetch, warm_up_records
 from stream_nb.native.allocator import keep_buffers
+from stream_nb.service import metrics
 from stream_nb.service.background import Background, Stopped
 from stream_nb.service.deployment import Deployment
 from stream_nb.service.late_labels.indexer import Indexer
 from stream_nb.service.late_labels.matcher import LateLabels
 from stream_nb.service.learning.learner import Learner
+from stream_nb.service.progress import Task
 from stream_nb.service.upkeep import builds
 from stream_nb.service.upkeep.housekeeping import Housekeeper
 from stream_nb.settings import Settings
 from stream_nb.store.replica import Replica
+from stream_nb.store.stall_reports import StallReports
 from stream_nb.warm_up import warm_up
 from stream_nb.worker import health
+from stream_nb.worker.app import consumer_of, make_app
 from stream_nb.worker.compat import FAUST_LOG
+from stream_nb.worker.gauges import MEASURE_INTERVAL, Gauges
+from stream_nb.worker.partition_progress import PartitionProgress
+from stream_nb.worker.predict_offsets import PredictOffsets
 from stream_nb.worker.predictor import Predictor
-from stream_nb.worker.transport import AT_ONCE, GATHERED, Commit, Handler, StillAssigned, consumer_of, make_app
+from stream_nb.worker.transport import AT_ONCE, GATHERED, Agent, Commit, StillAssigned
+from stream_nb.worker.watchdog import KAFKA_TASK, Watchdog
 
 log = logging.getLogger(__name__)
 
@@ -63,7 +75,8 @@ class Worker:
         self._started: dict[faust.App, asyncio.Task[None]] = {}
         self._replicas: Mapping[str, Replica] = {}
         self._logs: dict[str, TopicInstance] = {}
-        self._kafka_answers = False
+        self._kafka_answers = self._reported_stall = False
+        self._watchdog, self._gauges = Watchdog(settings, self._background.tasks), Gauges(self._deployment)
 
     def run(self) -> int:
         """Run until stopped, and return the exit status. Exit at once then: threads may hang on a dead server."""
@@ -72,8 +85,7 @@ class Worker:
         for number in (signal.SIGINT, signal.SIGTERM):
             self._loop.add_signal_handler(number, self._stop.set)
         if (port := self._settings.metrics_port) is not None:
-            scrape = lambda: health.measure_replicas(self._replicas)  # noqa: E731
-            health.serve_health(self._settings.metrics_host, port, self._ready, scrape)
+            health.serve_health(self._settings.metrics_host, port, self._complaints, self._before_scrape)
         self._loop.run_until_complete(self._run())
         if isinstance(self._failure, StreamNBError):
             log.error("stopped: %s", self._failure)
@@ -102,9 +114,11 @@ class Worker:
         await asyncio.to_thread(warm_up, self._settings.models.values(), refits=self._role != "predict")
         await asyncio.to_thread(warm_up_records)
         self._replicas = self._background.follow_models(self._deployment)
-        self._background.repeat("watch", self._watch_kafka, WATCH_INTERVAL)
+        self._background.repeat(KAFKA_TASK, self._watch_kafka, WATCH_INTERVAL)
+        self._background.repeat("report", self._report_stalls, 1, watched=False)
+        self._watchdog.start(self._fail, STOP_SECONDS + 2)
         if self._settings.metrics_port is not None:
-            self._background.repeat("measure", partial(health.measure_deployment, self._deployment), 2)
+            self._background.repeat("measure", self._gauges.measure, MEASURE_INTERVAL, watched=False)
         scorer = None
         if self._role != "predict":
             await asyncio.to_thread(self._background.retry, self._ask_for_recipes)
@@ -123,6 +137,10 @@ class Worker:
             await self._watch_apps(CHECK_INTERVAL)
 
     def _start(self, app: faust.App) -> None:
+        agent = consumer_of(app).agent
+        for task in (agent.progress.task, agent.committing):
+            task.advance()
+            self._background.tasks[task.name] = task
         worker = _FaustWorker(app, loop=self._loop, override_logging=False, redirect_stdouts=False, quiet=True)
         self._started[app] = asyncio.create_task(worker.start())
 
@@ -144,16 +162,18 @@ class Worker:
 
     def _learn_app(self) -> faust.App:
         deployment, background = self._deployment, self._background
+        progress = PartitionProgress(Task("learn"))
         learner = Learner(deployment, self._replicas, self._logs)
 
         async def learn(runs: list[PartitionFetch], still_assigned: StillAssigned) -> dict[Partition, Commit]:
             marks = await asyncio.to_thread(
-                background.retry, partial(learner.learn, runs, still_assigned), still_assigned
+                background.retry, partial(learner.learn, runs, still_assigned), still_assigned, progress.task
             )
             return {partition: (mark.offset, mark.metadata) for partition, mark in marks.items()}
 
         topics = self._settings.topics_of("labeled")
-        app = self._app("learn", topics, learner.positions, learn)
+        group, committing = deployment.group("learn"), Task("commit learned")
+        app = self._app(Agent(group, topics, GATHERED, learner.positions, learn, background, progress, committing))
 
         def when_leading(work: Callable[[], object]) -> Callable[[], object]:
             # Kafka gives this partition to exactly one live worker, so no other election is needed.
@@ -165,44 +185,56 @@ class Worker:
         return app
 
     async def _predict_app(self) -> faust.App:
-        indexer = Indexer(self._deployment, self._logs)
-        predictor = Predictor(self._deployment, self._replicas, indexer, self._background)
-        await asyncio.to_thread(self._background.retry, predictor.mark_start)
-        self._background.repeat("index", indexer.flush, 0.2)
-        return self._app("predict", self._settings.topics_of("unlabeled"), predictor.positions, predictor.predict)
+        deployment, background = self._deployment, self._background
+        indexer, offsets = Indexer(deployment, self._logs), PredictOffsets(deployment)
+        progress, committing = PartitionProgress(Task("predict")), Task("commit predicted")
+        predictor = Predictor(deployment, self._replicas, indexer, background, offsets, progress)
+        await asyncio.to_thread(background.retry, offsets.mark_start)
+        background.repeat("index", indexer.flush, 0.2)
+        reading = deployment.group("predict"), self._settings.topics_of("unlabeled"), AT_ONCE, offsets.positions
+        return self._app(
+            Agent(*reading, predictor.predict, background, progress, committing, offsets.uncommitted_starts)
+        )
 
-    def _app(
-        self,
-        role: Literal["learn", "predict"],
-        topics: list[str],
-        positions: Callable[[Collection[Partition]], Mapping[Partition, int]],
-        handler: Handler,
-    ) -> faust.App:
-        async def retry_positions(
-            partitions: Collection[Partition], still_assigned: StillAssigned
-        ) -> Mapping[Partition, int]:
-            return await asyncio.to_thread(self._background.retry, partial(positions, partitions), still_assigned)
-
-        group, fetching = self._deployment.group(role), GATHERED if role == "learn" else AT_ONCE
-        app = make_app(self._settings, group, topics, fetching, retry_positions, handler, self._fail)
+    def _app(self, agent: Agent) -> faust.App:
+        app = make_app(self._deployment, agent, self._fail)
         consumer_of(app)  # made here, on the loop's thread
         return app
 
     def _watch_kafka(self) -> None:
+        """Ask Kafka for all that the agents need of it, and stop the worker if one of its topics was deleted."""
+        cluster = self._deployment.cluster
         try:
+            for found in (current := self._current_logs()):
+                if found.name != self._logs[found.topic].name:
+                    raise StreamNBError(
+                        f"{found.topic} was deleted and made again; start the worker again to see what is lost"
+                    )
             self._deployment.control.refresh()
-            current = self._deployment.cluster.logs(list(self._logs))
-        except MissingTopic as error:
-            raise StreamNBError(f"a topic was deleted ({error})") from None
+            cluster.offsets(current, "end")
+            for app in self._apps:
+                cluster.committed(app.conf.id)
         except Unavailable:
             self._kafka_answers = False
             raise
         self._kafka_answers = True
-        for found in current:
-            if found.name != self._logs[found.topic].name:
-                raise StreamNBError(
-                    f"{found.topic} was deleted and made again; start the worker again to see what is lost"
-                )
+
+    def _current_logs(self) -> list[TopicInstance]:
+        with suppress(MissingTopic):
+            return self._deployment.cluster.logs(list(self._logs))
+        time.sleep(WATCH_INTERVAL)  # a broker that has just started may not know the topic yet
+        try:
+            return self._deployment.cluster.logs(list(self._logs))
+        except MissingTopic as error:
+            raise StreamNBError(f"a topic was deleted ({error})") from None
+
+    def _report_stalls(self) -> None:
+        stalls = list(self._watchdog.stalls().values())
+        if stalls or self._reported_stall:
+            with suppress(Unavailable):  # `doctor` then finds the worker by its offsets
+                reports = StallReports(self._deployment.database, self._settings.name)
+                reports.report(f"{socket.gethostname()} (process {os.getpid()})", stalls)
+                self._reported_stall = bool(stalls)
 
     async def _watch_apps(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
@@ -224,9 +256,19 @@ class Worker:
                 "check that the brokers allow `session_timeout`, and start the worker again"
             )
 
-    def _ready(self) -> bool:
-        joined = bool(self._started) and all(consumer_of(app).has_joined for app in self._apps)
-        return joined and self._has_models()
+    def _complaints(self) -> list[str]:
+        """Return the reasons why the worker is not ready."""
+        waiting = [f"model {name} is not ready" for name, replica in self._replicas.items() if replica.model is None]
+        if not self._started or not all(consumer_of(app).has_joined for app in self._apps):
+            waiting.append("it has yet to join its groups")
+        return [*waiting, *self._watchdog.stalls().values()]
+
+    def _before_scrape(self) -> None:
+        self._gauges.publish(self._replicas)
+        metrics.worker_ready.set(not self._complaints())
+        stalls = self._watchdog.stalls()
+        for name in list(self._background.tasks):
+            metrics.stalled.labels(name).set(name in stalls)
 
     def _has_models(self) -> bool:
         return all(replica.model is not None for replica in self._replicas.values())

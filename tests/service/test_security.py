@@ -21,7 +21,8 @@ from kafka import KafkaAdminClient
 from kafka.admin import ScramMechanism, UserScramCredentialUpsertion
 
 from stream_nb.errors import InvalidInput, Unavailable
-from stream_nb.kafka.client import Cluster, Outgoing, connection_options
+from stream_nb.kafka.client import Cluster, Outgoing
+from stream_nb.kafka.connection import connection_options
 from stream_nb.local.own_process import ConsoleProcess, WorkerProcess
 from stream_nb.local.process import HOST, free_port
 from stream_nb.local.servers import KafkaServer, RedisServer

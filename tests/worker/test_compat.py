@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from kafka.record.default_records import DefaultRecordBatch, DefaultRecordBatchBuilder
 
 from stream_nb.kafka.record_kernels import OFFSET, TIMESTAMP, VALUE
-from stream_nb.kafka.records import BatchWriter, PartitionFetch, Records, Replies, read_runs
+from stream_nb.kafka.records import BatchWriter, PartitionFetch, Records, Replies, decompressed_parts, read_runs
 from stream_nb.messages.decoding import JsonDecoder
 from stream_nb.messages.inputs import Unlabeled
 from stream_nb.worker import compat
@@ -64,8 +64,9 @@ def test_records_are_read_and_answered_as_another_client_does_it(batches, skippe
         data += stored_batch(own, compression, 2**40 + len(expected))
         expected += own
     skipped = min(skipped, len(expected) - 1)
-    run = PartitionFetch("topic", 0, 2**40 + skipped, 0, fetched(data, 2**40 + skipped))
-    found, ends = read_runs([run])
+    run = PartitionFetch("topic", 0, 2**40 + skipped, 2**40 + len(expected), fetched(data, 2**40 + skipped))
+    (part,) = decompressed_parts([run])
+    found, ends = read_runs(part)
     expected = expected[skipped:]
     assert ends == [len(expected)]
     assert found.table[:, OFFSET].tolist() == list(range(run.start, run.start + len(expected)))

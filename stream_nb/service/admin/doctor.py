@@ -10,8 +10,9 @@ from stream_nb.documents import class_key
 from stream_nb.errors import HistoryLost, StreamNBError
 from stream_nb.kafka.client import ROLES, partition_of, topic_configs
 from stream_nb.service.admin.removal import describe_retention
+from stream_nb.service.admin.stalls import JOBS, find_stalls
 from stream_nb.service.admin.status import model_status
-from stream_nb.service.deployment import Deployment, Kind
+from stream_nb.service.deployment import Deployment
 from stream_nb.service.upkeep import builds
 from stream_nb.store.build import Superseded
 
@@ -35,6 +36,7 @@ def examine(deployment: Deployment) -> Iterator[Finding]:
         ("topics", _topics, ("kafka",)),
         ("retention", _retention, ("kafka",)),
         ("workers", _workers, ("topics",)),
+        ("progress", _progress, ("topics",)),
         ("history", _history, ("topics",)),
         ("redis", _redis, ()),
         ("eviction", _eviction, ("redis",)),
@@ -110,10 +112,10 @@ def _retention(deployment: Deployment) -> Results:
 
 
 def _workers(deployment: Deployment) -> Results:
-    jobs: dict[Literal["learn", "predict"], Kind] = {"learn": "labeled", "predict": "unlabeled"}
-    for role, kind in jobs.items():
+    for role, kind in JOBS.items():
         group = deployment.group(role)
-        workers, partitions = deployment.cluster.members(group), sum(log.partitions for log in deployment.logs(kind))
+        workers = len(deployment.cluster.group_members(group))
+        partitions = sum(log.partitions for log in deployment.logs(kind))
         if not workers:
             yield "problem", f"no worker is in {group}, so {kind} records wait; start `stream-nb worker`"
         elif workers > partitions:
@@ -121,6 +123,13 @@ def _workers(deployment: Deployment) -> Results:
             yield "warning", f"{group} has {workers} workers, {workers - partitions} more than its partitions; {remedy}"
         else:
             yield "ok", f"{group} has {workers} of at most {partitions} workers"
+
+
+def _progress(deployment: Deployment) -> Results:
+    stalls = list(find_stalls(deployment))
+    yield from (("problem", stall) for stall in stalls)
+    if not stalls:
+        yield "ok", "no worker is stalled"
 
 
 def _history(deployment: Deployment) -> Results:

@@ -65,7 +65,7 @@ class Upload:
     def send(self, on_sent: Callable[[int], None]) -> None:
         self._storage.seek(0)
         pages = (msgspec.msgpack.decode(self._storage.read(size), type=Page) for size in self._page_sizes)
-        publish_pages(self._deployment.settings, self._deployment.cluster, self.topic, pages, on_sent)
+        publish_pages(self._deployment.cluster, self.topic, pages, on_sent)
 
     def _checked_pages(self, source: str | None) -> Iterator[Page]:
         publisher = Publisher(self._deployment)

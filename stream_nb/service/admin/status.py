@@ -108,7 +108,11 @@ def settled_status(deployment: Deployment) -> Status:
 
 
 def read_lag(deployment: Deployment) -> Lag:
-    cluster, lag = deployment.cluster, Lag()
+    return Lag(labeled_lag(deployment), unlabeled_lag(deployment))
+
+
+def labeled_lag(deployment: Deployment) -> int:
+    cluster, lag = deployment.cluster, 0
     logs = deployment.logs("labeled")
     first, ends = cluster.offsets(logs, "first"), cluster.offsets(logs, "end")
     for catalog in deployment.catalogs.values():
@@ -118,15 +122,19 @@ def read_lag(deployment: Deployment) -> Lag:
                 state = build.state()
                 reached, unsearched = state.offsets, state.unsearched
         unread = sum(max(0, end - reached.get(key, first[key])) for key, end in ends.items())
-        lag.labeled = max(lag.labeled, unread + unsearched)
+        lag = max(lag, unread + unsearched)
+    return lag
 
-    logs = deployment.logs("unlabeled")
+
+def unlabeled_lag(deployment: Deployment) -> int:
+    cluster, logs, lag = deployment.cluster, deployment.logs("unlabeled"), 0
     committed = cluster.committed(deployment.group("predict"))
     first, ends = cluster.offsets(logs, "first"), cluster.offsets(logs, "end")
-    if committed or deployment.settings.start == "earliest":
-        for key, end in ends.items():
-            done = committed.get(partition_of(key))
-            lag.unlabeled += max(0, end - max(first[key], done.offset if done else 0))
+    started = {partition.topic for partition in committed}
+    for key, end in ends.items():
+        if (partition := partition_of(key)).topic in started or deployment.settings.start == "earliest":
+            done = committed.get(partition)
+            lag += max(0, end - max(first[key], done.offset if done else 0))
     return lag
 
 

@@ -1,0 +1,88 @@
+"""A worker that makes no progress says so, and exits if a restart would help."""
+
+import socket
+
+import httpx
+import pytest
+
+from stream_nb.local.process import free_port
+from stream_nb.local.servers import RedisServer
+from stream_nb.service.progress import Task
+from stream_nb.worker import partition_progress
+from stream_nb.worker.health import serve_health
+from tests.deployment import MULTINOMIAL, Site, eventually
+from tests.worker.probes import LABELS, ProbedWorker, stalls_named_by_doctor
+
+HANG = """
+import os, threading
+from {module} import {owner} as owner
+work = owner.{method}
+owner.{method} = lambda *given: threading.Event().wait() if os.path.exists("hang") else work(*given)
+"""
+
+
+@pytest.mark.parametrize(
+    ("module", "owner", "method", "task"),
+    [
+        ("stream_nb.service.learning.learner", "Learner", "learn", "learn"),
+        ("stream_nb.service.upkeep.housekeeping", "Housekeeper", "run", "keep default"),
+        ("stream_nb.worker.predictor", "Predictor", "predict", "predict"),  # on the event loop
+    ],
+)
+def test_a_hung_thread_makes_the_worker_unready_and_then_ends_it(site, module, owner, method, task):
+    site = site(f"stall_timeout = 2\n{MULTINOMIAL}")
+    worker = ProbedWorker(site, prelude=HANG.format(module=module, owner=owner, method=method))
+    worker.wait_until_ready()
+    (worker.directory / "hang").touch()
+    worker.wait_until_unready(f"`{task}` has made no progress")
+    assert (worker.metric("task_stalled", task=task), worker.metric("worker_ready")) == (1, 0)
+    eventually(lambda: f"`{task}`" in stalls_named_by_doctor(site))
+    eventually(lambda: not worker.running)
+    assert "is stuck" in worker.log.read_text().splitlines()[-1]
+
+
+def test_without_redis_a_worker_is_unready_but_stays_and_shows_no_stale_figure(servers, tmp_path):
+    with (
+        RedisServer(tmp_path / "redis") as redis,
+        Site(servers.brokers, redis.url, tmp_path, f"stall_timeout = 2\n{MULTINOMIAL}") as site,
+    ):
+        worker = ProbedWorker(site)
+        site.learn(LABELS)
+        eventually(lambda: worker.metric("lag_records", kind="labeled") == 0)
+        redis.kill()
+        site.send("labeled", [{"text": "more pills", "label": "spam"}])
+        worker.wait_until_unready("cannot use Redis")
+        eventually(lambda: worker.metric("lag_records", kind="labeled") is None)
+        eventually(lambda: worker.metric("lag_records", kind="unlabeled") == 0)
+        assert f"did not learn for 1 s, although records wait in {site.topic('labeled')}" in stalls_named_by_doctor(
+            site
+        )
+        worker.wait_until_unready("`learn` has made no progress for 13 s")  # past the time to exit
+        redis.start()
+        worker.wait_until_ready()
+        assert site.documents() == {"spam": 2, "ham": 1}
+
+
+def test_one_partition_that_is_never_served_holds_progress_back(monkeypatch):
+    monkeypatch.setattr(partition_progress, "MISSED_SECONDS", 0)
+    progress = partition_progress.PartitionProgress(Task("predict"))
+    busy, lost = ("chat", 0), ("chat", 1)
+    progress.assign([busy, lost])
+    progress.note_fetch([busy])
+    first = progress.task.progressed_at
+    for _ in range(2 * partition_progress.MISSED_FETCHES):
+        progress.note_fetch([busy])
+    assert progress.task.progressed_at <= first
+    assert progress.task.cause == "Kafka does not answer for chat partition 1"
+    progress.note_fetch([lost])
+    assert (progress.task.progressed_at > first, progress.task.cause) == (True, None)
+
+
+def test_the_health_server_listens_on_ipv6():
+    try:
+        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+    except OSError:
+        pytest.skip("this machine has no IPv6 loopback")
+    serve_health("::1", port := free_port(), lambda: ["a reason"], lambda: None)
+    answer = httpx.get(f"http://[::1]:{port}/readyz", trust_env=False)
+    assert (answer.status_code, answer.text) == (503, "not ready\na reason\n")
