@@ -10,6 +10,22 @@ groups:
           summary: No worker is reporting.
           description: Documents wait in Kafka. Check the workers' logs, and that metrics_port is set and scraped.
 
+      - alert: StreamNBWorkerStalled
+        expr: stream_nb_task_stalled == 1
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "The task `{{ $labels.task }}` of {{ $labels.instance }} makes no progress."
+          description: The worker's /readyz, its log and `stream-nb doctor` give the cause.
+
+      - alert: StreamNBWorkerNotReady
+        expr: stream_nb_worker_ready == 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} is not ready."
+          description: Its /readyz and its log say what it is waiting for.
+
       - alert: StreamNBStalled
         expr: |
           max by (job, namespace, kind) (stream_nb_lag_records) > 0

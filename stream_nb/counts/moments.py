@@ -18,6 +18,9 @@ SCALE = 1074
 _VARIANCE_FLOOR = 1e-9  # of the variance over all classes
 _MOMENTS_PER_DELTA = 20_000
 
+_CACHED_FLOATS = 8_000_000
+_BLOCK_SCORES = 1 << 18  # values times classes
+
 _Sums = tuple[int, int, int]  # rows, sum, sum of squares
 _NONE = (0, 0, 0)
 
@@ -30,7 +33,7 @@ class MomentTable:
         self._sums: dict[int, dict[int, _Sums]] = {}  # by column, then class number
         self._columns_by_class: Counter[int] = Counter()
         self._summaries: dict[int, Floats] = {}  # a cache by column, for the classes in `_summarised`
-        self._summarised: list[int] = []
+        self._summarised: dict[int, int] = {}  # each class number's index
 
     @staticmethod
     def count(labeled: LabeledBatch, delta: Delta) -> None:
@@ -84,15 +87,17 @@ class MomentTable:
 
     def summaries(self, columns: Ints, numbers: Ints) -> Floats:
         """Return the rows, the mean, the mean's rounding error and the variance, each by column and class."""
-        if numbers.tolist() != self._summarised:
-            self._summaries, self._summarised = {}, numbers.tolist()
+        if numbers.tolist() != list(self._summarised):
+            self._summaries, self._summarised = {}, {number: index for index, number in enumerate(numbers.tolist())}
         distinct, positions = np.unique(columns, return_inverse=True)
         summaries = np.zeros((4, len(distinct), len(numbers)))
         for position, column in enumerate(distinct.tolist()):
-            if by_class := self._sums.get(column):
-                if column not in self._summaries:
-                    self._summaries[column] = _summarise([by_class.get(n, _NONE) for n in self._summarised])
+            if column in self._summaries:
                 summaries[:, position] = self._summaries[column]
+            elif by_class := self._sums.get(column):
+                summaries[:, position] = summary = _summarise(by_class, self._summarised)
+                if len(self._summaries) * summary.size < _CACHED_FLOATS:
+                    self._summaries[column] = summary
         return summaries[:, positions]
 
     def _listed(self, new_numbers: Sequence[int]) -> list[MomentDelta]:
@@ -101,6 +106,12 @@ class MomentTable:
             for column, by_class in self._sums.items()
             for number, sums in by_class.items()
         ]
+
+
+def value_blocks(values: int, classes: int) -> Iterator[slice]:
+    """Split feature values into blocks that are small enough to hold `summaries` of each for every class."""
+    step = _BLOCK_SCORES // max(classes, 1) + 1
+    return (slice(start, start + step) for start in range(0, values, step))
 
 
 def _plus(a: _Sums, b: _Sums) -> _Sums:
@@ -113,21 +124,26 @@ def _scatter(sums: _Sums) -> float:
     return max(rows * squares - total * total, 0) / (rows << 2 * SCALE)
 
 
-def _summarise(by_class: list[_Sums]) -> Floats:
-    present = [sums for sums in by_class if sums[0] > 0]
-    summary = np.zeros((4, len(by_class)))
+def _summarise(by_class: dict[int, _Sums], indexes: dict[int, int]) -> Floats:
+    by_index = dict(sorted((indexes[n], sums) for n, sums in by_class.items() if n in indexes and sums[0] > 0))
+    present, summary = list(by_index.values()), np.zeros((4, len(indexes)))
     if not present:
         return summary
     all_classes = (sum(s[0] for s in present), sum(s[1] for s in present), sum(s[2] for s in present))
     overall = _scatter(all_classes) / max(all_classes[0] - 1, 1)
     freedom = all_classes[0] - len(present)
     pooled = sum(map(_scatter, present)) / freedom if freedom else overall
-    for index, own in enumerate(by_class):
-        # A class without this feature gets the moments of all classes; one with a single row, the pooled variance.
-        rows, total, _ = sums = own if own[0] > 0 else all_classes
+
+    def describe(sums: _Sums) -> tuple[float, float, float]:
+        rows, total, _ = sums
         mean = total / (rows << SCALE)
         numerator, denominator = mean.as_integer_ratio()
         rounding_error = (total * denominator - (numerator * rows << SCALE)) / (rows * denominator << SCALE)
         variance = _scatter(sums) / (rows - 1) if rows > 1 else pooled
-        summary[:, index] = max(own[0], 0), mean, rounding_error, variance or _VARIANCE_FLOOR * overall
+        return mean, rounding_error, variance or _VARIANCE_FLOOR * overall
+
+    # A class without this feature gets the moments of all classes; one with a single row, the pooled variance.
+    summary[1:].T[:] = describe(all_classes)
+    for index, own in by_index.items():
+        summary[:, index] = own[0], *describe(own)
     return summary

@@ -45,8 +45,8 @@ class ReadEpochs:
 
     def load(self, committed: Mapping[Partition, Any]) -> None:
         for partition, found in committed.items():
-            with suppress(ValueError, KeyError):  # another tool may have moved the offset
-                self._raise_to(partition, msgspec.json.decode(found.metadata or "{}", type=_Metadata)[METADATA_KEY])
+            with suppress(ValueError):  # another tool may have moved the offset
+                self._raise_to(partition, msgspec.json.decode(found.metadata or "{}", type=_Metadata).last_read)
 
     def note(self, fetches: Iterable[PartitionFetch]) -> None:
         for partition, last in _last_batches(fetches).items():
@@ -69,7 +69,8 @@ class ReadEpochs:
         self._read[partition] = max(last, self._read.get(partition, last))
 
 
-_Metadata = dict[str, LastRead]
+class _Metadata(msgspec.Struct):
+    last_read: LastRead = msgspec.field(name=METADATA_KEY)
 
 
 def _last_batches(fetches: Iterable[PartitionFetch]) -> dict[Partition, LastRead]:
