@@ -214,14 +214,14 @@ class Classifier:
         completed, in_this_call = [], dict[str, list[Claim]]()
         for row, id, claim in zip(rows.tolist(), claims.ids, claims, strict=True):
             if claim.waits:
-                found = document_for(claim, in_this_call.get(id) or self._ledger.histories.get(id, []))
+                found = document_for(claim, self._ledger.histories.get(id, []) + in_this_call.get(id, []))
                 if found is None:
                     raise InvalidInput(
                         f"document {row + 1}: no document has been learned under this id; give its text or features"
                     )
                 claim = claim.completed_by(found)
-            if claim.has_document:
-                in_this_call[id] = [claim]
+            elif claim.has_document:
+                in_this_call.setdefault(id, []).append(claim)
             completed.append(claim)
         return Claims.of(claims.ids, completed)
 

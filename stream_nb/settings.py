@@ -38,6 +38,7 @@ class Topics(Table, frozen=True):
 class Input(Table, frozen=True):
     topic: Name
     kind: Literal["labeled", "unlabeled"]
+    id_prefix: Annotated[str, Meta(max_length=200)] = ""
     fields: dict[MessageField, str | list[str] | dict[str, str]] = {}
 
     def __post_init__(self) -> None:
@@ -84,6 +85,7 @@ class Settings(Table, frozen=True):
     pass_headers: tuple[str, ...] = ("traceparent",)
     late_documents: Annotated[int, Meta(ge=0)] = 5_000_000
     late_wait: str = "10m"
+    purge_after: str = "6d"
     metrics_port: Annotated[int, Meta(ge=1, le=65535)] | None = None
     metrics_host: str = "127.0.0.1"
     token: str | None = None
@@ -98,6 +100,7 @@ class Settings(Table, frozen=True):
 
     def __post_init__(self) -> None:
         milliseconds(self.late_wait)
+        milliseconds(self.purge_after)
         if not all(re.fullmatch(r"\s*(\[[^]]+]|[^:\s/]+)(:\d{1,5})?\s*", one) for one in self.brokers.split(",")):
             raise ValueError("`brokers` must be HOST:PORT, or several of those with commas between")
         topics = [*self.topics_of("labeled"), *self.topics_of("unlabeled")]

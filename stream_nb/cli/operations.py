@@ -64,7 +64,8 @@ def dead_letters(
     as_json: bool,
 ) -> None:
     """List the records that were set aside, or send them again."""
-    from stream_nb.service.admin.resending import Resender, Selection, position_of, select
+    from stream_nb.service.admin.resending import Resender, Selection, position_of, select, without_erased
+    from stream_nb.service.erased_records import ERASED
 
     if yes and not resend:
         raise InvalidInput("--yes confirms --resend; give both, or neither")
@@ -76,13 +77,14 @@ def dead_letters(
         return say_json({"applied": yes, **msgspec.to_builtins(outcome)}) if as_json else _show(outcome, yes)
 
     with progress("Reading dead letters"):
-        letters = list(select(deployment, selection, limit or LISTED))
+        letters = without_erased(deployment, select(deployment, selection, limit or LISTED))
     if as_json:
         described = [{"position": position_of(letter), "time": time, **_fields(letter)} for time, letter in letters]
         return say_json({"dead_letters": described})
     for time, letter in letters:
         say(f"{moment(time)}  {position_of(letter)}  {letter.error}")
-        say(f"    {_excerpt(letter.value)}")
+        if letter.error != ERASED:
+            say(f"    {_excerpt(letter.value)}")
     if not letters:
         say("No dead letters." if selection == Selection() else "No dead letters match.")
     elif len(letters) == (limit or LISTED):

@@ -8,7 +8,7 @@ import click
 import msgspec
 
 from stream_nb.cli.common import json_option, listing, progress, say, say_json, with_deployment
-from stream_nb.errors import InvalidInput
+from stream_nb.errors import InvalidInput, StreamNBError
 from stream_nb.messages.inputs import typed_time
 
 if TYPE_CHECKING:
@@ -49,20 +49,32 @@ def rollback(
 @click.command(epilog="Example: stream-nb erase --author u7 --yes")
 @click.option("--author", "authors", multiple=True, help="Every labeled document by this author. May be repeated.")
 @click.option("--id", "ids", multiple=True, help="This document. May be repeated.")
+@click.option("--now", is_flag=True, help="Purge the labeled topic before returning. Otherwise a worker does it later.")
 @yes_option
 @json_option
 @with_deployment
-def erase(deployment: Deployment, authors: tuple[str, ...], ids: tuple[str, ...], yes: bool, as_json: bool) -> None:
+def erase(
+    deployment: Deployment, authors: tuple[str, ...], ids: tuple[str, ...], now: bool, yes: bool, as_json: bool
+) -> None:
     """Remove documents' counts, claims and text from every model, and say what other copies remain."""
     from stream_nb.service.admin.removal import plan_erasure, remaining_copies
+    from stream_nb.service.upkeep.purge import purge
 
     if not authors and not ids:
         raise InvalidInput("there is nothing to erase; give --author or --id")
-    remaining = remaining_copies(deployment)
+    remaining = remaining_copies(deployment, purged=now)
     effects = _carry_out(deployment, plan_erasure(deployment, list(ids), list(authors)), yes)
+    if purged := yes and now:
+        try:
+            with progress("Purging Kafka"):
+                purge(deployment)
+        except StreamNBError as error:
+            raise StreamNBError(f"erased from the models, but not yet purged from Kafka: {error}") from None
     if as_json:
-        return say_json({"applied": yes, **msgspec.to_builtins(effects), "still_held": remaining})
+        return say_json({"applied": yes, "purged": purged, **msgspec.to_builtins(effects), "still_held": remaining})
     _show(effects, yes)
+    if purged:
+        say(f"Purged {deployment.settings.topic('labeled')}.")
     say("Not reached by an erasure:")
     for place, what in remaining.items():
         say(f"  {place}: {what}")

@@ -46,8 +46,27 @@ class ShortLabel(Struct, tag_field="type", tag="short-label"):
     inherits: bool = True  # no model had learned this key, as after a renaming, so earlier records count for it too
 
 
+Span = tuple[int, int]  # a first offset, and one past the last
+
+
+class Purge(Struct, tag_field="type", tag="purge"):
+    """Progress in taking erased records out of `<name>.labeled`."""
+
+    copied: dict[str, Span]  # by partition key: each record here is erased or has a later copy, so Kafka may delete it
+    # The topic no longer holds anything covered by an erasure below this control offset and made by this time.
+    finished_below: int = 0
+    finished_until: int = 0
+
+
+class InputCopies(Struct, tag_field="type", tag="input-copies"):
+    """Which records of the labeled inputs have a copy in `<name>.labeled`. It replaces any earlier such record."""
+
+    copied: dict[str, Span]
+    into: dict[str, int]  # the copies are at or past these offsets of `<name>.labeled`
+
+
 Refused = Mapping[tuple[str, int], str]  # reasons by partition key and offset
-Record = Origin | Refusal | ShortLabel | Rollback | Erasure
+Record = Origin | Refusal | ShortLabel | Purge | InputCopies | Rollback | Erasure
 _decode = msgspec.json.Decoder(Record).decode
 
 
@@ -65,6 +84,9 @@ class ControlLog:
         self.removed_below = 0  # one past the offset of the last removal
         self.origins: dict[str, tuple[int, Origin]] = {}  # by model, with the offset of the record that began it
         self.short_labels: list[ShortLabel] = []
+        self.purged: dict[str, Span] = {}  # by partition key
+        self.input_copies: InputCopies | None = None
+        self._unpurged: list[tuple[int, int]] = []  # the time and offset of each erasure that awaits a purge
         self._refused: dict[tuple[str, str], dict[tuple[str, int], str]] = {}  # by model and label key
 
     @property
@@ -75,6 +97,11 @@ class ControlLog:
     @property
     def first(self) -> int:
         return self._first
+
+    @property
+    def oldest_unpurged(self) -> int | None:
+        """The time of the oldest erasure that no purge has finished with."""
+        return min(self._unpurged)[0] if self._unpurged else None
 
     def refresh(self) -> None:
         """Read and apply the topic's new records."""
@@ -127,7 +154,13 @@ class ControlLog:
             refused.update(((key, at), record.reason) for key, offsets in record.offsets.items() for at in offsets)
         elif isinstance(record, ShortLabel):
             self.short_labels.append(record)
+        elif isinstance(record, Purge):
+            self._apply_purge(record)
+        elif isinstance(record, InputCopies):
+            self.input_copies = record
         elif not isinstance(record, Origin):
+            if isinstance(record, Erasure):
+                self._unpurged.append((record.at, offset))
             self._removals.add(record)
             self.removed_below = offset + 1
         elif record.resets or record.model not in self.origins:
@@ -140,3 +173,11 @@ class ControlLog:
             origin = self.origins[record.model][1]
             known = set(map(topic_of, origin.offsets))
             origin.offsets = origin.offsets | {k: at for k, at in record.offsets.items() if topic_of(k) not in known}
+
+    def _apply_purge(self, purge: Purge) -> None:
+        for key, span in purge.copied.items():
+            if span[1] >= self.purged.get(key, (0, 0))[1]:  # two purges may finish in either order
+                self.purged = self.purged | {key: span}
+        self._unpurged = [
+            (at, offset) for at, offset in self._unpurged if offset >= purge.finished_below or at > purge.finished_until
+        ]

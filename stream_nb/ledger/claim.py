@@ -59,8 +59,8 @@ def merge(claims: Iterable[Claim]) -> list[Claim]:
     return sorted(distinct.values(), key=recency)
 
 
-def _completeness(claim: Claim) -> tuple[bool, bytes]:
-    return claim.has_document, _encode(claim)
+def _completeness(claim: Claim) -> tuple[bool, bool, bytes]:
+    return claim.has_document, claim.author is not None, _encode(claim)
 
 
 def counted(history: list[Claim], ranks: Mapping[str, int]) -> Claim | None:

@@ -95,10 +95,16 @@ class Removals:
         for rollback in rollbacks:
             if rollback.spans(claim.timestamp) and not rollback.precedes(claim):
                 return True
-        erasures = self._by_id.get(pseudonym(id), []) if self._by_id else []
-        if self._by_author and claim.author is not None:
-            erasures = erasures + self._by_author.get(pseudonym(claim.author), [])
-        return bool(erasures) and not all(erasure.precedes(claim) for erasure in erasures)
+        return self.erase_any((id,), () if claim.author is None else (claim.author,), claim)
+
+    def erase_any(self, ids: Iterable[str], authors: Iterable[str], claim: Claim) -> bool:
+        """Return whether one of these ids or authors was erased after the claim arrived."""
+        for index, names in ((self._by_id, ids), (self._by_author, authors)):
+            for name in names if index else ():
+                for erasure in index.get(pseudonym(name), ()):
+                    if not erasure.precedes(claim):
+                        return True
+        return False
 
 
 class Exclusions(Struct, frozen=True):

@@ -1,19 +1,28 @@
 """Which document a late label means. A late label has an id, but neither text nor features."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from stream_nb.ledger.claim import Claim, recency
 
 
 def document_for(label: Claim, labeled: Sequence[Claim], scored: Sequence[Claim] = ()) -> Claim | None:
-    """Return the version of the document that `label` means, or None if no version is known.
+    """Return the version of the document as it was at the label's `time`, or None if no version is known.
 
     `labeled` are the claims on its id, and `scored` the unlabeled documents with that id.
     """
     # Prefer what was scored to the text that another source sent, since that source may yet be rolled back.
     trusted = [claim for claim in labeled if claim.has_document and (not scored or claim.source == label.source)]
     versions = [*trusted, *scored]
-    return version_at(label.timestamp, versions) if versions else None
+    return version_at(label.time, versions) if versions else None
+
+
+def clashing_logs(versions: Iterable[Claim]) -> list[str]:
+    """Return the topics that these versions came from, if they are different documents under one id."""
+    by_log: dict[str, set[tuple[str | None, str]]] = {}
+    for version in versions:
+        by_log.setdefault(version.log, set()).add((version.text, repr(version.features)))
+    # Topics that share a version carry the same document.
+    return sorted(by_log) if len(by_log) > 1 and not set.intersection(*by_log.values()) else []
 
 
 def version_at(time: int, versions: Sequence[Claim]) -> Claim:

@@ -48,7 +48,7 @@ def checked_messages(deployment: Deployment, rows: Iterable[tuple[str, Message]]
         raise InvalidInput(f"{origin} has too few rows to learn from and then score; give a longer file")
     label_keys = {key for message in messages for key in message.get("labels", ())}
     if any("label" in message for message in messages):
-        label_keys.add(deployment.short_label)
+        label_keys.add(deployment.short_label())
     if label_keys.isdisjoint(map(settings.learns, settings.models)):
         listed = ", ".join(sorted(label_keys)[:20])
         raise InvalidInput(f"no model learns the labels of {origin} ({listed}); add a [models.NAME] table for each")
@@ -80,6 +80,6 @@ def play_rounds(
         ranges = [(key, starts[key], end) for key, end in cluster.offsets(predictions, "end").items()]
         made = (msgspec.json.decode(record.value, type=Prediction) for _, record in cluster.read(ranges))
         by_id = {prediction.id: prediction for prediction in made if prediction.model == model}
-        sole = deployment.short_label == learns
-        yield Round(learned, [Scored(m, label_for(m, learns, sole), by_id[m["id"]]) for m in documents])
+        short_for = deployment.short_label()
+        yield Round(learned, [Scored(m, label_for(m, learns, short_for), by_id[m["id"]]) for m in documents])
         learned += len(new)

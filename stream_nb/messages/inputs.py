@@ -121,9 +121,9 @@ def labels_of(message: Labeled, short_for: str) -> Labels:
     return labels
 
 
-def label_for(message: Mapping[str, Any], learns: str, sole: bool) -> str | None:
-    """Return the message's class for the label key `learns`. `sole` says that all models learn that key."""
-    return labels_of(convert(message, Labeled), learns if sole else "default").get(learns)
+def label_for(message: Mapping[str, Any], learns: str, short_for: str) -> str | None:
+    """Return the message's class for the label key `learns`. Its `label` stands for the key `short_for`."""
+    return labels_of(convert(message, Labeled), short_for).get(learns)
 
 
 def parse_time(value: str | float) -> int:

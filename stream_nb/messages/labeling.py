@@ -14,9 +14,17 @@ from stream_nb.ledger.claim_batch import NO_CLAIMS, TIME, TIMESTAMP, Claims
 from stream_nb.messages.inputs import Labeled, Labels, as_name, claim_time, class_name, labels_of, learnable_features
 
 
-def short_label_key(label_keys: Collection[str]) -> str:
-    """Return the key of `labels` that `label` stands for, given the keys that the models learn."""
-    return next(iter(label_keys)) if len(set(label_keys)) == 1 else "default"
+def short_label_key(label_keys: Collection[str], earlier: Sequence[str] = ()) -> str:
+    """Return the key of `labels` that `label` stands for, given the keys that the models learn.
+
+    It keeps the latest of its `earlier` meanings that a model still learns.
+
+    >>> short_label_key(["spam"]), short_label_key(["spam", "hate"], ["spam"]), short_label_key(["spam", "hate"])
+    ('spam', 'spam', 'default')
+    """
+    if len(set(label_keys)) == 1:
+        return next(iter(label_keys))
+    return next((key for key in reversed(earlier) if key in label_keys), "default")
 
 
 def check_labeled(message: Labeled, short_for: str, timestamp: int) -> tuple[Labels, int]:

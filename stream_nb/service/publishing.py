@@ -1,6 +1,7 @@
 """Sending messages that the workers will accept."""
 
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -18,7 +19,7 @@ class Publisher:
     """Turns messages into records for the deployment's own topics, refusing what a worker would dead-letter."""
 
     def __init__(self, deployment: Deployment) -> None:
-        self._settings, self._short_label = deployment.settings, deployment.short_label
+        self._settings, self._short_label = deployment.settings, cache(deployment.short_label)
         self._labeled_topic, self._unlabeled_topic = self._settings.topic("labeled"), self._settings.topic("unlabeled")
         self._labeled = deployment.decoders("labeled", Labeled)[self._labeled_topic]
         self._unlabeled = deployment.decoders("unlabeled", Unlabeled)[self._unlabeled_topic]
@@ -30,7 +31,7 @@ class Publisher:
     def labeled(self, message: Mapping[str, Any]) -> Outgoing:
         value = _encode(message)
         decoded = self._labeled.decode(None, value)
-        for label_key, label in check_labeled(decoded, self._short_label, now())[0].items():
+        for label_key, label in check_labeled(decoded, self._short_label(), now())[0].items():
             lists = self._allowed.get(label_key, [()])
             if label and all(lists) and not any(class_key(label) in classes for classes in lists):
                 raise InvalidInput(f"the class {label!r} is not one of the model's `classes`; correct it")

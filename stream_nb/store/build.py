@@ -66,9 +66,20 @@ class Fence(Struct, frozen=True):
 class Progress(NamedTuple):
     offset: int
     records: int = 0  # read so far; if a replay finds fewer, the topic was compacted
+    start: int = 0  # the offset at which reading began; the build needs the copies of earlier records
+    target: int = 0  # after a move, the offset at which it has read those copies
+    moves: int = 0  # counted so that a commit prepared before a move always conflicts
+
+    @classmethod
+    def starting_at(cls, offset: int) -> "Progress":
+        return cls(offset, start=offset)
+
+    def moved_to(self, start: int, target: int) -> "Progress":
+        """Return the progress after reading starts afresh at `start`, to take copies of deleted records."""
+        return Progress(start, 0, start, target, self.moves + 1)
 
     def encode(self) -> str:
-        return f"{self.offset} {self.records}"
+        return " ".join(map(str, self if any(self[2:]) else self[:2]))
 
 
 class QualityTotals(NamedTuple):
@@ -127,7 +138,9 @@ class State(Struct):
         return {key: progress.offset for key, progress in self.progress.items()}
 
     def has_read(self, offsets: Mapping[str, int]) -> bool:
-        return all(self.progress.get(key, (0,))[0] >= offset for key, offset in offsets.items())
+        """Return whether it has reached these offsets, and the copies of any records that it had to pass over."""
+        reached = all(self.progress.get(key, (0,))[0] >= offset for key, offset in offsets.items())
+        return reached and all(at.offset >= at.target for at in self.progress.values())
 
 
 class Build:

@@ -22,6 +22,7 @@ from stream_nb.messages.prediction import Prediction
 from stream_nb.messages.prediction_json import predict_json
 from stream_nb.model.model import Model
 from stream_nb.service.deployment import Deployment
+from stream_nb.service.erased_records import ERASED, Identifier, Identity
 from stream_nb.service.late_labels.lookup import scored_documents
 from stream_nb.store.build import Superseded
 from stream_nb.store.replica import Replica
@@ -63,7 +64,7 @@ class Explained(Struct):
 
 
 class SetAside(Struct):
-    """A dead letter, with the start of its value."""
+    """A dead letter, with the start of its value. That is null if the record was erased, or too large to keep."""
 
     timestamp: int
     error: str
@@ -85,7 +86,8 @@ class Feed:
         self._predictions = Tail(
             cluster, topic("predictions"), PREDICTIONS_SEARCHED, lambda record: _decode_prediction(record.value or b"")
         )
-        self._dead_letters = Tail(cluster, topic("dead-letters"), DEAD_LETTERS_SEARCHED, _set_aside)
+        self._dead_letters = Tail(cluster, topic("dead-letters"), DEAD_LETTERS_SEARCHED, self._parse_letter)
+        self._identifier = Identifier(deployment)
         self._lookup_lock = threading.Lock()
         self._found: dict[tuple[str, int], _ScoredDocument] = {}  # by a prediction's id and timestamp
 
@@ -119,7 +121,20 @@ class Feed:
         return item
 
     def dead_letters(self, limit: int) -> list[SetAside]:
-        return [seen.value for seen in self._dead_letters.newest_first()[:limit]]
+        if not (latest := [seen.value for seen in self._dead_letters.newest_first()[:limit]]):
+            return []
+        self._deployment.control.refresh()
+        removals = self._deployment.control.removals()
+        return [
+            replace(shown, error=ERASED, value=None) if identity.is_erased(removals) else shown
+            for shown, identity in latest
+        ]
+
+    def _parse_letter(self, record: Any) -> tuple[SetAside, Identity]:
+        letter = DeadLetter.from_record(record)
+        value = None if letter.value is None else letter.value[:DEAD_LETTER_BYTES].decode(errors="replace")
+        shown = SetAside(record.timestamp, letter.error, letter.topic, letter.partition, letter.offset, value)
+        return shown, self._identifier.of_dead_letter(letter, record.timestamp)
 
     def _documents(self, chosen: Sequence[Seen[Prediction]]) -> list[_ScoredDocument | None]:
         deployment, requested = self._deployment, [(seen.value.id, seen.timestamp) for seen in chosen]
@@ -163,9 +178,3 @@ class Feed:
 def _matches(prediction: Prediction, model: str, action: str | None) -> bool:
     taken = prediction.action or prediction.shadow_action
     return prediction.model == model and (action in (None, taken) or (action == "audit" and prediction.audit))
-
-
-def _set_aside(record: Any) -> SetAside:
-    letter = DeadLetter.from_record(record)
-    value = None if letter.value is None else letter.value[:DEAD_LETTER_BYTES].decode(errors="replace")
-    return SetAside(record.timestamp, letter.error, letter.topic, letter.partition, letter.offset, value)

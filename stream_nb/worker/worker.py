@@ -23,12 +23,15 @@ from stream_nb.native.allocator import keep_buffers
 from stream_nb.service import metrics
 from stream_nb.service.background import Background, Stopped
 from stream_nb.service.deployment import Deployment
+from stream_nb.service.late_labels.authors import AuthorFinder
 from stream_nb.service.late_labels.indexer import Indexer
 from stream_nb.service.late_labels.matcher import LateLabels
 from stream_nb.service.learning.learner import Learner
 from stream_nb.service.progress import Task
 from stream_nb.service.upkeep import builds
 from stream_nb.service.upkeep.housekeeping import Housekeeper
+from stream_nb.service.upkeep.input_copies import InputCopier
+from stream_nb.service.upkeep.purge import Purger
 from stream_nb.settings import Settings
 from stream_nb.store.replica import Replica
 from stream_nb.store.stall_reports import StallReports
@@ -182,6 +185,10 @@ class Worker:
         for name, replica in self._replicas.items():
             background.repeat(f"keep {name}", when_leading(Housekeeper(deployment, name, replica).run), 0.1)
         background.repeat("late labels", when_leading(LateLabels(deployment, self._replicas).run), 0.1)
+        background.repeat("authors", when_leading(AuthorFinder(deployment).run), 2, watched=False)
+        background.repeat("purge", when_leading(Purger(deployment).run), 0.1, watched=False)
+        if len(topics) > 1:
+            background.repeat("copy inputs", when_leading(InputCopier(deployment).run), 0.2)
         return app
 
     async def _predict_app(self) -> faust.App:

@@ -169,7 +169,8 @@ def test_a_replay_reads_old_records_as_they_were_first_read(site):
 
     site.configure(spam + '[models.hate]\n[models.twin]\nlearns = "spam"\nmethod = "multinomial"\n')
     site.start_worker()
-    site.learn([{"text": "no longer short for spam", "label": "z"}])
+    site.learn([{"text": "still short for spam", "label": "z"}])
+    expected["z"] = 1
     for _ in range(2):
         assert site.documents("spam") == site.documents("twin") == expected
         assert len(site.records("dead-letters")) == 2

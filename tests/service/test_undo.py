@@ -94,7 +94,7 @@ def test_ranks_withdrawals_and_erasure(site):
     assert "--yes" in site.run("erase", "--author", "u7")
     assert b"private" in stored_bytes(site)
     receipt = site.json("erase", "--author", "u7", "--id", "d", "--yes")
-    assert "for ever" in receipt["still_held"][site.topic("labeled")]
+    assert "purges it in 6d" in receipt["still_held"][site.topic("labeled")]
     assert b"u7" not in b"".join(record.value for record in site.records("control"))
     for _ in range(2):
         assert site.documents() == {"ham": 1}

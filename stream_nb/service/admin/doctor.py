@@ -6,6 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from stream_nb.clock import now
 from stream_nb.documents import class_key
 from stream_nb.errors import HistoryLost, StreamNBError
 from stream_nb.kafka.client import ROLES, partition_of, topic_configs
@@ -13,11 +14,13 @@ from stream_nb.service.admin.removal import describe_retention
 from stream_nb.service.admin.stalls import JOBS, find_stalls
 from stream_nb.service.admin.status import model_status
 from stream_nb.service.deployment import Deployment
-from stream_nb.service.upkeep import builds
+from stream_nb.service.upkeep.readable import history_lost, starting_progress
+from stream_nb.spec import milliseconds
 from stream_nb.store.build import Superseded
 
 OLDEST_REDIS = 7
 NEARLY_FULL = 0.9
+PURGE_GRACE = 12 * 3_600_000  # milliseconds
 
 Level = Literal["ok", "warning", "problem", "skipped"]
 Results = Iterator[tuple[Level, str]]
@@ -38,6 +41,7 @@ def examine(deployment: Deployment) -> Iterator[Finding]:
         ("workers", _workers, ("topics",)),
         ("progress", _progress, ("topics",)),
         ("history", _history, ("topics",)),
+        ("purge", _purge, ("topics",)),
         ("redis", _redis, ()),
         ("eviction", _eviction, ("redis",)),
         ("persistence", _persistence, ("redis",)),
@@ -92,7 +96,7 @@ def _retention(deployment: Deployment) -> Results:
             continue
         faults: list[tuple[Level, str]] = []
         risk = "so the model could not be relearned if Redis lost it"
-        if "delete" in configs["cleanup.policy"]:
+        if "delete" in configs["cleanup.policy"] and topic in (labeled, control):
             if int(configs["retention.ms"]) >= 0:
                 faults.append(("problem", f"keeps records {describe_retention(configs)}, {risk}; set retention.ms=-1"))
             if (size := int(configs["retention.bytes"])) >= 0:
@@ -107,7 +111,8 @@ def _retention(deployment: Deployment) -> Results:
             faults.append(
                 ("warning", "orders labels by their senders' clocks; set message.timestamp.type=LogAppendTime")
             )
-        for level, fault in faults or [("ok", "keeps every record")]:
+        fine = "keeps every record" if topic in (labeled, control) else f"has its labels copied to {labeled}"
+        for level, fault in faults or [("ok", fine)]:
             yield level, f"{topic} {fault}"
 
 
@@ -141,7 +146,7 @@ def _history(deployment: Deployment) -> Results:
             continue
         origin = deployment.control.origins[name][1]
         try:
-            builds.require_readable(deployment, name, origin.offsets)
+            starting_progress(deployment, name, origin.offsets)
         except HistoryLost as error:
             yield "problem", f"to be relearned, {error}"
             continue
@@ -151,6 +156,17 @@ def _history(deployment: Deployment) -> Results:
             yield "ok", f"model {name} can be relearned from where it began"
 
 
+def _purge(deployment: Deployment) -> Results:
+    deployment.control.refresh()
+    topic, oldest = deployment.settings.topic("labeled"), deployment.control.oldest_unpurged
+    if oldest is None:
+        yield "ok", f"no erasure awaits a purge of {topic}"
+    elif now() > oldest + milliseconds(deployment.settings.purge_after) + PURGE_GRACE:
+        yield "problem", f"the purge of erased text from {topic} is overdue; keep a worker running, and see its log"
+    else:
+        yield "ok", f"a worker purges {topic} once an erasure is {deployment.settings.purge_after} old"
+
+
 def _offsets(deployment: Deployment) -> Results:
     """Check that Kafka holds what the workers will read next."""
     cluster, faults = deployment.cluster, []
@@ -158,8 +174,8 @@ def _offsets(deployment: Deployment) -> Results:
         if build := catalog.learning():
             try:
                 if build.plan.control != deployment.control.log.name:
-                    raise builds.history_lost(name, "the control topic was deleted and made again")
-                builds.require_readable(deployment, name, build.state().offsets)
+                    raise history_lost(name, "the control topic was deleted and made again")
+                starting_progress(deployment, name, build.state().offsets)
             except HistoryLost as error:
                 faults.append(str(error))
     first = cluster.offsets(deployment.logs("unlabeled"), "first")

@@ -5,15 +5,15 @@ from pathlib import Path
 
 from stream_nb.counts.delta import Delta
 from stream_nb.documents import class_key
-from stream_nb.errors import InvalidInput, StreamNBError
+from stream_nb.errors import HistoryLost, InvalidInput, StreamNBError
 from stream_nb.kafka.control import Origin
 from stream_nb.ledger import upkeep
 from stream_nb.ledger.archive import Archive, Header, write_archive
 from stream_nb.service.deployment import Deployment
 from stream_nb.service.upkeep import builds
 from stream_nb.service.upkeep.housekeeping import tidy_now
+from stream_nb.service.upkeep.readable import starting_progress
 from stream_nb.store import follower
-from stream_nb.store.build import Progress
 from stream_nb.store.page_index import PageIndex
 
 
@@ -55,18 +55,15 @@ def import_model(deployment: Deployment, model: str, path: Path, replace: bool, 
     logs = deployment.logs("labeled")
     starts = deployment.cluster.offsets(logs, "end" if header.counts_only else "first")
     resumed = {key: offset for key, offset in header.offsets.items() if key in starts}
-    if skip_missing:
-        resumed = {key: max(offset, starts[key]) for key, offset in resumed.items()}
     try:
-        builds.require_readable(deployment, model, resumed)
-    except StreamNBError:
+        progress = starting_progress(deployment, model, starts | resumed, skip_missing)
+    except HistoryLost:
         raise StreamNBError(f"Kafka has lost labels that came after {path}; add --skip-missing to go on") from None
-    starts |= resumed
+    starts = {key: at.offset for key, at in progress.items()}
 
     with path.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()
     origin = Origin(model, starts, True, f"{path.name} (SHA-256 {digest[:12]})", digest, control.first)
-    progress = {key: Progress(offset) for key, offset in starts.items()}
     with builds.staged(deployment, model, recipe, -1, progress, header.horizon, header.counts_only) as build:
         ledger = builds.ledger_of(deployment, model, build)
         ledger.fill(archive.pages())

@@ -11,6 +11,7 @@ from stream_nb.errors import InvalidInput
 from stream_nb.kafka.client import topic_configs
 from stream_nb.ledger.claim import Claim, Histories, counted, merge
 from stream_nb.ledger.exclusions import Erasure, Removals, Rollback, pseudonym
+from stream_nb.service.admin.authored import authored_ids
 from stream_nb.service.deployment import Deployment
 from stream_nb.service.learning.label_reader import LabelReader
 from stream_nb.service.upkeep.housekeeping import tidy_now
@@ -55,8 +56,8 @@ def plan_undo(deployment: Deployment, source: str, id: str, timestamp: int) -> l
 def plan_erasure(deployment: Deployment, ids: list[str], authors: list[str]) -> list[Erasure]:
     """Plan to erase these ids and these authors' documents, with every claim on them, even one without the author."""
     at, ends, chosen = now(), _ends(deployment), set(ids)
-    for name, build in _builds(deployment).items() if authors else ():
-        chosen.update(_matching(deployment, name, build, lambda _, claim: claim.author in authors)[0])
+    if authors:
+        chosen |= authored_ids(deployment, _builds(deployment).values(), set(authors))
     hashes = sorted(map(pseudonym, chosen))
     return [
         Erasure(
@@ -109,16 +110,21 @@ def describe_retention(configs: dict[str, str]) -> str:
     return f"for {days:.3g} days (its retention)" if days >= 1 else f"for {24 * days:.3g} hours (its retention)"
 
 
-def remaining_copies(deployment: Deployment) -> dict[str, str]:
+def remaining_copies(deployment: Deployment, purged: bool) -> dict[str, str]:
     """Return each place outside the ledger where erased text may remain, and for how long."""
     settings = deployment.settings
-    holds = dict.fromkeys(settings.topics_of("labeled"), "the labeled records and their text, never learned again")
+    own, *inputs = settings.topics_of("labeled")
+    holds = dict.fromkeys(inputs, "the labeled records and their text, never learned again")
     holds |= dict.fromkeys(settings.topics_of("unlabeled"), "the documents that were scored")
     holds[settings.topic("predictions")] = "their ids, and words given as evidence"
-    holds[settings.topic("dead-letters")] = "any of the records that were refused"
+    holds[settings.topic("dead-letters")] = "any of the records that were refused, no longer shown"
     holds[settings.topic("control")] = "hashes of the erased ids and authors"
     configs = topic_configs(deployment.cluster, list(holds))
-    return {topic: f"keeps {what}, {describe_retention(configs[topic])}" for topic, what in holds.items()} | {
+    remaining = {topic: f"keeps {what}, {describe_retention(configs[topic])}" for topic, what in holds.items()}
+    if not purged:
+        remaining[own] = f"keeps the labeled records until a worker purges it in {settings.purge_after}, or with --now"
+    return remaining | {
+        "Kafka's files": "keep purged records, which no client can read, until the brokers delete their log segments",
         "earlier exports": "keep the text until you delete them; importing one here applies this erasure",
         "Redis's files": "keep the text until the next rewrite (BGREWRITEAOF) or snapshot, and so do their backups",
     }
@@ -142,13 +148,15 @@ def _matching(deployment: Deployment, model: str, build: Build, test: Test) -> t
     to_come = _unread(deployment, build) if model in deployment.catalogs else ()  # a retired model reads no more
     unread = [pair for pair in to_come if test(*pair) and not earlier.cover(*pair)]
     histories: Histories = {}
+    new = {claim.position for _, claim in unread}  # some are only copies of what the ledger holds
     for id, claim in unread:
         histories.setdefault(id, []).append(claim)
     for page in PageIndex(build).scan():
         for id, history in page.items():
             if id in histories or any(test(id, claim) for claim in history):
                 histories[id] = histories.get(id, []) + history
-    return {id: merge(history) for id, history in histories.items()}, len(unread)
+                new.difference_update(claim.position for claim in history)
+    return {id: merge(history) for id, history in histories.items()}, len(new)
 
 
 def _unread(deployment: Deployment, build: Build) -> Iterator[tuple[str, Claim]]:

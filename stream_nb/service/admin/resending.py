@@ -15,7 +15,9 @@ from stream_nb.kafka.dead_letters import DeadLetter
 from stream_nb.ledger.claim import Claim
 from stream_nb.messages.inputs import Labeled, Unlabeled, as_name, position_id
 from stream_nb.service.deployment import Deployment
-from stream_nb.service.learning.label_reader import ORIGINAL_HEADER, LabelReader, Original
+from stream_nb.service.erased_records import Identifier, without_content
+from stream_nb.service.learning.copies import COPY_HEADER, ORIGINAL_HEADER, Original, parse_copy
+from stream_nb.service.learning.label_reader import LabelReader
 from stream_nb.service.publishing import Publisher
 
 PAGE = 500
@@ -61,6 +63,16 @@ def select(deployment: Deployment, selection: Selection, limit: int | None) -> I
     return heapq.nlargest(limit, chosen, key=lambda pair: (pair[0], pair[1].offset))[::-1]
 
 
+def without_erased(deployment: Deployment, letters: Iterable[tuple[int, DeadLetter]]) -> list[tuple[int, DeadLetter]]:
+    """Return what `select` gave, with the content of erased records left out."""
+    deployment.control.refresh()
+    removals, identify = deployment.control.removals(), Identifier(deployment).of_dead_letter
+    return [
+        (time, without_content(letter) if removals and identify(letter, time).is_erased(removals) else letter)
+        for time, letter in letters
+    ]
+
+
 class Resender:
     """Sends dead letters again. A label keeps its first position and time, so it counts once however often sent."""
 
@@ -69,6 +81,7 @@ class Resender:
         self._publisher, self._reader = Publisher(deployment), LabelReader(deployment)
         self._labeled = deployment.decoders("labeled", Labeled)
         self._unlabeled = deployment.decoders("unlabeled", Unlabeled)
+        self._moved: dict[str, dict[int, int]] = {}
 
     @cached_property
     def _log_names(self) -> dict[str, str]:
@@ -110,7 +123,23 @@ class Resender:
             key = logs[letter.topic].key(letter.partition) if letter.topic in logs else ""
             if key in first and first[key] <= letter.offset < ends[key]:
                 offsets.setdefault(key, []).append(letter.offset)
-        return {position_id(r.topic, r.partition, r.offset): (key, r) for key, r in cluster.read_at(offsets)}
+            elif key in first and letter.offset < self._deployment.control.purged.get(key, (0, 0))[1]:
+                moved = self._moved_to(key, first[key], ends[key])
+                offsets.setdefault(key, []).extend([moved[letter.offset]] if letter.offset in moved else [])
+        found = {}
+        for key, record in cluster.read_at(offsets):
+            copy = parse_copy(dict(record.headers).get(COPY_HEADER))
+            offset = copy.offset if copy and copy.key == key else record.offset
+            found[position_id(record.topic, record.partition, offset)] = key, record
+        return found
+
+    def _moved_to(self, key: str, first: int, end: int) -> dict[int, int]:
+        """Return the present offset of each record that a purge moved within this partition, by its first offset."""
+        if key not in self._moved:
+            records = (record for _, record in self._deployment.cluster.read([(key, first, end)]))
+            copies = ((parse_copy(dict(record.headers).get(COPY_HEADER)), record.offset) for record in records)
+            self._moved[key] = {copy.offset: offset for copy, offset in copies if copy and copy.key == key}
+        return self._moved[key]
 
     def _outgoing(self, letter: DeadLetter, original: tuple[str, Any] | None) -> Outgoing:
         if letter.value is None:

@@ -8,6 +8,7 @@ from msgspec import Struct
 from stream_nb.kafka.client import ROLES, MissingTopic, partition_of
 from stream_nb.model.quality import MICRO, Quality, Summary
 from stream_nb.service.deployment import Deployment
+from stream_nb.service.upkeep.input_copies import uncopied_records
 from stream_nb.store.build import Build, QualityTotals, Superseded
 
 QUALITY_CAVEAT = "measured on labeled documents before they were learned; those are not a random sample of traffic"
@@ -108,7 +109,8 @@ def settled_status(deployment: Deployment) -> Status:
 
 
 def read_lag(deployment: Deployment) -> Lag:
-    return Lag(labeled_lag(deployment), unlabeled_lag(deployment))
+    # The copier comes first: what it has copied by then is among what the learners have yet to read.
+    return Lag(max(uncopied_records(deployment), labeled_lag(deployment)), unlabeled_lag(deployment))
 
 
 def labeled_lag(deployment: Deployment) -> int:

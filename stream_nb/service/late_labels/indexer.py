@@ -1,7 +1,7 @@
 """Feeds the index of recent documents, away from the prediction path."""
 
 from collections import Counter, deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from typing import NamedTuple
 
@@ -75,6 +75,17 @@ class Indexer:
                 kept.append(span)
                 reached[span.key] = span.end
         self._store(kept, stored, reached)
+
+    def catch_up(self) -> None:
+        """Index what the unlabeled topics hold now, whether or not a worker has scored it yet."""
+        ends = self._deployment.cluster.offsets(self._logs.values(), "end") if self._index.capacity else {}
+        while behind := [key for key, indexed in self._indexed(ends) if indexed < ends[key]]:
+            self._pending.extend(IndexedRange(key, ends[key], ends[key]) for key in behind)
+            self.flush()
+
+    def _indexed(self, keys: Iterable[str]) -> Iterable[tuple[str, int]]:
+        offsets = self._index.offsets()
+        return ((key, offsets.get(key, 0)) for key in keys)
 
     def _store(self, spans: list[IndexedRange], stored: dict[str, int], reached: dict[str, int]) -> dict[str, int]:
         """Add to the index and return its offsets. After a failure, a later flush reads the gap from Kafka."""

@@ -14,7 +14,7 @@ from stream_nb.kafka.client import Outgoing
 from stream_nb.kafka.control import EVERY_MODEL, Refusal
 from stream_nb.kafka.dead_letters import DeadLetter, send_dead_letters
 from stream_nb.ledger.claim import Claim, Position
-from stream_nb.ledger.late_labels import document_for
+from stream_nb.ledger.late_labels import clashing_logs, document_for
 from stream_nb.messages.inputs import is_learnable
 from stream_nb.partitions import PartitionKey, topic_of
 from stream_nb.service import metrics
@@ -47,6 +47,7 @@ class LateLabels:
         self._wait = milliseconds(deployment.settings.late_wait)
         self._published: dict[Position, float] = {}
         self._reader, self._noticed = LabelReader(deployment), dict[str, float]()
+        self._prefixes = {source.topic: source.id_prefix for source in deployment.settings.inputs}
         self._goal: Goal | None = None
         self._next_search = 0.0
 
@@ -105,14 +106,20 @@ class LateLabels:
                             claims.setdefault(id, {})[claim.position] = claim
         removals, scored = deployment.control.removals(), dict[str, list[Claim]]()
         for id, document in scored_documents(deployment, list(claims), keys):
-            if not removals.cover(id, document):
-                scored.setdefault(id, []).append(replace(document, features=_learnable(document.features)))
+            scored.setdefault(id, []).append(replace(document, features=_learnable(document.features)))
+        ambiguous: dict[str, dict[str, list[Claim]]] = {}  # by reason
+        for id in list(claims):
+            if reason := self._ambiguity(documents[id], scored.get(id, [])):
+                ambiguous.setdefault(reason, {})[id] = list(claims.pop(id).values())
+        for reason, refused in ambiguous.items():
+            self._give_up(builds, refused, reason)
 
         missing, copies, topic = dict[str, list[Claim]](), [], deployment.settings.topic("labeled")
         for id, own in claims.items():
             labeled = [document for document in documents[id] if not removals.cover(id, document)]
+            versions = [document for document in scored.get(id, ()) if not removals.cover(id, document)]
             for claim in own.values():
-                if found := document_for(claim, labeled, scored.get(id, ())):
+                if found := document_for(claim, labeled, versions):
                     copies.append((id, claim, completed_copy(topic, id, claim, found)))
                 else:
                     missing.setdefault(id, []).append(claim)
@@ -125,6 +132,20 @@ class LateLabels:
                 except InvalidInput as error:
                     self._give_up(builds, {id: [claim]}, f"its document cannot be learned: {error}")
         return missing
+
+    def _ambiguity(self, labeled: list[Claim], scored: list[Claim]) -> str | None:
+        """Return why a late label cannot be matched, if its id names different documents in different topics."""
+        # A correction in `<name>.labeled` may well bring another text for the same document.
+        versions = scored or [claim for claim in labeled if topic_of(claim.log) in self._prefixes]
+        if any(self._prefixes.get(topic_of(version.log)) for version in versions):
+            return None  # the prefix says which document it is, whichever topics carry it
+        topics = sorted(set(map(topic_of, clashing_logs(versions))))
+        if len(topics) < 2:
+            return None
+        return (
+            f"its id names different documents in {' and '.join(topics)}; "
+            "give each input an `id_prefix`, or send the label with its `text` or `features`"
+        )
 
     def _publish(self, copies: list[tuple[str, Claim, Outgoing]]) -> None:
         for _, _, copy in copies:

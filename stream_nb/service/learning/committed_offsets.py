@@ -12,13 +12,15 @@ import msgspec
 from stream_nb.kafka.client import TopicInstance
 from stream_nb.partitions import PartitionKey, topic_of
 from stream_nb.service.deployment import Deployment
-from stream_nb.service.learning.slices import Place, Slice
-from stream_nb.service.upkeep.builds import history_lost
+from stream_nb.service.learning.slices import Slice
+from stream_nb.service.upkeep.readable import history_lost
 from stream_nb.store.build import Progress
 
 LARGEST_METADATA = 4096  # the broker's default offset.metadata.max.bytes
 
-Records = dict[str, tuple[int, int]]  # by model: its origin, and the records that it read from there
+Records = Mapping[
+    str, tuple[int, ...]
+]  # by model: its origin, the records that it read, and the offset that it began at
 
 
 class CommittedOffset(NamedTuple):
@@ -51,10 +53,10 @@ class CommittedOffsets:
     def __getitem__(self, key: str) -> CommittedOffset:
         return self._offsets[key]
 
-    def replayed(self, place: Place) -> bool:
+    def replayed(self, part: Slice, row: int) -> bool:
         """Return whether the record has been read before, and so has had any dead letter that it needed."""
-        key, offset = place
-        return key in self._offsets and offset < self._offsets[key].offset
+        (key, offset), copy = part.present_place(row), part.copy(row)
+        return (key in self._offsets and offset < self._offsets[key].offset) or bool(copy and copy.was_read)
 
     def require_same_records(
         self, model: str, origin: int, before: Mapping[str, Progress], after: Mapping[str, Progress], read: Slice
@@ -63,7 +65,7 @@ class CommittedOffsets:
         for key, reached in after.items():
             committed = self._offsets.get(key)
             if committed and before[key].offset < committed.offset <= reached.offset:
-                marked_origin, expected = committed.records.get(model, (-1, 0))
+                marked_origin, expected, start = (*committed.records.get(model, ()), 0, 0, 0)[:3]
                 found = (read.below({PartitionKey.parse(key).partition: committed.offset}) & read.has_value).sum()
-                if marked_origin == origin and before[key].records + found < expected:
+                if marked_origin == origin and start == reached.start and before[key].records + found < expected:
                     raise history_lost(model, f"{topic_of(key)} has been compacted")

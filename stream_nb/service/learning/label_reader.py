@@ -1,37 +1,29 @@
 """Records of the labeled topics, read as claims."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 import numpy as np
 
+from stream_nb.arrays import Ints
 from stream_nb.errors import InvalidInput
 from stream_nb.kafka.client import ENVELOPE_BYTES, Outgoing, TopicInstance
 from stream_nb.kafka.control import ShortLabel
 from stream_nb.kafka.records import PartitionFetch
 from stream_nb.ledger.claim import Claim
-from stream_nb.ledger.claim_batch import PARTITION
+from stream_nb.ledger.claim_batch import PARTITION, TIMESTAMP
 from stream_nb.messages.decoding import JsonDecoder
 from stream_nb.messages.inputs import Labeled, position_id
-from stream_nb.messages.labeling import Arrival, Labeling, check_labeled
+from stream_nb.messages.labeling import Arrival, Labeling, check_labeled, short_label_key
 from stream_nb.partitions import PartitionKey, topic_of
 from stream_nb.service.deployment import Deployment
+from stream_nb.service.learning.copies import ORIGINAL_HEADER, Original, parse_original
 from stream_nb.service.learning.slices import Slice
 
-ORIGINAL_HEADER = "stream-nb-original"
 DECODED_AT_ONCE = 2000  # messages; so many stay in the processor's cache while their fields are taken
-
-
-class Original(NamedTuple):
-    """Where and when a late label first arrived. Its completed copy is ordered and rolled back by these."""
-
-    log: str
-    partition: int
-    offset: int
-    timestamp: int
 
 
 def completed_copy(topic: str, id: str, claim: Claim, document: Claim) -> Outgoing:
@@ -46,7 +38,7 @@ def completed_copy(topic: str, id: str, claim: Claim, document: Claim) -> Outgoi
 
 class LabelReader:
     def __init__(self, deployment: Deployment) -> None:
-        self._short_label, self._control = deployment.short_label, deployment.control
+        self._short_label, self._control = short_label_key(deployment.label_keys), deployment.control
         self._own_topic = deployment.settings.topic("labeled")
         self._decoders = deployment.decoders("labeled", Labeled)
         self._copies = JsonDecoder(Labeled, deployment.settings.limits.document_bytes + ENVELOPE_BYTES)
@@ -64,16 +56,25 @@ class LabelReader:
         messages, errors = records.decode(self._decoders[topic])
         logs, times = [part.log.name] * part.size, part.timestamps
         numbers = np.column_stack([times, part.partitions, part.offsets, times])
+        if copies := part.copies:
+            _move(logs, numbers, copies)
+        first_logs, first_numbers = logs.copy(), numbers.copy()
+        originals = {}
         for row, header in records.headers_named(ORIGINAL_HEADER).items() if topic == self._own_topic else ():
             try:
-                logs[row], *numbers[row, PARTITION:] = _original(header)
-                messages[row] = self._copies.decode(None, records.value(row))
-                errors.pop(row, None)
+                originals[row] = parse_original(header)
             except InvalidInput as error:
                 errors[row] = str(error)
+        _move(logs, numbers, originals)
+        for row in list(errors):
+            # What stream-nb wrote out itself may be longer than the message that it came from.
+            if row in originals or topic_of(first_logs[row]) != topic:
+                with suppress(InvalidInput):
+                    messages[row] = self._copies.decode(None, records.value(row))
+                    del errors[row]
 
         def position(row: int) -> str:
-            return position_id(topic, part.partitions.item(row), part.offsets.item(row))
+            return position_id(topic_of(first_logs[row]), *first_numbers[row, PARTITION:TIMESTAMP].tolist())
 
         labeling.add(messages, Arrival(logs, numbers, position, errors, _earlier_meanings(part, meanings)))
 
@@ -82,6 +83,7 @@ class LabelReader:
         part = Slice.merging(
             TopicInstance(topic_of(key), PartitionKey.parse(key).instance, 0), [PartitionFetch.of(records)]
         )
+        part = part.with_copies() if part.log.topic == self._own_topic else part
         return self.read(part.where(part.has_value))
 
     def check_copy(self, copy: Outgoing) -> None:
@@ -89,19 +91,21 @@ class LabelReader:
         check_labeled(self._copies.decode(None, copy.value or b""), self._short_label, 2**62)
 
 
+def _move(logs: list[str], numbers: Ints, places: Mapping[int, Original]) -> None:
+    """Give these rows the position and timestamp that their headers name."""
+    for row, place in places.items():
+        logs[row] = place.log
+    if places:
+        numbers[list(places), PARTITION:] = [(at.partition, at.offset, at.timestamp) for at in places.values()]
+
+
 def _earlier_meanings(part: Slice, meanings: list[ShortLabel]) -> dict[int, list[str]]:
     """Return, for rows from when `label` stood for another key, that key and then the keys that inherit it."""
     meant: dict[int, list[str]] = {}
     for number, (old, new) in enumerate(pairwise(meanings), 1):
         before = part.below({partition: new.starts.get(part.log.key(partition), 0) for partition in part.spans})
+        for row, copy in part.copies.items():
+            before[row] = copy.offset < new.starts.get(copy.key, 0)
         label_keys = [old.entry, *(later.entry for later in meanings[number:] if later.inherits)]
         meant = dict.fromkeys(np.flatnonzero(before).tolist(), label_keys) | meant
     return meant
-
-
-def _original(header: bytes) -> Original:
-    with suppress(ValueError):
-        original = msgspec.json.decode(header, type=Original)
-        if all(-1 <= number < 2**63 for number in original[1:]):
-            return original
-    raise InvalidInput(f"the header {ORIGINAL_HEADER} is stream-nb's own; leave it out")

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 from stream_nb.errors import HistoryLost, Unavailable
 from stream_nb.kafka.client import TopicInstance
@@ -15,7 +16,8 @@ from stream_nb.service.learning.prepare_commit import Preparation
 from stream_nb.service.learning.slice_sizes import Oversized, SliceSizes
 from stream_nb.service.learning.slices import Behind, Slice
 from stream_nb.service.upkeep import builds
-from stream_nb.store.build import Progress, State
+from stream_nb.service.upkeep.readable import history_lost, moves_past_deleted
+from stream_nb.store.build import Build, Progress, State
 from stream_nb.store.replica import Replica
 from stream_nb.store.transaction import Transaction
 
@@ -46,10 +48,8 @@ class Learner:
                     builds.origin_of(deployment, name)
                     build = builds.learning_build(deployment, name)
                     if build.plan.control != deployment.control.log.name:
-                        raise builds.history_lost(name, "the control topic was deleted and made again")
-                    stored = self._stored(name, build.state(), keys)
-                    own = {key: at.offset for key, at in stored.items() if key in keys or not self._is_current(key)}
-                    builds.require_readable(deployment, name, own)
+                        raise history_lost(name, "the control topic was deleted and made again")
+                    stored = self._readable(name, build, keys)
                 for key, partition in keys.items():
                     lowest[partition] = min(lowest.get(partition, stored[key].offset), stored[key].offset)
             return lowest
@@ -60,15 +60,18 @@ class Learner:
         """Learn these fetches and return the offsets to commit. Raise `Behind` to read again from `positions`."""
         with self._working:
             for topic in dict.fromkeys(fetch.topic for fetch in fetches):
-                self._learn(
-                    Slice.merging(self._logs[topic], [fetch for fetch in fetches if fetch.topic == topic]),
-                    still_assigned,
-                )
+                whole = Slice.merging(self._logs[topic], [fetch for fetch in fetches if fetch.topic == topic])
+                is_own = topic == self._deployment.settings.topic("labeled")
+                self._learn(whole.with_copies() if is_own else whole, still_assigned)
             self._preparation.forget()
             keyed = {self._logs[fetch.topic].key(fetch.partition): fetch for fetch in fetches}
             for key, fetch in keyed.items():
                 level = {name: (origin, at[key]) for name, (origin, at) in self._reached.items()}
-                records = {name: (origin, at.records) for name, (origin, at) in level.items() if at.offset == fetch.end}
+                records = {
+                    name: (origin, at.records, at.start)
+                    for name, (origin, at) in level.items()
+                    if at.offset == fetch.end
+                }
                 self._committed.advance(key, CommittedOffset(fetch.end, records))
             return {(fetch.topic, fetch.partition): self._committed[key] for key, fetch in keyed.items()}
 
@@ -90,12 +93,26 @@ class Learner:
                 left = rest
         metrics.records.labels("labeled").inc(whole.size)
 
+    def _readable(self, name: str, build: Build, keys: Collection[str]) -> dict[str, Progress]:
+        """Return the build's progress, after moving it past any records in these partitions that Kafka has deleted."""
+        while True:
+            stored = self._stored(name, state := build.state(), keys)
+            own = {key for key in stored if key in keys or not self._is_current(key)}
+            transaction = Transaction(build, state)
+            transaction.progress = moves_past_deleted(self._deployment, name, stored, among=own)
+            if not transaction.progress or transaction.commit():
+                return stored | transaction.progress
+
+    def _start_of(self, name: str, state: State, log: str, partition: int) -> int | None:
+        key = str(PartitionKey(log, partition))
+        return self._stored(name, state, [key])[key].start if self._is_current(key) else None
+
     def _is_current(self, key: str) -> bool:
         return PartitionKey.parse(key).instance in (found.name for found in self._logs.values())
 
     def _stored(self, name: str, state: State, keys: Iterable[str]) -> dict[str, Progress]:
         starts = self._deployment.control.origins[name][1].offsets
-        return {key: Progress(starts.get(key, 0)) for key in keys} | state.progress
+        return {key: Progress.starting_at(starts.get(key, 0)) for key in keys} | state.progress
 
     @contextmanager
     def _giving_up_rebuild(self, name: str) -> Iterator[None]:
@@ -125,6 +142,7 @@ class Learner:
             self._committed.require_same_records(name, plan.origin, stored, progress, unread)
             transaction = Transaction(build, state)
             transaction.progress = progress
+            unread = unread.without_needless_copies(partial(self._start_of, name, state))
             if unread.size:
                 self._preparation.fill(transaction, name, build, state, unread)
                 cells = len(transaction.delta.cells.ids) if transaction.delta else 0

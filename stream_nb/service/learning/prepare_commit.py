@@ -101,7 +101,9 @@ class Preparation:
         """Send the rows' dead letters. This comes before the commit that moves past them, so that none is lost."""
         places = {row: part.place(row) for row in sorted(dead)}
         new = [
-            row for row, place in places.items() if not self._committed.replayed(place) and place not in self._reported
+            row
+            for row, place in places.items()
+            if not self._committed.replayed(part, row) and place not in self._reported
         ]
         topic = self._deployment.settings.topic("dead-letters")
         send_dead_letters(self._deployment.cluster, topic, [part.dead_letter(row, dead[row]) for row in new])

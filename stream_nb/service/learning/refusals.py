@@ -34,9 +34,7 @@ class Candidates(NamedTuple):
     def find(self, reasons: Mapping[Place, str]) -> dict[int, str]:
         if not reasons:
             return {}
-        keys = {partition: self.part.log.key(partition) for partition in self.part.spans}
-        partitions, offsets = self.part.partitions[self.rows].tolist(), self.part.offsets[self.rows].tolist()
-        places = zip(map(keys.__getitem__, partitions), offsets, strict=True)
+        places = self.part.rows(self.rows).places()
         return {index: reason for index, reason in enumerate(map(reasons.get, places)) if reason}
 
 
@@ -56,7 +54,7 @@ def refusals(
     earlier |= candidates.find(control.refusals_for(name, recipe.learns))
 
     def replayed(index: int) -> bool:
-        return committed.replayed(candidates.place(index))
+        return committed.replayed(candidates.part, candidates.rows.item(index))
 
     new: dict[int, str] = {}
     for index in np.flatnonzero(claims.among(read.histories)).tolist():

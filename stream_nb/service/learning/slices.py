@@ -1,6 +1,7 @@
 """A fetch of labeled records, cut into slices that one commit each can take."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -12,6 +13,8 @@ from stream_nb.kafka.client import TopicInstance
 from stream_nb.kafka.dead_letters import DeadLetter
 from stream_nb.kafka.record_kernels import OFFSET, TIMESTAMP, VALUE, VALUE_END
 from stream_nb.kafka.records import NO_RECORDS, PartitionFetch, Records, read_runs
+from stream_nb.partitions import topic_of
+from stream_nb.service.learning.copies import COPY_HEADER, Copy, parse_copy
 from stream_nb.store.build import Progress
 
 Place = tuple[str, int]  # a partition's key, and an offset
@@ -28,6 +31,7 @@ class Slice(NamedTuple):
     records: Records
     partitions: Ints  # of each record
     spans: dict[int, tuple[int, int]]  # by partition, from one position to the next
+    copy_headers: NDArray[np.object_] | None = None  # each record's `Copy` or None; left out if no record is a copy
 
     @classmethod
     def merging(cls, log: TopicInstance, fetches: Sequence[PartitionFetch]) -> "Slice":
@@ -43,6 +47,23 @@ class Slice(NamedTuple):
         order = np.concatenate(list(map(np.maximum.accumulate, times))).argsort(kind="stable")
         partitions = np.repeat([fetch.partition for fetch in full], np.diff(ends, prepend=0))
         return cls(log, Records(records.data, records.table.take(order, axis=0)), partitions[order], spans)
+
+    def with_copies(self) -> "Slice":
+        """Return the slice with its copy headers read. Only those in `<name>.labeled` are stream-nb's own."""
+        if not (headers := self.records.headers_named(COPY_HEADER)):
+            return self
+        column = np.full(self.size, None)
+        column[list(headers)] = np.fromiter(map(parse_copy, headers.values()), object, len(headers))
+        return self._replace(copy_headers=column)
+
+    @property
+    def copies(self) -> dict[int, Copy]:
+        """The header of each record that is a copy, by row."""
+        listed = [] if self.copy_headers is None else self.copy_headers.tolist()
+        return {row: copy for row, copy in enumerate(listed) if copy}
+
+    def copy(self, row: int) -> Copy | None:
+        return None if self.copy_headers is None else self.copy_headers.item(row)
 
     @property
     def size(self) -> int:
@@ -67,10 +88,24 @@ class Slice(NamedTuple):
         return self.records.table[:, VALUE] >= 0
 
     def place(self, row: int) -> Place:
+        """Return where the record first arrived, which for a copy is not where it is."""
+        return (copy.key, copy.offset) if (copy := self.copy(row)) else self.present_place(row)
+
+    def places(self) -> list[Place]:
+        """Return `place` for every row."""
+        keys = {partition: self.log.key(partition) for partition in self.spans}
+        places = list(zip(map(keys.__getitem__, self.partitions.tolist()), self.offsets.tolist(), strict=True))
+        for row, copy in self.copies.items():
+            places[row] = copy.key, copy.offset
+        return places
+
+    def present_place(self, row: int) -> Place:
         return self.log.key(self.partitions.item(row)), self.records.table.item(row, OFFSET)
 
     def dead_letter(self, row: int, error: str) -> DeadLetter:
         position = self.log.topic, self.partitions.item(row), self.offsets.item(row)
+        if copy := self.copy(row):
+            position = topic_of(copy.log), copy.partition, copy.offset
         return DeadLetter(error, *position, self.records.key(row), self.records.value(row))
 
     def below(self, offsets: Mapping[int, int]) -> NDArray[np.bool_]:
@@ -83,9 +118,25 @@ class Slice(NamedTuple):
     def where(self, chosen: NDArray[np.bool_]) -> "Slice":
         return self if chosen.all() else self.rows(chosen)
 
-    def rows(self, chosen: slice | NDArray[np.bool_]) -> "Slice":
+    def rows(self, chosen: slice | Ints | NDArray[np.bool_]) -> "Slice":
         records = Records(self.records.data, self.records.table[chosen])
-        return self._replace(records=records, partitions=self.partitions[chosen])
+        copy_headers = None if self.copy_headers is None else self.copy_headers[chosen]
+        return self._replace(records=records, partitions=self.partitions[chosen], copy_headers=copy_headers)
+
+    def without_needless_copies(self, start_of: Callable[[str, int], int | None]) -> "Slice":
+        """Leave out the copies of records that a build reads for itself.
+
+        `start_of` gives the offset at which the build began in a log's partition, or None if it does not read that log.
+        """
+        if not (copies := self.copies):
+            return self
+        start_of, needed, partitions = cache(start_of), np.ones(self.size, bool), self.partitions.tolist()
+        here = {partition: (self.log.key(partition), start_of(self.log.name, partition)) for partition in self.spans}
+        for row, copy in copies.items():
+            (key, start), start_there = here[partitions[row]], start_of(copy.log, copy.partition)
+            if copy.previous_offset(key) >= (start or 0) or (start_there is not None and copy.offset >= start_there):
+                needed[row] = False
+        return self.where(needed)
 
     def split(self, most_records: int, most_bytes: int) -> tuple["Slice", "Slice | None"]:
         sizes = self.rows(slice(most_records)).value_bytes.cumsum()
@@ -109,7 +160,9 @@ class Slice(NamedTuple):
             unread = self.where(~self.below({partition: at.offset for partition, at in before.items()}))
         records = np.bincount(unread.partitions[unread.has_value], minlength=max(self.spans) + 1).tolist()
         return unread, {
-            self.log.key(partition): Progress(end, before[partition].records + records[partition])
+            self.log.key(partition): before[partition]._replace(
+                offset=end, records=before[partition].records + records[partition]
+            )
             for partition, (_, end) in self.spans.items()
             if end > before[partition].offset
         }

@@ -8,8 +8,9 @@ from stream_nb.clock import now
 from stream_nb.errors import HistoryLost, StreamNBError
 from stream_nb.kafka.control import Origin, ShortLabel
 from stream_nb.ledger.exclusions import NO_HORIZON, Horizon
-from stream_nb.partitions import PartitionKey, topic_of
+from stream_nb.partitions import topic_of
 from stream_nb.service.deployment import Deployment
+from stream_nb.service.upkeep.readable import starting_progress
 from stream_nb.spec import Recipe
 from stream_nb.store.build import Build, Fence, Plan, Progress, State
 from stream_nb.store.catalog import Head
@@ -18,29 +19,6 @@ from stream_nb.store.ledger import RedisLedger
 from stream_nb.store.page_index import PageIndex
 
 log = logging.getLogger(__name__)
-
-WAY_ON = "`stream-nb import` a recent export, or run `stream-nb rebuild --skip-missing` to go on without them"
-
-
-def history_lost(model: str, cause: str) -> HistoryLost:
-    return HistoryLost(f"model {model} needs labels that Kafka no longer has: {cause}. {WAY_ON}")
-
-
-def require_readable(deployment: Deployment, model: str, offsets: Mapping[str, int]) -> None:
-    """Raise unless Kafka still holds everything from these offsets on."""
-    logs = deployment.logs("labeled")
-    first, written = deployment.cluster.offsets(logs, "first"), deployment.cluster.offsets(logs, "written")
-    topics = {found.topic for found in logs}
-    for key, offset in offsets.items():
-        topic, partition = topic_of(key), PartitionKey.parse(key).partition
-        if topic not in topics:
-            continue  # an input that is no longer read
-        if key not in first:
-            raise history_lost(model, f"{topic} was deleted and made again")
-        if offset < first[key]:
-            raise history_lost(model, f"{topic} partition {partition} was trimmed to {first[key]}, past {offset}")
-        if offset > written[key]:
-            raise history_lost(model, f"{topic} partition {partition} ends at {written[key]}, before {offset}")
 
 
 def origin_of(deployment: Deployment, model: str) -> tuple[int, Origin]:
@@ -56,12 +34,12 @@ def origin_of(deployment: Deployment, model: str) -> tuple[int, Origin]:
 
 def record_short_label(deployment: Deployment) -> None:
     """Record which label key a plain `label` stands for from now on, so that earlier records keep their meaning."""
-    history, entry = deployment.control.short_labels, deployment.short_label
-    if not history or history[-1].entry != entry:
-        starts = deployment.cluster.offsets(deployment.logs("labeled"), "written") if history else {}
+    label_key, meanings = deployment.short_label(), deployment.control.short_labels
+    if not meanings or meanings[-1].entry != label_key:
+        starts = deployment.cluster.offsets(deployment.logs("labeled"), "written") if meanings else {}
         started = deployment.control.origins.keys() & deployment.catalogs.keys()
-        inherits = entry not in map(deployment.settings.learns, started)
-        deployment.control.publish([ShortLabel(entry, starts, inherits)])
+        inherits = label_key not in map(deployment.settings.learns, started)
+        deployment.control.publish([ShortLabel(label_key, starts, inherits)])
 
 
 def staged(
@@ -94,8 +72,7 @@ def relearn(deployment: Deployment, model: str, head: Head, recipe: Recipe | Non
         )
     # A partition added since then starts at 0.
     starts = dict.fromkeys((key for found in deployment.logs("labeled") for key in found.keys), 0) | origin.offsets
-    require_readable(deployment, model, starts)
-    progress = {key: Progress(offset) for key, offset in starts.items()}
+    progress = starting_progress(deployment, model, starts)
     with staged(deployment, model, recipe or deployment.recipe(model), serial, progress) as build:
         installed = deployment.catalogs[model].install(build, head)
     if installed:
@@ -137,7 +114,8 @@ def skip_missing(deployment: Deployment, model: str, head: Head) -> bool:
         raise StreamNBError(f"model {model} holds only counts; `stream-nb import --replace` its file again")
     state = old.state()
     reached = state.offsets
-    progress = {key: Progress(min(max(reached.get(key, 0), start), written[key])) for key, start in first.items()}
+    starts = {key: min(reached.get(key, 0), end) for key, end in written.items()}
+    progress = starting_progress(deployment, model, starts, skip_missing=True)
     return _copy(deployment, model, head, old, state, deployment.recipe(model), control.origins[model][0], progress)
 
 

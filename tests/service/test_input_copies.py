@@ -1,0 +1,67 @@
+"""Labels of an input outlive its retention."""
+
+import pytest
+from kafka import TopicPartition
+
+from stream_nb.errors import StreamNBError
+from stream_nb.local.sample import moderation_sample
+from tests.deployment import MULTINOMIAL, digest_of
+
+LABELS = moderation_sample(200)
+
+
+def decisions(labels):
+    return [{"post": label["id"], "body": label["text"], "label": label["label"], "ip": "10.1.2.3"} for label in labels]
+
+
+def expire(site, topic):
+    ends = site.deployment.cluster.offsets(site.deployment.cluster.logs([topic]), "end").values()
+    site.admin.delete_records({TopicPartition(topic, number): end for number, end in enumerate(ends)})
+
+
+def test_they_survive_the_loss_of_redis_and_reach_a_later_model(site, tmp_path):
+    site = site(MULTINOMIAL)
+    topic = f"{site.name}-decisions"
+    site.admin.create_topics({topic: {"num_partitions": 2}}, wait_for_metadata=True)
+    inputs = (
+        f'[[inputs]]\ntopic = "{topic}"\nkind = "labeled"\nid_prefix = "p"\nfields = {{id = "post", text = "body"}}\n'
+    )
+    site.configure(inputs + MULTINOMIAL)
+    worker = site.start_worker()
+    site.send(topic, decisions(LABELS[:50]))
+    site.settle()
+    site.run("export", tmp_path / "older.snb")
+    others = [{"body": "no id", "label": "ham"}, {"post": 1, "body": "secret", "label": "ham"}, {"post": 2}, None]
+    site.send(topic, [*decisions(LABELS[50:100]), *others], key=b"k")
+    site.send(topic, [{"post": LABELS[0]["id"], "body": "poison", "label": "x", "source": "mallory"}])
+    site.settle()
+    site.run("rollback", "--source", "mallory", "--yes")
+    site.run("erase", "--id", "p1", "--yes", "--now")
+    kept = b"".join(record.value for record in site.records("labeled"))
+    assert b"secret" not in kept
+    assert b"10.1.2.3" not in kept
+
+    expire(site, topic)
+    site.send(topic, decisions(LABELS[100:150]))
+    expected = [*LABELS[:150], {"text": "no id", "label": "ham"}]
+    site.settle()
+    site.wipe_redis()
+    site.settle()
+    assert site.digest() == digest_of(expected, method="multinomial")
+    assert len(site.records("dead-letters")) == 1
+    findings = site.json("doctor")["findings"]
+    assert {f["level"] for f in findings if f["check"] in ("retention", "history", "offsets")} == {"ok"}
+
+    worker.stop()
+    expire(site, topic)
+    site.run("import", tmp_path / "older.snb", "--replace")
+    site.configure(inputs + MULTINOMIAL + '[models.later]\nlearns = "default"\nmethod = "multinomial"\n')
+    worker = site.start_worker()
+    site.settle()
+    assert site.digest() == site.digest("later") == digest_of(expected, method="multinomial")
+
+    worker.stop()  # what expires before any worker has seen it is lost, and that is said
+    site.send(topic, decisions(LABELS[150:]))
+    expire(site, topic)
+    with pytest.raises(StreamNBError, match="trimmed"):
+        site.run("rebuild", "--model", "later")
