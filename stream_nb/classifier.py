@@ -15,7 +15,6 @@ from msgspec.structs import asdict, replace
 
 from stream_nb.arrays import Ints
 from stream_nb.clock import now
-from stream_nb.counts.delta import Delta
 from stream_nb.errors import InvalidInput
 from stream_nb.features.batch import Batch
 from stream_nb.ledger import upkeep
@@ -23,6 +22,7 @@ from stream_nb.ledger.admission import Admission
 from stream_nb.ledger.archive import Archive, Header, write_archive
 from stream_nb.ledger.claim import Claim
 from stream_nb.ledger.claim_batch import OFFSET, PARTITION, Claims
+from stream_nb.ledger.counts_file import load_counts
 from stream_nb.ledger.exclusions import Erasure, Removals, Rollback, pseudonym
 from stream_nb.ledger.late_labels import document_for
 from stream_nb.ledger.memory import PAGE, MemoryLedger
@@ -174,8 +174,8 @@ class Classifier:
         ledger = classifier._ledger
         ledger.horizon, classifier._counts_only = header.horizon, header.counts_only
         if header.counts_only:
-            for piece in list(archive.counts()):
-                ledger.model.apply(Delta.decode(piece))
+            for delta in load_counts(archive).snapshot():
+                ledger.model.apply(delta)
         else:
             for claims in archive.pages():
                 ledger.add(claims)

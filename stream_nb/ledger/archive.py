@@ -9,6 +9,7 @@ from pathlib import Path
 
 import msgspec
 from msgspec import Struct
+from xxhash import xxh3_64
 
 from stream_nb.errors import InvalidInput
 from stream_nb.ledger.claim import Claim, Histories
@@ -46,8 +47,9 @@ class Counts(Line, tag="counts"):
     delta: bytes
 
 
-class End(Line, tag="end"):
+class End(Line, tag="end", omit_defaults=True):
     lines: int
+    checksum: str | None = None  # of all earlier lines, in a counts-only file
 
 
 class _Format(Struct):
@@ -68,14 +70,17 @@ def write_archive(path: Path, header: Header, pages: Iterable[Histories] = (), c
     try:
         with open(descriptor, "wb") as raw:
             with gzip.GzipFile("", "wb", compresslevel=1, fileobj=raw, mtime=0) as file:
-                file.write(encoder.encode_lines([header]))
+                file.write(line := encoder.encode_lines([header]))
+                digest = xxh3_64(line)
                 for page in pages:
                     file.write(encoder.encode_lines(map(History, page, page.values())))
                     written += len(page)
                 for delta in counts:
-                    file.write(encoder.encode_lines([Counts(delta)]))
+                    file.write(line := encoder.encode_lines([Counts(delta)]))
+                    digest.update(line)
                     pieces += 1
-                file.write(encoder.encode_lines([End(written + pieces)]))
+                checksum = digest.hexdigest() if header.counts_only else None
+                file.write(encoder.encode_lines([End(written + pieces, checksum)]))
             raw.flush()
             os.fsync(descriptor)
         os.replace(partial, path)
@@ -95,7 +100,7 @@ class Archive:
                 raise InvalidInput(f"{path} has format {found}, which is newer than this release; upgrade stream-nb")
             self.header = msgspec.json.decode(first, type=Header)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
-            raise self._damaged(error) from None
+            raise self.damaged(error) from None
         if self.header.counts_only and self.header.recipe.version != COUNTING_VERSION:
             raise InvalidInput(f"{path} holds only counts, from another tokenizer; use the release that wrote it")
 
@@ -119,17 +124,20 @@ class Archive:
 
     def _body(self) -> Iterator[tuple[History | Counts, int]]:
         lines, ended = self._lines(), False
-        next(lines)
+        digest = xxh3_64(next(lines))
         for number, data in enumerate(lines):
             try:
                 line = _decode_line(data)
             except (ValueError, RecursionError) as error:
-                raise self._damaged(error) from None
+                raise self.damaged(error) from None
             ended = isinstance(line, End) and line.lines == number
             if not isinstance(line, End):
+                digest.update(data)
                 yield line, len(data)
+            elif line.checksum not in (None, digest.hexdigest()):
+                raise self.damaged("it has been changed since it was written")
         if not ended:
-            raise self._damaged("lines are missing")
+            raise self.damaged("lines are missing")
 
     def _lines(self) -> Iterator[bytes]:
         try:
@@ -137,7 +145,7 @@ class Archive:
                 while line := file.readline(MAX_LINE_BYTES):
                     yield line
         except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-            raise self._damaged(error) from None
+            raise self.damaged(error) from None
 
-    def _damaged(self, cause: object) -> InvalidInput:
+    def damaged(self, cause: object) -> InvalidInput:
         return InvalidInput(f"{self.path} is damaged or is not a stream-nb model ({cause}); use another copy")
