@@ -16,6 +16,7 @@ from stream_nb.spec import ModelSpec, Positive, Table, milliseconds
 ENV_PREFIX = "STREAM_NB_"
 CONFIG_VARIABLE = "STREAM_NB_CONFIG"
 DEFAULT_FILE = Path("stream-nb.toml")
+LOOPBACK = r"(localhost|127\.0\.0\.1|\[::1])"
 
 Name = Annotated[str, Meta(pattern=r"^[A-Za-z0-9._-]{1,200}\Z")]
 Role = Literal["labeled", "unlabeled", "predictions", "dead-letters", "control"]
@@ -51,23 +52,41 @@ class Input(Table, frozen=True):
 
 class KafkaSecurity(Table, frozen=True):
     security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] | None = None
-    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = "PLAIN"
+    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER", "AWS_MSK_IAM"] = "PLAIN"
     username: str | None = None
     password: str | None = None
     ca_file: str | None = None
     cert_file: str | None = None
     key_file: str | None = None
+    token_url: str | None = None
+    client_id: str | None = None
+    client_secret: str | None = None
+    scope: str | None = None
+    sasl_extensions: dict[str, str] = {}
+    aws_region: str | None = None
 
     def __post_init__(self) -> None:
-        if self.protocol.startswith("SASL") != bool(self.username and self.password):
+        if self.uses_tokens:
+            if not self.protocol.startswith("SASL") or self.username or self.password:
+                raise ValueError(f"{self.sasl_mechanism} takes a SASL security_protocol, and no username or password")
+        elif self.protocol.startswith("SASL") != bool(self.username and self.password):
             raise ValueError("a SASL security_protocol, a username and a password go together")
+        oauth = self.sasl_mechanism == "OAUTHBEARER", self.token_url, self.client_id, self.client_secret
+        if any(oauth) and not all(oauth):
+            raise ValueError('sasl_mechanism = "OAUTHBEARER", a token_url, a client_id and a client_secret go together')
+        if self.token_url and not re.match(rf"https://[^/@]+(/|$)|http://{LOOPBACK}(:\d+)?(/|$)", self.token_url):
+            raise ValueError("token_url must be https://HOST/..., since the client_secret is sent to it")
+
+    @property
+    def uses_tokens(self) -> bool:
+        return self.sasl_mechanism in ("OAUTHBEARER", "AWS_MSK_IAM")
 
     @property
     def protocol(self) -> str:
         """Return the security protocol. Unless one is set, credentials imply TLS."""
         if self.security_protocol:
             return self.security_protocol
-        if self.username or self.password:
+        if self.username or self.password or self.uses_tokens:
             return "SASL_SSL"
         return "SSL" if self.ca_file or self.cert_file else "PLAINTEXT"
 
@@ -103,11 +122,18 @@ class Settings(Table, frozen=True):
         milliseconds(self.purge_after)
         if not all(re.fullmatch(r"\s*(\[[^]]+]|[^:\s/]+)(:\d{1,5})?\s*", one) for one in self.brokers.split(",")):
             raise ValueError("`brokers` must be HOST:PORT, or several of those with commas between")
+        if self.kafka.sasl_mechanism == "AWS_MSK_IAM" and not self.aws_region:
+            raise ValueError("`brokers` does not show the AWS region; set aws_region in [kafka]")
         topics = [*self.topics_of("labeled"), *self.topics_of("unlabeled")]
         topics += [self.topic("predictions"), self.topic("dead-letters"), self.topic("control")]
         for topic in topics:
             if topics.count(topic) > 1:
                 raise ValueError(f"the topic {topic} has two jobs; give each its own topic")
+
+    @property
+    def aws_region(self) -> str | None:
+        in_host = re.search(r"\.kafka(?:-serverless)?\.([a-z0-9-]+)\.amazonaws\.com", self.brokers)
+        return self.kafka.aws_region or (in_host[1] if in_host else None)
 
     def topic(self, role: Role) -> str:
         return getattr(self.topics, role.replace("-", "_")) or f"{self.name}.{role}"

@@ -8,11 +8,14 @@ from typing import Any
 from aiokafka import AIOKafkaProducer
 
 from stream_nb.kafka.connection import MAX_REQUEST_BYTES, TIMEOUT, Connection
+from stream_nb.kafka.tokens import for_aiokafka
 
 
 def new_batch_producer(connection: Connection, **options: Any) -> AIOKafkaProducer:
     # Not idempotent: aiokafka's sequence numbers wrap after 2^31 records, and it then retries for ever.
-    producer = AIOKafkaProducer(**connection.options, acks="all", request_timeout_ms=TIMEOUT * 1000, **options)
+    producer = AIOKafkaProducer(
+        **for_aiokafka(connection.options), acks="all", request_timeout_ms=TIMEOUT * 1000, **options
+    )
     _limit_request_size(producer)
     return producer
 

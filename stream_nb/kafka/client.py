@@ -128,7 +128,7 @@ class Cluster(Connection):
         return {key: found[partition].offset for partition, key in keys.items()}
 
     def committed(self, group: str) -> dict[TopicPartition, OffsetAndMetadata]:
-        offsets = self._ask_coordinator(lambda admin: admin.list_group_offsets(group)[group])
+        offsets = self.ask_coordinator(lambda admin: admin.list_group_offsets(group)[group])
         return {partition: found for partition, found in offsets.items() if found.offset >= 0}
 
     def commit(self, group: str, offsets: Mapping[TopicPartition, int]) -> bool:
@@ -142,7 +142,7 @@ class Cluster(Connection):
                 raise failure(group)
             return failure is None
 
-        return bool(self._ask_coordinator(alter))
+        return bool(self.ask_coordinator(alter))
 
     def delete_records(self, below: Mapping[str, int]) -> None:
         """Delete each partition's records below these offsets, by partition key."""
@@ -151,13 +151,13 @@ class Cluster(Connection):
 
     def group_members(self, group: str) -> list[Member]:
         members = []
-        for member in self._ask_coordinator(lambda admin: admin.describe_groups([group])[group])["members"]:
+        for member in self.ask_coordinator(lambda admin: admin.describe_groups([group])[group])["members"]:
             assigned = (member["member_assignment"] or {}).get("assigned_partitions", ())
             partitions = frozenset(TopicPartition(own["topic"], p) for own in assigned for p in own["partitions"])
             members.append(Member(member["member_id"], member["client_host"].lstrip("/"), partitions))
         return members
 
-    def _ask_coordinator(self, question: Callable[[Any], Any]) -> Any:
+    def ask_coordinator(self, question: Callable[[Any], Any]) -> Any:
         """Retry a request about a group, while its coordinator is being set up or moved."""
         deadline = time.monotonic() + TIMEOUT
         unready = errors.CoordinatorNotAvailableError, errors.CoordinatorLoadInProgressError, errors.NotCoordinatorError

@@ -11,6 +11,7 @@ from stream_nb.errors import InvalidInput, Unavailable
 from stream_nb.kafka.compat import AdminClient, Consumer, Producer, known_brokers, tolerate_any_header_name
 from stream_nb.kafka.diagnosis import diagnose
 from stream_nb.kafka.pool import ClientPool
+from stream_nb.kafka.tokens import token_options
 from stream_nb.settings import Settings
 
 TIMEOUT = 10  # seconds
@@ -26,7 +27,7 @@ class TooLarge(InvalidInput):
 
 
 def connection_options(settings: Settings) -> dict[str, Any]:
-    """Return the connection options, which kafka-python and aiokafka both accept."""
+    """Return the connection options, which kafka-python accepts, and aiokafka through `for_aiokafka`."""
     security = settings.kafka
     options: dict[str, Any] = {
         "bootstrap_servers": [address.strip() for address in settings.brokers.split(",")],
@@ -42,7 +43,9 @@ def connection_options(settings: Settings) -> dict[str, Any]:
             raise InvalidInput(
                 f"cannot load the certificates in [kafka] ({error}); name readable PEM files, with no passphrase"
             ) from None
-    if security.protocol.startswith("SASL"):
+    if security.uses_tokens:
+        options |= token_options(settings)
+    elif security.protocol.startswith("SASL"):
         options["sasl_mechanism"] = security.sasl_mechanism
         options["sasl_plain_username"], options["sasl_plain_password"] = security.username, security.password
     return options

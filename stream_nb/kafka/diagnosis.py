@@ -11,6 +11,8 @@ from urllib.parse import urlsplit
 
 from kafka import errors
 
+from stream_nb.kafka.tokens import PROVIDER, for_aiokafka
+
 DEFAULT_PORT = 9092
 PROBE_SECONDS = 2
 WRONG_CREDENTIALS = "refused the credentials; correct them in [kafka]"
@@ -20,6 +22,8 @@ NOT_SERVING = "listens but does not serve; check that it is up, and `security_pr
 def diagnose(error: Exception, options: Mapping[str, Any]) -> str:
     addresses = options["bootstrap_servers"]
     kafka = f"Kafka at {','.join(addresses)}"
+    if PROVIDER in options and (no_token := options[PROVIDER].failure):
+        return str(no_token)
     if isinstance(error, errors.SaslAuthenticationFailedError):
         return f"{kafka} {WRONG_CREDENTIALS}"
     if isinstance(error, errors.BrokerResponseError) and not isinstance(error, errors.RequestTimedOutError):
@@ -79,12 +83,18 @@ def _sasl_fault(broker: tuple[str, int], options: Mapping[str, Any]) -> str | No
         return None
     from aiokafka.conn import AIOKafkaConnection
     from aiokafka.errors import KafkaError, SaslAuthenticationFailed, UnsupportedSaslMechanismError
+    from aiokafka.protocol.metadata import MetadataRequest
 
     async def log_in() -> None:
         security = {name: value for name, value in options.items() if name.startswith(("sasl_", "ssl_", "security_"))}
-        connection = AIOKafkaConnection(*broker, request_timeout_ms=PROBE_SECONDS * 1000, **security)
+        connection = AIOKafkaConnection(*broker, request_timeout_ms=PROBE_SECONDS * 1000, **for_aiokafka(security))
         try:
             await connection.connect()
+            if PROVIDER in options:  # aiokafka takes the broker's refusal of a token for success
+                try:
+                    await connection.send(MetadataRequest([]))
+                except KafkaError:
+                    raise SaslAuthenticationFailed from None
         finally:
             connection.close()
 

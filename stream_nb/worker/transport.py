@@ -22,6 +22,7 @@ from faust.types.tuples import ConsumerMessage
 from stream_nb.errors import Unavailable
 from stream_nb.kafka.diagnosis import failure_reason
 from stream_nb.kafka.records import Partition, PartitionFetch, decompressed_parts
+from stream_nb.kafka.tokens import for_aiokafka
 from stream_nb.service.background import Background, Stopped
 from stream_nb.service.deployment import Deployment
 from stream_nb.service.learning.slices import Behind
@@ -91,7 +92,7 @@ class FetchConsumer(OwnClientConsumer):
     def make_client(self) -> AIOKafkaConsumer:
         session_ms = round(self.deployment.settings.session_timeout * 1000)
         return AIOKafkaConsumer(
-            **self.deployment.cluster.options,
+            **for_aiokafka(self.deployment.cluster.options),
             group_id=self.app.conf.id,
             enable_auto_commit=False,
             auto_offset_reset="none",  # "earliest" would skip deleted records in silence
