@@ -87,16 +87,22 @@ def erase(
 @with_deployment
 def drop(deployment: Deployment, model: str, yes: bool, as_json: bool) -> None:
     """Delete from Redis a MODEL that the settings no longer name, with its users' text."""
+    from stream_nb.store.damage import Damaged
+
     retired = deployment.retired_catalogs()
     if model not in retired:
         others = f"those are {', '.join(retired)}" if retired else "first take it out of every worker's settings"
         raise InvalidInput(f"{model!r} is not a model that Redis holds and the settings do not name; {others}")
-    documents = retired[model].require(scoring=True).documents()
+    try:
+        documents = retired[model].require(scoring=True).documents()
+    except Damaged:
+        documents = None
     if yes:
         retired[model].drop()
     if as_json:
         return say_json({"applied": yes, "model": model, "documents": documents})
-    say(f"{'Dropped' if yes else 'With --yes, this would drop'} model {model}: {listing(documents)}.")
+    held = "damaged in Redis" if documents is None else listing(documents)
+    say(f"{'Dropped' if yes else 'With --yes, this would drop'} model {model}: {held}.")
 
 
 def _carry_out(deployment: Deployment, planned: list[Rollback] | list[Erasure], yes: bool) -> Preview:

@@ -50,7 +50,7 @@ class Deployment:
         self.control.refresh()
         names = self.control.origins.keys() - self.catalogs.keys()
         catalogs = (Catalog(self.database, self.settings.name, name) for name in sorted(names))
-        return {catalog.model: catalog for catalog in catalogs if catalog.head().learning}
+        return {catalog.model: catalog for catalog in catalogs if catalog.exists()}
 
     def group(self, role: Literal["learn", "predict", "copy"]) -> str:
         return f"{self.settings.name}.{role}"

@@ -2,16 +2,20 @@
 
 import itertools
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct
 
-from stream_nb.errors import StreamNBError, Unavailable
+from stream_nb.documents import class_key
+from stream_nb.errors import Unavailable
 from stream_nb.ledger.exclusions import NO_HORIZON, Horizon
 from stream_nb.spec import Recipe
-from stream_nb.store.connection import Database
+from stream_nb.store.connection import Database, WrongType
+from stream_nb.store.damage import Damaged, checksum_holds, parsing, require, sum_of_counters, with_checksum
+from stream_nb.store.seal import Seal, check_position, check_sizes, sum_of_offsets
 
 WAITING_AT_ONCE = 1000
 
@@ -60,7 +64,7 @@ class Fence(Struct, frozen=True):
     horizon: Horizon = NO_HORIZON
 
     def encode(self) -> str:
-        return msgspec.json.encode(self).decode()
+        return _checked_json(self)
 
 
 class Progress(NamedTuple):
@@ -112,6 +116,9 @@ class Meta(Struct):
     unmatched: int = 0
     unused: int = 0
     tombstones: int = 0
+    seal: str = ""
+    counts_check: str = ""  # a checkpoint's version, and its checksum
+    damaged: str = ""  # a key and the cause, once damage has been confirmed
 
 
 class State(Struct):
@@ -124,6 +131,11 @@ class State(Struct):
     def labels(self) -> int:
         """Return the number of ids that count against `max_labels`."""
         return self.meta.ids - self.waiting
+
+    @property
+    def seal(self) -> Seal | None:
+        seal = msgspec.json.decode(self.meta.seal, type=Seal) if self.meta.seal else None
+        return seal if seal and seal.stamp == self.meta.stamp else None
 
     @property
     def fence(self) -> Fence:
@@ -145,42 +157,76 @@ class State(Struct):
 
 class Build:
     def __init__(self, database: Database, prefix: str, id: str) -> None:
-        self.database, self.id = database, id
+        self.database, self.id, self._head = database, id, f"{prefix}:head"
         self.keys = Keys(*(f"{prefix}:{id}:{name}" for name in Keys._fields))
 
     @cached_property
     def plan(self) -> Plan:
-        stored = self.database.call("HGET", self.keys.meta, "plan")
-        if stored is None:
-            raise Superseded
-        return msgspec.json.decode(stored, type=Plan)
+        return self.read_plan()
+
+    def read_plan(self) -> Plan:
+        with parsing(self.keys.meta):
+            if (stored := self.database.call("HGET", self.keys.meta, "plan")) is None:
+                self.state()  # raises `Superseded` if the whole build has gone
+            require(stored and checksum_holds(stored.decode()), self.keys.meta, "its plan is missing or garbled")
+            return msgspec.json.decode(stored, type=Plan)
 
     def create(self, plan: Plan, fence: Fence, progress: Mapping[str, Progress]) -> None:
         stamp = self.database.clock()
         for key, reached in progress.items():
             self.database.call("HSET", self.keys.offsets, key, reached.encode())
-        meta = msgspec.structs.asdict(Meta(stamp, stamp, stamp, fence.encode(), fence.encode(), 0))
-        self.database.swap(self.keys.meta, {}, {"plan": msgspec.json.encode(plan).decode(), **meta})
+        seal = Seal(stamp, offsets=sum_of_offsets(progress))
+        meta = Meta(stamp, stamp, stamp, fence.encode(), fence.encode(), 0, seal=seal.encode())
+        fields = {name: value for name, value in msgspec.structs.asdict(meta).items() if name != "damaged"}
+        self.database.swap(self.keys.meta, {}, {"plan": _checked_json(plan), **fields})
 
     def set_origin(self, origin: int) -> None:
         """Change the plan's origin. Safe only before the build is installed, since others cache the plan."""
         self.plan = msgspec.structs.replace(self.plan, origin=origin)
-        self.update_meta(self.state(), plan=msgspec.json.encode(self.plan).decode())
+        self.update_meta(self.state(), plan=_checked_json(self.plan))
 
     def delete(self) -> None:
         self.database.call("UNLINK", *self.keys)
 
     def state(self) -> State:
+        """Raise `Damaged` if the keys' types or sizes are wrong, and `Superseded` if the build has gone."""
+        return self._read()[0]
+
+    def position(self) -> State:
+        """Return the state of a damaged build, checking only `meta` and `offsets`."""
+        return self._read(whole=False)[0]
+
+    def _read(self, *hash_keys: str, whole: bool = True) -> tuple[State, list[list[bytes]]]:
+        """Return the state, and these hashes as they were at the same moment."""
         keys = self.keys
-        meta, offsets, *sizes = self.database.run("state", [keys.meta, keys.offsets, keys.waiting])
+        places = [keys.index(key) + 1 for key in (keys.meta, keys.offsets, *hash_keys)]
+        reply = self.database.run("state", [*keys, self._head], [self.id, *places])
+        in_use, sizes, unsearched, listed_pages, last_commit, meta, offsets, *hashes = reply
         if not meta:
-            raise Superseded
-        fields = {name: value.decode() for name, value in _pairs(meta).items()}
-        progress = {key: Progress(*map(int, value.split())) for key, value in _pairs(offsets).items()}
-        try:
-            return State(msgspec.convert(fields, Meta, strict=False), progress, *sizes)
-        except msgspec.ValidationError as error:
-            raise StreamNBError(f"{keys.meta} is damaged ({error}); empty Redis, and the workers relearn") from None
+            raise Damaged(keys.meta, "it is missing, or no hash") if in_use else Superseded
+        sizes = dict(zip(keys, sizes, strict=True))
+        with parsing(keys.offsets):
+            progress = {key: Progress(*map(int, value.split())) for key, value in _pairs(offsets).items()}
+        with parsing(keys.meta):
+            fields = {name: value.decode() for name, value in _pairs(meta).items()}
+            state = State(msgspec.convert(fields, Meta, strict=False), progress, sizes[keys.waiting], unsearched)
+            check_position(keys, state)
+        if whole:
+            if state.meta.damaged:
+                key, _, cause = state.meta.damaged.partition(" ")
+                raise Damaged(key, cause)
+            check_sizes(keys, state, sizes, listed_pages, int(last_commit.partition(b"-")[0]))
+        return state, hashes
+
+    def quarantine(self, damage: Damaged) -> None:
+        """Stop all commits, and make every process that reads the state raise this damage."""
+        with suppress(WrongType):  # without a `meta`, they do already
+            fence = self.database.call("HGET", self.keys.meta, "fence")
+            if fence:
+                self.database.swap(self.keys.meta, {"fence": fence}, {"damaged": f"{damage.key} {damage.cause}"})
+
+    def set_seal(self, seal: Seal) -> None:
+        self.database.swap(self.keys.meta, {"stamp": str(seal.stamp)}, {"seal": seal.encode()})
 
     def update_meta(self, state: State, **fields: str | int) -> bool:
         """Set fields of `Meta`. Return False, and set none, if the fence has moved since `state` was read."""
@@ -195,21 +241,37 @@ class Build:
 
     def documents(self) -> dict[str, int]:
         """Return the number of counted documents in each class, by the name shown."""
-        counts, spellings = self.database.hash(self.keys.classes), self.database.hash(self.keys.spellings)
-        return {spellings.get(key, key): int(counts[key]) for key in sorted(counts)}
+        return self.state_and_documents()[1]
+
+    def state_and_documents(self) -> tuple[State, dict[str, int]]:
+        keys = self.keys
+        state, (classes, spellings) = self._read(keys.classes, keys.spellings)
+        counts = _counters(keys.classes, classes, state.seal and state.seal.classes)
+        with parsing(keys.spellings):
+            names = {key: name.decode() for key, name in _pairs(spellings).items()}
+        sound = names.keys() == counts.keys() and all(class_key(name) == key for key, name in names.items())
+        require(sound, keys.spellings, "it does not match the classes")
+        return state, {names[key]: counts[key] for key in sorted(counts)}
 
     def quality_sums(self) -> dict[str, int]:
         """Return the test-then-train counters, for `Quality.from_counters`."""
-        return {name: int(count) for name, count in self.database.hash(self.keys.quality).items()}
+        state, (quality,) = self._read(self.keys.quality)
+        return _counters(self.keys.quality, quality, state.seal and state.seal.quality)
 
     def quality_totals(self) -> QualityTotals:
-        sums = self.database.call("HMGET", self.keys.quality, *QualityTotals._fields)
-        return QualityTotals(*(int(value or 0) for value in sums))
+        with parsing(self.keys.quality):
+            sums = self.database.call("HMGET", self.keys.quality, *QualityTotals._fields)
+            return QualityTotals(*(int(value or 0) for value in sums))
 
     def quality_history(self) -> list[tuple[int, QualityTotals]]:
         """Return earlier totals, oldest first, each with its time in seconds."""
-        stored = self.database.call("LRANGE", self.keys.history, 0, -1)
-        points = (msgspec.json.decode(point, type=tuple[int, int, int, int]) for point in stored)
+        scored = self.quality_totals().documents  # first, since the first point comes with the first document
+        with parsing(self.keys.history):
+            stored = self.database.call("LRANGE", self.keys.history, 0, -1)
+            points = [msgspec.json.decode(point, type=tuple[int, int, int, int]) for point in stored]
+        if scored and not points:
+            self.state()  # raises `Superseded` if the whole build has gone
+            raise Damaged(self.keys.history, "it is empty")
         return [(seconds, QualityTotals(*totals)) for seconds, *totals in points]
 
     def waiting(self, unsearched_only: bool) -> dict[str, int]:
@@ -217,7 +279,8 @@ class Build:
         found: dict[str, int] = {}
         for start in itertools.count(0, WAITING_AT_ONCE):
             page = self.database.call("ZRANGE", self.keys.waiting, start, start + WAITING_AT_ONCE - 1, "WITHSCORES")
-            scores = {id: int(float(score)) for id, score in _pairs(page).items()}
+            with parsing(self.keys.waiting):
+                scores = {id: int(float(score)) for id, score in _pairs(page).items()}
             found |= {id: since for id, since in scores.items() if not (unsearched_only and since)}
             if len(scores) < WAITING_AT_ONCE or (unsearched_only and any(scores.values())):
                 break
@@ -230,3 +293,15 @@ class Build:
 
 def _pairs(flat: list[bytes]) -> dict[str, bytes]:
     return dict(zip(map(bytes.decode, flat[::2]), flat[1::2], strict=True))
+
+
+def _counters(key: str, flat: list[bytes], checksum: int | None) -> dict[str, int]:
+    with parsing(key):
+        counts = {name: int(count) for name, count in _pairs(flat).items()}
+    require(min(counts.values(), default=0) >= 0, key, "it has a negative count")
+    require(checksum is None or checksum == sum_of_counters(counts.items()), key)
+    return counts
+
+
+def _checked_json(struct: Struct) -> str:
+    return with_checksum(msgspec.json.encode(struct).decode())

@@ -4,6 +4,7 @@ import secrets
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from itertools import chain
 
 import msgspec
 from msgspec import Struct
@@ -12,6 +13,7 @@ from stream_nb.errors import StreamNBError, Unavailable
 from stream_nb.spec import Recipe
 from stream_nb.store.build import Build, Fence, Plan, Progress, Superseded
 from stream_nb.store.connection import Database
+from stream_nb.store.damage import Damaged, parsing, require
 
 FORMAT = 1
 ABANDONED_AFTER = 600  # seconds without a commit, for a build that is being filled
@@ -44,10 +46,57 @@ class Catalog:
         self._staged_on: dict[str, object] = {}  # the server's run id, by build
 
     def head(self) -> Head:
-        head = msgspec.convert(self.database.hash(self._head), Head, strict=False)
-        if head.format > FORMAT:
-            raise StreamNBError(f"Redis holds {self.model} in format {head.format}, newer than this release; upgrade")
+        head = self._read_head()
+        if not head.learning and self._last_live():
+            head = self._read_head()  # a new model may have become live meanwhile
+            require(head.learning, self._head, "it names no build, although there is one")
         return head
+
+    def _read_head(self) -> Head:
+        with parsing(self._head):
+            head = msgspec.convert(self.database.hash(self._head), Head, strict=False)
+            if head.format > FORMAT:
+                raise StreamNBError(
+                    f"Redis holds {self.model} in format {head.format}, newer than this release; upgrade"
+                )
+            require(not head.wanted or head.requested_recipe, self._head)
+        return head
+
+    def _listed(self) -> list[str]:
+        """Return the ids of all builds, oldest first."""
+        with parsing(self._builds):
+            return list(map(bytes.decode, self.database.call("ZRANGE", self._builds, 0, -1)))
+
+    def _last_live(self) -> str:
+        """Return the newest sound build that has been live, or ''. Only a live build is ever settled."""
+        for id in reversed(self._listed()):
+            with suppress(Superseded, Damaged):
+                if self.build(id).state().meta.settled:
+                    return id
+        return ""
+
+    def audit(self) -> Head:
+        """Return the head. Raise `Damaged` if it is, or if the list of builds is."""
+        head, listed = self.head(), self._listed()
+        if {head.live, head.next} - {"", *listed} and self.head() == head:
+            if head.live not in ("", *listed) and not head.next and self._last_live():
+                raise Damaged(self._head, "it names a build that never was")
+            raise Damaged(self._builds, "it lacks a build that is in use")
+        return head
+
+    def repair(self, damage: Damaged) -> None:
+        """Mend the head or the list of builds from the other. If the head stays empty, the model is relearned."""
+        if damage.key == self._head:
+            head = msgspec.structs.asdict(Head(self._last_live()))
+            self.database.together(("UNLINK", self._head), ("HSET", self._head, *chain(*head.items())))
+            return
+        try:
+            self._listed()
+        except Damaged:
+            self.database.call("UNLINK", self._builds)
+        named = self._read_head()
+        for id in filter(None, (named.live, named.next)):
+            self.database.call("ZADD", self._builds, "NX", time.time(), id)
 
     def build(self, id: str) -> Build:
         return self._opened.get(id) or self._opened.setdefault(id, Build(self.database, self._prefix, id))
@@ -84,7 +133,14 @@ class Catalog:
         if self.database.run_id() != self._staged_on[build.id]:  # a restart may have lost its latest writes
             raise Superseded
         wanted = "" if replacing.requested_recipe == build.plan.recipe else replacing.wanted
-        return self._move(replacing, Head(replacing.live, build.id, wanted))
+        try:
+            live = replacing.live if replacing.live and self.build(replacing.live).state() else ""
+        except (Damaged, Superseded):
+            live = ""  # no process may begin to score with it
+        return self._move(replacing, Head(live, build.id, wanted))
+
+    def abandon_live(self, head: Head) -> bool:
+        return self._move(head, Head("", head.next, head.wanted))
 
     def promote(self, head: Head) -> bool:
         """Make the next build the live one, and delete the old one."""
@@ -94,8 +150,15 @@ class Catalog:
         return self._move(head, Head(head.live, "", "", notice))
 
     def drop(self) -> None:
-        while not self._move(self.head(), Head()):
-            pass
+        """Delete the model, even a damaged one. This only deletes, which a full Redis still allows."""
+        ids = {key.split(":")[2] for key in self.database.keys_from(f"{self._prefix}:") if key.count(":") > 2}
+        self.database.call("UNLINK", self._head, self._builds, *(key for id in ids for key in self.build(id).keys))
+
+    def exists(self) -> bool:
+        try:
+            return bool(self.head().learning)
+        except Damaged:
+            return True
 
     def want(self, recipe: Recipe | None) -> None:
         """Ask the housekeeper to recount the model by this recipe, or withdraw the request."""
@@ -109,7 +172,7 @@ class Catalog:
         for id in map(bytes.decode, self.database.call("ZRANGEBYSCORE", self._builds, 0, time.time() - 60)):
             head = self.head()
             if id not in (head.live, head.next):
-                with suppress(Superseded):
+                with suppress(Superseded, Damaged):
                     if time.time() - self.build(id).state().meta.stamp / 1e6 < ABANDONED_AFTER:
                         continue
                 self._delete(id)

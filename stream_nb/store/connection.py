@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from functools import cache
 from hashlib import sha1
@@ -17,6 +17,10 @@ from stream_nb.errors import StreamNBError, Unavailable
 from stream_nb.store.servers import Servers, address_of
 
 REDIRECTIONS, REDIRECTION_PAUSE = 100, 0.05  # so a call waits about 5 s for a slot that is being moved
+
+
+class WrongType(Unavailable):
+    """A key is not of the type that the command needs."""
 
 
 @cache
@@ -71,7 +75,8 @@ class Database:
                     servers.client(address).connection_pool.disconnect(inuse_connections=False)
                 if servers.is_cluster:
                     servers.ask_last(address)
-                raise Unavailable(_diagnose(error, address)) from None
+                failure = WrongType if "WRONGTYPE" in str(error) else Unavailable
+                raise failure(_diagnose(error, address)) from None
             time.sleep(REDIRECTION_PAUSE if attempt else 0)
         raise Unavailable(
             f"hash slot {slot} is still being moved from Redis at {address}; "
@@ -86,13 +91,13 @@ class Database:
             return self.call("EVAL", source, len(keys), *keys, *arguments)
 
     def together(self, *commands: Sequence[Any]) -> Any:
-        """Run the commands in one MULTI, and return the last reply."""
+        """Run the commands in one MULTI, and return their replies."""
 
         def request(client: Any) -> Any:
             pipeline = client.pipeline()
             for command in commands:
                 pipeline.execute_command(*command)
-            return pipeline.execute()[-1]
+            return pipeline.execute()
 
         return self._reach(request)
 
@@ -100,10 +105,25 @@ class Database:
         self, commands: Sequence[Sequence[Any]], script: str, keys: Sequence[str], arguments: Sequence[Any]
     ) -> Any:
         """Run the commands and then the script, in one MULTI. EVALSHA could fail after the commands had run."""
-        return self.together(*commands, ("EVAL", _script(script)[1], len(keys), *keys, *arguments))
+        return self.together(*commands, ("EVAL", _script(script)[1], len(keys), *keys, *arguments))[-1]
 
     def hash(self, key: str) -> dict[str, str]:
         return {field.decode(): value.decode() for field, value in self.call("HGETALL", key).items()}
+
+    def scan_hash(self, key: str, count: int) -> Iterator[dict[bytes, bytes]]:
+        """Yield a hash in parts of about `count` fields. A field may come more than once."""
+        cursor = None
+        while cursor != 0:
+            cursor, part = self.call("HSCAN", key, cursor or 0, "COUNT", count)
+            yield part
+
+    def keys_from(self, prefix: str) -> set[str]:
+        """Return the keys with this prefix, which must hold no wildcard. This walks the server's whole key space."""
+        cursor, keys = None, set[str]()
+        while cursor != 0:
+            cursor, part = self.call("SCAN", cursor or 0, "MATCH", f"{prefix}*", "COUNT", 10_000)
+            keys.update(map(bytes.decode, part))
+        return keys
 
     def swap(self, key: str, expected: dict[str, str], new: dict[str, str | int]) -> bool:
         """Compare and set fields of a hash. Return whether they were as expected."""

@@ -1,6 +1,7 @@
 """Counters of the unlabeled records that get no prediction, summed over all workers."""
 
 from stream_nb.store.connection import Database
+from stream_nb.store.damage import parsing
 
 
 class Counters:
@@ -11,5 +12,9 @@ class Counters:
     def add(self, name: str, number: int) -> None:
         self._database.call("HINCRBY", self._key, name, number)
 
-    def get(self, name: str) -> int:
-        return int(self._database.call("HGET", self._key, name) or 0)
+    def read(self) -> dict[str, int]:
+        with parsing(self._key):
+            return {name: int(count) for name, count in self._database.hash(self._key).items()}
+
+    def clear(self) -> None:
+        self._database.call("UNLINK", self._key)

@@ -3,26 +3,21 @@
 import secrets
 import threading
 from contextlib import suppress
-from typing import Any
 
-from stream_nb.counts.delta import Delta
-from stream_nb.errors import StreamNBError, Unavailable
+from xxhash import xxh3_64
+
+from stream_nb.errors import Unavailable
 from stream_nb.model.model import Model
 from stream_nb.spec import COUNTING_VERSION, ModelSpec
+from stream_nb.store import journal
 from stream_nb.store.build import Build, State
+from stream_nb.store.damage import parsing
+from stream_nb.store.journal import Diverged as Diverged
 from stream_nb.store.page_index import PageIndex
 
-READ_ENTRIES = 8
 SMALLEST_JOURNAL = 1_000_000  # bytes; a shorter journal is not worth a checkpoint
 KEPT_MICROSECONDS = 2_000_000  # of journal are kept past a checkpoint, so that followers need not reload
 UNFINISHED_SECONDS = 300  # until a half-written checkpoint expires
-
-
-class Diverged(Unavailable):
-    """The journal no longer continues from this copy: Redis went back in time, or the copy fell too far behind."""
-
-    def __init__(self) -> None:
-        super().__init__("the model changed in Redis while it was being read; try again")
 
 
 class Follower:
@@ -33,42 +28,31 @@ class Follower:
         self.model = Model(build.plan.recipe.applied_to(spec))
         self.pages = PageIndex(build)  # its index is loaded only when an id is first looked for
         self._advancing = threading.Lock()
-        self.model.version = build.state().meta.checkpoint
-        index = 0
-        while (piece := self._database.call("LINDEX", build.keys.counts, index)) is not None:
-            self.model.apply(_decode(piece))
-            index += 1
-        state = build.state()
-        if state.meta.checkpoint != self.model.version:
-            raise Diverged
-        self.reach(state)
+        meta = build.state().meta
+        for delta in journal.read_counts(build, meta):
+            with parsing(build.keys.counts):
+                self.model.apply(delta)
+        self.model.version = meta.version
 
     def reach(self, state: State) -> Model:
         """Apply the journal until the model is at least as new as `state`, and return the model."""
         with self._advancing:
             while self.model.version < state.meta.version:
-                after = f"({self.model.version}-0"
-                entries = self._database.call("XRANGE", self.build.keys.journal, after, "+", "COUNT", READ_ENTRIES)
-                if not entries:
-                    raise Diverged
-                self._apply(entries)
+                self._apply(journal.entries_after(self.build, self.model.version))
         return self.model
 
     def wait(self, seconds: float) -> None:
         """Wait up to this long for new journal entries, and apply them."""
-        arguments = ["COUNT", READ_ENTRIES, "BLOCK", round(seconds * 1000), "STREAMS", self.build.keys.journal]
+        arguments = ["COUNT", journal.READ_ENTRIES, "BLOCK", round(seconds * 1000), "STREAMS", self.build.keys.journal]
         for _, entries in self._database.call("XREAD", *arguments, f"{self.model.version}-0"):
             with self._advancing:
                 self._apply(entries)
 
-    def _apply(self, entries: list[tuple[bytes, dict[bytes, Any]]]) -> None:
-        for id, fields in entries:
-            version = int(id.partition(b"-")[0])
-            if version <= self.model.version:
+    def _apply(self, entries: list[journal.Entry]) -> None:
+        for entry in entries:
+            if (version := journal.version_of(entry)) <= self.model.version:
                 continue  # another thread has applied it
-            if int(fields[b"after"]) != self.model.version:
-                raise Diverged
-            delta = _decode(fields[b"delta"])
+            delta = journal.decode_entry(self.build, entry, self.model.version)
             with self.model.lock:
                 self.model.apply(delta)
                 self.model.version = version
@@ -83,15 +67,16 @@ class Follower:
 
     def _checkpoint(self, state: State) -> None:
         keys, model = self.build.keys, self.reach(state)
-        written, pieces, size = f"{keys.counts}:{secrets.token_hex(4)}", 0, 0
+        written, pieces, size, digest = f"{keys.counts}:{secrets.token_hex(4)}", 0, 0, xxh3_64()
         # Hold back journal entries only. Scoring does not change the counts, so it can go on.
         with self._advancing:
             version = model.version
             for piece in model.snapshot():
                 data = piece.encode()
                 pieces, size = pieces + 1, size + len(data)
+                digest.update(data)
                 self._database.together(("RPUSH", written, data), ("EXPIRE", written, UNFINISHED_SECONDS))
-        arguments = [version, pieces, size, state.meta.checkpoint, max(state.meta.journal_bytes, 1)]
+        arguments = [version, pieces, size, state.meta.checkpoint, max(state.meta.journal_bytes, 1), digest.hexdigest()]
         self._database.run("checkpoint", [keys.meta, keys.journal, keys.counts, written], arguments)
 
 
@@ -100,10 +85,3 @@ def load(build: Build, spec: ModelSpec) -> Follower:
     while True:
         with suppress(Diverged):
             return Follower(build, spec)
-
-
-def _decode(data: bytes) -> Delta:
-    try:
-        return Delta.decode(data)
-    except ValueError as error:
-        raise StreamNBError(f"the counts in Redis are damaged ({error}); run `stream-nb rebuild`") from None

@@ -11,7 +11,8 @@ from stream_nb.ledger.claim import Histories
 from stream_nb.ledger.claim_batch import NO_CLAIMS, Claims, hash_ids
 from stream_nb.native.hash_map import Lookup
 from stream_nb.store.build import Build, State, Superseded
-from stream_nb.store.page_format import decode_pages
+from stream_nb.store.damage import parsing
+from stream_nb.store.page_checks import checked_claims, require_hashes
 
 READ_BYTES, READ_IDS = 2_000_000, 4000
 FEW_IDS = 500  # a smaller commit adds its claims to the unfilled page
@@ -64,9 +65,16 @@ class PageIndex:
             if reply is None or (self._listed == self._stamp and len(self._index) > STALEST * reply[1] + STALE_IDS):
                 self._index, self._listed, self._stamp = Lookup(), 0, 0
                 continue
-            self._stamp, _, self._listed, names, listed = reply
+            stamp, _, reached, names, listed = reply
+            with parsing(keys.pages):
+                names = list(map(int, names))
+            for name, hashes in zip(names, listed, strict=True):
+                require_hashes(keys.hashes, name, hashes)
+            if len(names) == PAGES_AT_ONCE:
+                self.build.state()  # raises if `pages` is damaged, in which case the listing might never end
+            self._stamp, self._listed = stamp, reached
             if names:
-                owners = np.repeat(list(map(int, names)), np.fromiter(map(len, listed), np.int64) // 8)
+                owners = np.repeat(names, np.fromiter(map(len, listed), np.int64) // 8)
                 self._index.put(np.frombuffer(b"".join(listed), "<u8").astype(np.uint64), owners)
             if self._listed == self._stamp:
                 return
@@ -77,7 +85,7 @@ class PageIndex:
         names, indexed, pages = self._fetch(
             hashes, [self.unfilled] if to_write and self.unfilled and len(ids) < FEW_IDS else []
         )
-        stored = decode_pages(filter(None, pages.values()))
+        stored = checked_claims(self.build.keys.ledger, pages)
         histories = stored.where(stored.among({ids[row] for row in np.flatnonzero(names).tolist()})).by_id()
         return Reading(hashes[: len(names)], names, indexed, pages, stored, histories)
 
@@ -114,7 +122,7 @@ class PageIndex:
             left = self._index.keys()
         while len(left):
             names, _, pages = self._fetch(left[:READ_IDS], [])
-            stored = decode_pages(filter(None, pages.values()))
+            stored = checked_claims(self.build.keys.ledger, pages)
             yield stored.where(np.isin(stored.hashes, left[: len(names)]))
             left = left[len(names) :]
         self._require(since)

@@ -8,6 +8,7 @@ from stream_nb.model.model import Model
 from stream_nb.spec import COUNTING_VERSION, ModelSpec
 from stream_nb.store.build import Build, State, Superseded
 from stream_nb.store.catalog import Catalog
+from stream_nb.store.damage import Damaged
 from stream_nb.store.follower import Diverged, Follower
 
 CHECK_INTERVAL = 0.2
@@ -72,7 +73,7 @@ class Replica:
             if live.plan.recipe.version == COUNTING_VERSION:
                 self._serving = Follower(live, self._spec)
         elif self._serving is not None and head.next and self._serving.build.id == head.live:
-            with suppress(Diverged, Superseded):  # removals still reach a build that is being replaced
+            with suppress(Diverged, Superseded, Damaged):  # removals still reach a build that is being replaced
                 self._serving.reach(self._serving.build.state())
         follower = self.follower(self._catalog.build(head.learning))
         if not head.next:

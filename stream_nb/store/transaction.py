@@ -1,11 +1,11 @@
 """Committing a revision of some ledger histories in one Redis transaction."""
 
-import secrets
 from collections.abc import Iterable, Mapping
 from itertools import chain
 from typing import Any
 
 import numpy as np
+from xxhash import xxh3_64_hexdigest
 
 from stream_nb.counts.counting import Tally
 from stream_nb.counts.delta import Delta
@@ -14,8 +14,11 @@ from stream_nb.ledger.claim_batch import NO_CLAIMS, Claims, hash_ids
 from stream_nb.ledger.revision import Revision
 from stream_nb.spec import ModelSpec
 from stream_nb.store.build import Build, Progress, State
+from stream_nb.store.damage import MODULUS, parsing, sum_of_copies, sum_of_counters
+from stream_nb.store.page_checks import name_pages
 from stream_nb.store.page_format import PAGE_SIZE, Page, decode_pages, encode_pages
 from stream_nb.store.page_index import NOTHING_READ, PageIndex, Reading
+from stream_nb.store.seal import sum_of_offsets, sum_of_tallies
 
 _flat = chain.from_iterable
 
@@ -37,6 +40,7 @@ class Transaction:
         self._no_longer_waiting: set[str] = set()
         self._copies_read: dict[bytes, int] = {}
         self._copies: dict[bytes, int] = {}
+        self._copies_checksum_change = 0
 
     def revise(self, pages: PageIndex, reading: Reading, revision: Revision, spec: ModelSpec) -> None:
         self._pages, self._reading = pages, reading
@@ -53,10 +57,12 @@ class Transaction:
             tally = Tally(spec, revision.batch, revision.classes, revision.signs)
             keys = tally.fingerprints
             stored = self._build.database.call("HMGET", self._build.keys.copies, *keys) if keys else []
-            before = [int(count or 0) for count in stored]
+            with parsing(self._build.keys.copies):
+                before = [int(count or 0) for count in stored]
             self.delta, after = tally.delta(before)
             self._copies_read = {key: count for key, count in zip(keys, before, strict=True) if count}
             self._copies = dict(zip(keys, after, strict=True))
+            self._copies_checksum_change = sum_of_copies(keys, np.subtract(after, before))
 
     def _repack(self, revision: Revision, unfilled: int) -> None:
         """Pack the changed histories, with the rest of the pages that held them, into new pages."""
@@ -77,9 +83,8 @@ class Transaction:
         # Catch the index up first: the script must search every page that the index lacks, and Lua is slow at that.
         if self._pages and len(reading.names) and (indexed := self._pages.confirm(reading)) is None:
             return False
-        first = secrets.randbits(62) + 1
-        names, keys = range(first, first + len(self._written)), self._build.keys
-        classes = zip(map(class_key, delta.classes), delta.classes, delta.documents, strict=True) if delta else ()
+        names, keys = name_pages(self._written, reading.pages), self._build.keys
+        classes = list(zip(map(class_key, delta.classes), delta.classes, delta.documents, strict=True)) if delta else []
         sections: list[Iterable[Any]] = [
             _flat((key, state.progress[key].encode()) for key in self.progress if key in state.progress),
             _flat((key, progress.encode()) for key, progress in self.progress.items()),
@@ -94,9 +99,11 @@ class Transaction:
             _flat(change for change in classes if change[2]),
             _nonzero(self.tallies),
             _nonzero(self.quality),
+            self._checksum_changes(classes),
         ]
         hashes = reading.hashes.astype("<u8").tobytes()
-        arguments: list[Any] = [state.meta.fence, delta.encode() if delta else b"", indexed, hashes]
+        encoded = delta.encode() if delta else b""
+        arguments: list[Any] = [state.meta.fence, encoded, xxh3_64_hexdigest(encoded), indexed, hashes]
         for section in sections:
             length_at = len(arguments)
             arguments.append(0)
@@ -112,6 +119,17 @@ class Transaction:
         if landed := bool(self._build.database.run_after(writes, "commit", keys[:-1], arguments)):
             self._pages.unfilled = names[-1] if len(pages[-1]) < PAGE_SIZE // 2 else 0
         return landed
+
+    def _checksum_changes(self, classes: list[tuple[str, str, int]]) -> list[int]:
+        """Return what this commit adds to each checksum of the `Seal`, in its order."""
+        replaced = {key: at for key, at in self._state.progress.items() if key in self.progress}
+        return [
+            sum_of_tallies(self.tallies),
+            (sum_of_offsets(self.progress) - sum_of_offsets(replaced)) % MODULUS,
+            sum_of_counters((key, change) for key, _, change in classes),
+            sum_of_counters(self.quality.items()),
+            self._copies_checksum_change,
+        ]
 
 
 def _nonzero(counters: Mapping[str, int]) -> Iterable[Any]:

@@ -32,6 +32,7 @@ from stream_nb.service.upkeep import builds
 from stream_nb.service.upkeep.housekeeping import Housekeeper
 from stream_nb.service.upkeep.input_copies import InputCopier
 from stream_nb.service.upkeep.purge import Purger
+from stream_nb.service.upkeep.repair import IndexRepair, ModelRepair
 from stream_nb.settings import Settings
 from stream_nb.store.replica import Replica
 from stream_nb.store.stall_reports import StallReports
@@ -124,6 +125,7 @@ class Worker:
             self._background.repeat("measure", self._gauges.measure, MEASURE_INTERVAL, watched=False)
         scorer = None
         if self._role != "predict":
+            await asyncio.to_thread(self._background.retry, ModelRepair(self._deployment).run)
             await asyncio.to_thread(self._background.retry, self._ask_for_recipes)
             self._apps.append(self._learn_app())
         if self._role != "learn":
@@ -184,6 +186,9 @@ class Worker:
 
         for name, replica in self._replicas.items():
             background.repeat(f"keep {name}", when_leading(Housekeeper(deployment, name, replica).run), 0.1)
+        # A repair may take long. The tasks that it holds up are watched.
+        background.repeat("repair models", when_leading(ModelRepair(deployment).run), 0.5, watched=False)
+        background.repeat("repair index", when_leading(IndexRepair(deployment, self._logs).run), 0.5, watched=False)
         background.repeat("late labels", when_leading(LateLabels(deployment, self._replicas).run), 0.1)
         background.repeat("authors", when_leading(AuthorFinder(deployment).run), 2, watched=False)
         background.repeat("purge", when_leading(Purger(deployment).run), 0.1, watched=False)

@@ -2,34 +2,23 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Literal
-
-from msgspec import Struct
 
 from stream_nb.clock import now
 from stream_nb.documents import class_key
 from stream_nb.errors import HistoryLost, StreamNBError
 from stream_nb.kafka.client import ROLES, partition_of, topic_configs
+from stream_nb.service.admin import redis_checks
+from stream_nb.service.admin.findings import Finding, Level, Results
 from stream_nb.service.admin.removal import describe_retention
 from stream_nb.service.admin.stalls import JOBS, find_stalls
 from stream_nb.service.admin.status import model_status
 from stream_nb.service.deployment import Deployment
 from stream_nb.service.upkeep.readable import history_lost, starting_progress
+from stream_nb.service.upkeep.repair import audit_index, audit_model
 from stream_nb.spec import milliseconds
 from stream_nb.store.build import Superseded
 
-OLDEST_REDIS = 7
-NEARLY_FULL = 0.9
 PURGE_GRACE = 12 * 3_600_000  # milliseconds
-
-Level = Literal["ok", "warning", "problem", "skipped"]
-Results = Iterator[tuple[Level, str]]
-
-
-class Finding(Struct):
-    check: str
-    level: Level
-    message: str  # unless all is well: the cause, then the remedy
 
 
 def examine(deployment: Deployment) -> Iterator[Finding]:
@@ -42,10 +31,11 @@ def examine(deployment: Deployment) -> Iterator[Finding]:
         ("progress", _progress, ("topics",)),
         ("history", _history, ("topics",)),
         ("purge", _purge, ("topics",)),
-        ("redis", _redis, ()),
-        ("eviction", _eviction, ("redis",)),
-        ("persistence", _persistence, ("redis",)),
+        ("redis", redis_checks.servers, ()),
+        ("eviction", redis_checks.eviction, ("redis",)),
+        ("persistence", redis_checks.persistence, ("redis",)),
         ("offsets", _offsets, ("topics", "redis")),
+        ("late labels", _late_index, ("topics", "redis")),
         *((f"model {name}", partial(_model, name=name), ("redis",)) for name in deployment.settings.models),
     ]
     failed: dict[str, str] = {}  # for each failed or skipped check, the check that caused it
@@ -191,41 +181,14 @@ def _offsets(deployment: Deployment) -> Results:
         yield "ok", "Kafka holds everything that is still to be read"
 
 
-def _redis(deployment: Deployment) -> Results:
-    info, address = deployment.database.info(), deployment.database.address
-    product = "Valkey" if "valkey_version" in info else "Redis"
-    yield "ok", f"{address} answers; {product} {info[f'{product.lower()}_version']}"
-    if int(str(info["redis_version"]).partition(".")[0]) < OLDEST_REDIS:
-        yield "problem", f"this version is too old; upgrade to {OLDEST_REDIS} or later"
-    if info.get("cluster_enabled"):
-        yield "problem", "Redis Cluster is not supported; use one primary, with Sentinel for failover"
-    if info.get("role") != "master":
-        yield "problem", "this server is not a primary; name the primary in `redis_url`, or use redis+sentinel://"
-
-
-def _eviction(deployment: Deployment) -> Results:
-    deployment.database.require_no_eviction()
-    memory = deployment.database.info()
-    used, limit = memory["used_memory"], memory.get("maxmemory", 0)
-    if limit and used > NEARLY_FULL * limit:
-        level: Level = "problem" if used >= limit else "warning"
-        yield level, f"Redis uses {used / limit:.0%} of its maxmemory, and learning waits once it is full; raise it"
-    else:
-        yield "ok", f"maxmemory-policy is {memory.get('maxmemory_policy')}; {used / 1e6:,.0f} MB in use"
-
-
-def _persistence(deployment: Deployment) -> Results:
-    info = deployment.database.info()
-    if "err" in (info.get("aof_last_write_status"), info.get("rdb_last_bgsave_status")):
-        yield "problem", "Redis failed to write its files; check its disk and its log"
-    elif info.get("aof_enabled"):
-        yield "ok", "the append-only file is on"
-    else:
-        level: Level = "warning" if info.get("connected_slaves") else "problem"
-        yield level, "Redis keeps no append-only file, so a restart means relearning from Kafka; set appendonly yes"
+def _late_index(deployment: Deployment) -> Results:
+    audit_index(deployment)
+    deployment.counters.read()
+    yield "ok", f"the index of {deployment.recent.reach().documents:,} recent documents is whole"
 
 
 def _model(deployment: Deployment, name: str) -> Results:
+    audit_model(deployment, name)
     status, policy = model_status(deployment, name), deployment.settings.models[name].policy
     if not status.scoring:
         yield "warning", "it is not ready, so documents wait; keep a worker running, and watch `stream-nb status`"

@@ -3,17 +3,19 @@
 import hashlib
 from pathlib import Path
 
-from stream_nb.counts.delta import Delta
 from stream_nb.documents import class_key
 from stream_nb.errors import HistoryLost, InvalidInput, StreamNBError
 from stream_nb.kafka.control import Origin
 from stream_nb.ledger import upkeep
 from stream_nb.ledger.archive import Archive, Header, write_archive
+from stream_nb.ledger.counts_file import load_counts
 from stream_nb.service.deployment import Deployment
 from stream_nb.service.upkeep import builds
 from stream_nb.service.upkeep.housekeeping import tidy_now
 from stream_nb.service.upkeep.readable import starting_progress
 from stream_nb.store import follower
+from stream_nb.store.build import Build
+from stream_nb.store.damage import Damaged
 from stream_nb.store.page_index import PageIndex
 
 
@@ -34,15 +36,18 @@ def export_model(deployment: Deployment, model: str, path: Path, counts_only: bo
     return header
 
 
+def _is_empty(build: Build) -> bool:
+    try:
+        return not (build.state().meta.ids or build.documents())
+    except Damaged:
+        return False
+
+
 def import_model(deployment: Deployment, model: str, path: Path, replace: bool, skip_missing: bool) -> bool:
     """Replace the model once the whole file has been read. Return whether learning resumes at the file's offsets."""
     archive, catalog, control = Archive(path), deployment.catalogs[model], deployment.control
     header, head = archive.header, catalog.head()
-    if (
-        head.live
-        and not replace
-        and (catalog.build(head.live).state().meta.ids or catalog.build(head.live).documents())
-    ):
+    if head.live and not replace and not _is_empty(catalog.build(head.live)):
         raise StreamNBError(f"model {model} is not empty; import into another model, or add --replace to discard it")
     recipe = header.recipe if header.counts_only else deployment.recipe(model)
     if unlisted := [name for name in header.classes if recipe.classes and class_key(name) not in recipe.classes]:
@@ -67,11 +72,8 @@ def import_model(deployment: Deployment, model: str, path: Path, replace: bool, 
     with builds.staged(deployment, model, recipe, -1, progress, header.horizon, header.counts_only) as build:
         ledger = builds.ledger_of(deployment, model, build)
         ledger.fill(archive.pages())
-        for piece in archive.counts() if header.counts_only else ():
-            try:
-                ledger.append(Delta.decode(piece))
-            except ValueError as error:
-                raise InvalidInput(f"{path} is damaged ({error}); use another copy") from None
+        for delta in load_counts(archive).snapshot() if header.counts_only else ():
+            ledger.append(delta)
         if not header.counts_only:
             upkeep.refit(ledger)
         if model not in control.origins or control.origins[model][1] != origin:

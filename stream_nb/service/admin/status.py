@@ -10,6 +10,7 @@ from stream_nb.model.quality import MICRO, Quality, Summary
 from stream_nb.service.deployment import Deployment
 from stream_nb.service.upkeep.input_copies import uncopied_records
 from stream_nb.store.build import Build, QualityTotals, Superseded
+from stream_nb.store.damage import Damaged
 
 QUALITY_CAVEAT = "measured on labeled documents before they were learned; those are not a random sample of traffic"
 SETTLING_SECONDS = 5.0
@@ -87,12 +88,17 @@ def read_status(deployment: Deployment) -> Status:
     except MissingTopic as error:
         if error.topic not in map(deployment.settings.topic, ROLES):  # a worker creates these at its first start
             raise
+    late_index, tombstones = LateIndex(0, None, deployment.recent.capacity), 0
+    with suppress(Damaged):  # a worker is about to clear them
+        late_index.documents, late_index.since = deployment.recent.reach()
+    with suppress(Damaged):
+        tombstones = deployment.counters.read().get("tombstones", 0)
     return Status(
         {name: model_status(deployment, name) for name in deployment.settings.models},
         lag,
         records,
-        LateIndex(*deployment.recent.reach(), deployment.recent.capacity),
-        deployment.counters.get("tombstones"),
+        late_index,
+        tombstones,
     )
 
 
@@ -119,7 +125,7 @@ def labeled_lag(deployment: Deployment) -> int:
     first, ends = cluster.offsets(logs, "first"), cluster.offsets(logs, "end")
     for catalog in deployment.catalogs.values():
         reached, unsearched = {}, 0
-        with suppress(Superseded):
+        with suppress(Superseded, Damaged):
             if build := catalog.learning():
                 state = build.state()
                 reached, unsearched = state.offsets, state.unsearched
@@ -149,9 +155,12 @@ def _records(deployment: Deployment) -> Records:
 
 def model_status(deployment: Deployment, name: str) -> ModelStatus:
     while True:
-        with suppress(Superseded):
+        try:
             return _model_status(deployment, name)
-        time.sleep(0.05)
+        except Superseded:
+            time.sleep(0.05)
+        except Damaged as damage:
+            return ModelStatus(method=deployment.settings.models[name].method, notice=str(damage))
 
 
 def _model_status(deployment: Deployment, name: str) -> ModelStatus:

@@ -49,6 +49,11 @@ class Indexer:
                 IndexedRange(key, fetch.start, fetch.end, Documents(hashes, places_in(key, offsets)), since)
             )
 
+    def note_reached(self, key: str, offset: int) -> None:
+        """Have `flush` read from Kafka whatever the index lacks below this offset."""
+        if self._index.capacity:
+            self._pending.append(IndexedRange(key, offset, offset))
+
     def count(self, what: str, number: int) -> None:
         if number:
             self._tallies.append((what, number))

@@ -1,7 +1,7 @@
 """The ways in which a build begins: from Kafka, or from another build's ledger."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager
 
 from stream_nb.clock import now
@@ -11,12 +11,16 @@ from stream_nb.ledger.exclusions import NO_HORIZON, Horizon
 from stream_nb.partitions import topic_of
 from stream_nb.service.deployment import Deployment
 from stream_nb.service.upkeep.readable import starting_progress
-from stream_nb.spec import Recipe
+from stream_nb.spec import COUNTING_VERSION, Recipe
+from stream_nb.store.audit import salvage
 from stream_nb.store.build import Build, Fence, Plan, Progress, State
 from stream_nb.store.catalog import Head
+from stream_nb.store.damage import Damaged
 from stream_nb.store.follower import Follower
 from stream_nb.store.ledger import RedisLedger
 from stream_nb.store.page_index import PageIndex
+from stream_nb.store.seal import SEALED_TALLIES
+from stream_nb.store.transaction import Transaction
 
 log = logging.getLogger(__name__)
 
@@ -110,13 +114,37 @@ def skip_missing(deployment: Deployment, model: str, head: Head) -> bool:
     control.publish([Origin(model, first, resets=True, needs=needs, control_start=control.first)])
     if old is None:
         return relearn(deployment, model, head)
-    if old.plan.counts_only:
-        raise StreamNBError(f"model {model} holds only counts; `stream-nb import --replace` its file again")
-    state = old.state()
-    reached = state.offsets
-    starts = {key: min(reached.get(key, 0), end) for key, end in written.items()}
-    progress = starting_progress(deployment, model, starts, skip_missing=True)
-    return _copy(deployment, model, head, old, state, deployment.recipe(model), control.origins[model][0], progress)
+    try:
+        if old.plan.counts_only:
+            raise StreamNBError(f"model {model} holds only counts; `stream-nb import --replace` its file again")
+        state = old.state()
+        reached = state.offsets
+        starts = {key: min(reached.get(key, 0), end) for key, end in written.items()}
+        progress = starting_progress(deployment, model, starts, skip_missing=True)
+        return _copy(deployment, model, head, old, state, deployment.recipe(model), control.origins[model][0], progress)
+    except Damaged:  # take its sound pages, and read all that Kafka has, since the others' labels may be there
+        progress = starting_progress(deployment, model, dict.fromkeys(first, 0), skip_missing=True)
+        with staged(deployment, model, deployment.recipe(model), control.origins[model][0], progress) as build:
+            ledger_of(deployment, model, build).fill(salvage(old, None))
+            return catalog.install(build, head)
+
+
+def recount_damaged(deployment: Deployment, model: str, head: Head) -> bool:
+    """Make all of a damaged build's other keys again from its ledger. Raise `Damaged` if that is damaged too."""
+    catalog = deployment.catalogs[model]
+    old = catalog.build(head.learning)
+    state, plan = old.position(), old.read_plan()
+    recipe = plan.recipe if plan.recipe.version == COUNTING_VERSION else deployment.recipe(model)
+    with staged(deployment, model, recipe, plan.origin, state.progress, state.fence.horizon) as build:
+        ledger_of(deployment, model, build).fill(salvage(old, state.meta.ids))
+        _carry_over(build, state, (name for name in SEALED_TALLIES if name not in ("ids", "removed")))
+        return catalog.install(build, head)
+
+
+def _carry_over(build: Build, state: State, tallies: Iterable[str]) -> None:
+    transaction = Transaction(build, build.state())
+    transaction.tallies = {name: getattr(state.meta, name) for name in tallies}
+    transaction.commit()
 
 
 def _copy(
@@ -135,5 +163,5 @@ def _copy(
         ledger_of(deployment, model, build).fill(
             claims.respelled(classes) for claims in PageIndex(old).scan_claims(state)
         )
-        build.update_meta(build.state(), evicted=state.meta.evicted, expired=state.meta.expired)
+        _carry_over(build, state, ("evicted", "expired"))
         return deployment.catalogs[model].install(build, head)

@@ -1,18 +1,20 @@
 -- Changes claims, counts and offsets together, or nothing if what the caller read has changed.
 -- The caller has just stored its new pages, in the same MULTI: Lua would copy and hash every byte of them.
 -- KEYS: meta, offsets, ledger, hashes, pages, commits, copies, waiting, classes, spellings, quality, history, journal
--- ARGV: the fence that the caller read, the encoded delta (or ''), the last commit that its index knows,
---       the hashes of the ids that it read, then sections, each led by its length, in the order taken below.
+-- ARGV: the fence that the caller read, the encoded delta (or '') and its checksum, the last commit that its index
+--       knows, the hashes of the ids that it read, then sections, each led by its length, in the order taken below.
 -- Returns 1, or 0 for a conflict.
 local meta, offsets, ledger, hashes, pages, commits, copies, waiting, classes, spellings, quality, history, journal =
   unpack(KEYS)
-local read_fence, delta, indexed, read_ids = unpack(ARGV, 1, 4)
+local read_fence, delta, delta_check, indexed, read_ids = unpack(ARGV, 1, 5)
 local CHUNK = 2000 -- unpack fails at 8,000 values
 local ENTRY_COST = 4096 -- the fixed cost of replaying a journal entry, as bytes of delta
 local MOST_UNSEEN = 500 -- new pages to search for the caller's ids; with more, the commit is refused
 local KEPT_COMMITS = 50000 -- an index that has missed more is loaded again
 
-local cursor = 5
+local MODULUS = 2 ^ 31 - 1 -- of the seal's checksums
+
+local cursor = 6
 local function section()
   local first = cursor + 1
   cursor = first + tonumber(ARGV[cursor])
@@ -22,9 +24,11 @@ end
 local function is_empty(part) return part.last < part.first end
 
 local function call_with(command, key, part)
+  local affected = 0
   for at = part.first, part.last, CHUNK do
-    redis.call(command, key, unpack(ARGV, at, math.min(at + CHUNK - 1, part.last)))
+    affected = affected + redis.call(command, key, unpack(ARGV, at, math.min(at + CHUNK - 1, part.last)))
   end
+  return affected
 end
 
 local function increment(key, part)
@@ -72,11 +76,28 @@ local copies_read, new_copies, spent_copies = section(), section(), section()
 local pages_read, new_pages, replaced_pages = section(), section(), section()
 local now_waiting, done_waiting = section(), section()
 local class_changes, tallies, tested = section(), section(), section()
+local checksum_changes = section()
+
+-- The seal (see seal.py) takes only this commit's changes, so that it never comes to agree with a damaged key.
+local function update_seal(stored, old_stamp, new_stamp, copies_added, waiting_added)
+  local parsed, seal = pcall(cjson.decode, stored)
+  if not (parsed and type(seal) == 'table' and seal[1] == tonumber(old_stamp)) then return end
+  seal[1], seal[2], seal[3] = new_stamp, seal[2] + copies_added, seal[3] + waiting_added
+  for at = checksum_changes.first, checksum_changes.last do
+    local place = 4 + at - checksum_changes.first
+    seal[place] = (seal[place] + ARGV[at]) % MODULUS
+  end
+  redis.call('HSET', meta, 'seal', string.format('[%s,%d,%d,%d,%d,%d,%d,%d]', unpack(seal)))
+end
+
+local suspect -- the key to report as damaged if an error leaves the commit half done
 
 local function commit()
-  local stamp, fence, version = unpack(redis.call('HMGET', meta, 'stamp', 'fence', 'version'))
+  local old_stamp, fence, version, seal, damaged =
+    unpack(redis.call('HMGET', meta, 'stamp', 'fence', 'version', 'seal', 'damaged'))
   if not (
     fence == read_fence
+    and not damaged
     and unchanged(offsets, offsets_read, new_offsets)
     and unchanged(copies, copies_read, new_copies)
     and same_pages(pages_read)
@@ -85,15 +106,14 @@ local function commit()
 
   -- Stamps come from the clock, so that none repeats even if Redis loses writes. Each new page takes one.
   local clock = redis.call('TIME')
-  local first_stamp = math.max(tonumber(stamp) + 1, clock[1] * 1e6 + clock[2])
-  stamp = string.format('%d', first_stamp + math.max(new_pages.last - new_pages.first, 0))
+  local first_stamp = math.max(tonumber(old_stamp) + 1, clock[1] * 1e6 + clock[2])
+  local stamp = string.format('%d', first_stamp + math.max(new_pages.last - new_pages.first, 0))
   redis.call('HSET', meta, 'stamp', stamp) -- a full Redis refuses this first write, and no later one
 
+  suspect = ledger
   call_with('HSET', offsets, new_offsets)
-  call_with('HSET', copies, new_copies)
-  call_with('HDEL', copies, spent_copies)
-  call_with('ZADD', waiting, now_waiting)
-  call_with('ZREM', waiting, done_waiting)
+  local copies_added = call_with('HSET', copies, new_copies) - call_with('HDEL', copies, spent_copies)
+  local waiting_added = call_with('ZADD', waiting, now_waiting) - call_with('ZREM', waiting, done_waiting)
 
   call_with('HDEL', ledger, replaced_pages)
   call_with('HDEL', hashes, replaced_pages)
@@ -106,6 +126,10 @@ local function commit()
     redis.call('HSET', meta, 'paged', stamp)
   end
 
+  increment(meta, tallies)
+  update_seal(seal, old_stamp, stamp, copies_added, waiting_added)
+
+  suspect = classes
   for at = class_changes.first, class_changes.last, 3 do
     local class, spelling, change = ARGV[at], ARGV[at + 1], ARGV[at + 2]
     if redis.call('HINCRBY', classes, class, change) == 0 then
@@ -116,9 +140,10 @@ local function commit()
     end
   end
 
-  increment(meta, tallies)
+  suspect = quality
   increment(quality, tested)
   if not is_empty(tested) then
+    suspect = history
     -- Add a point of history whenever the scored documents have grown by 5%, and at least hourly.
     local sums = redis.call('HMGET', quality, 'documents', 'correct', 'loss')
     local previous = cjson.decode(redis.call('LINDEX', history, -1) or '[0, 0]')
@@ -129,7 +154,8 @@ local function commit()
   end
 
   if delta ~= '' then
-    redis.call('XADD', journal, stamp, 'after', version, 'delta', delta)
+    suspect = journal
+    redis.call('XADD', journal, stamp, 'after', version, 'delta', delta, 'check', delta_check)
     redis.call('HINCRBY', meta, 'journal_bytes', #delta + ENTRY_COST)
     redis.call('HSET', meta, 'version', stamp)
   end
@@ -137,6 +163,7 @@ local function commit()
 end
 
 local finished, outcome = pcall(commit)
+if suspect and not finished then redis.call('HSET', meta, 'damaged', suspect .. ' a commit failed on it') end
 if outcome ~= 1 then -- delete the caller's pages: unlisted, they would hold text that no erasure finds
   for at = new_pages.first, new_pages.last do
     if not redis.call('ZSCORE', pages, ARGV[at]) then

@@ -1,0 +1,195 @@
+"""Damage to any one Redis key is noticed and repaired, or stops the worker with its cause."""
+
+import gzip
+import itertools
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+import redis
+
+from stream_nb.errors import StreamNBError
+from stream_nb.local.sample import moderation_sample
+from stream_nb.local.servers import RedisServer
+from stream_nb.service.admin.doctor import examine
+from stream_nb.service.admin.status import model_status, read_status
+from stream_nb.service.upkeep.repair import audit_index, audit_model
+from stream_nb.store import follower
+from stream_nb.store.audit import audit
+from stream_nb.store.build import Keys
+from stream_nb.store.damage import Damaged
+from tests.deployment import MULTINOMIAL, Site, digest_of, eventually
+from tests.service.test_recovery import trim
+from tests.store.builds import way_back
+from tests.store.damages import damages_of, of_field
+from tests.test_formats import restore
+
+LABELS = moderation_sample(200)
+CORRECTIONS = [label | {"label": "corrected"} for label in LABELS[::10]]
+DOCUMENTS = [{"id": f"scored-{number}", "text": f"document {number}"} for number in range(50)]
+# Nothing depends on these, or a later write mends them.
+HARMLESS = {("history", "missing"), ("history", "garbled"), ("builds", "nonsense")}
+
+
+def filled(site):
+    """Start a worker, and give every key of the model something to hold."""
+    worker = site.start_worker()
+    site.learn(LABELS[:100])
+    follower.load(build_of(site), site.settings.models["default"]).compact(force=True)
+    site.learn([*LABELS[100:150], {"id": "its document is still to come", "label": "spam"}])
+    site.learn(LABELS[150:])
+    site.send("unlabeled", [*DOCUMENTS, None], key=b"one partition")
+    eventually(lambda: site.deployment.recent.reach().documents == len(DOCUMENTS) and site.deployment.counters.read())
+    return worker
+
+
+def build_of(site):
+    return site.deployment.catalogs["default"].require()
+
+
+def problems(site):
+    return [found.message for found in examine(site.deployment) if found.level == "problem"]
+
+
+def unnoticed(site, damages, check):
+    """Return the (key, name) of each damage that `check` passes. Whatever it is, `status` and loading must end."""
+    keys = [key.decode() for key in site.redis.keys(f"{{{site.name}*")]
+    go_back, missed, spec = way_back(site.deployment.database, keys), [], site.settings.models["default"]
+    build, digest = build_of(site), site.digest()
+    for key, name, damage in damages:
+        check()
+        damage(site.redis, key)
+        with suppress(Damaged):
+            check()
+            missed.append((key.rpartition(":")[2], name))
+        assert min(model_status(site.deployment, "default").documents.values(), default=1) > 0
+        with suppress(Damaged):
+            assert follower.load(build, spec).model.digest() == digest, (key, name)
+        go_back()
+    return set(missed)
+
+
+def all_damages(site, keys):
+    return [(key, *damage) for key in keys for damage in damages_of(site.redis, key).items()]
+
+
+def test_every_damage_to_every_key_is_noticed(site):
+    site = site()
+    filled(site).stop()
+    deployment, keys, prefix = site.deployment, build_of(site).keys, f"{{{site.name}:default}}"
+    damages = all_damages(site, [*(key for key in keys if key != keys.meta), f"{prefix}:builds"])
+    for key, fields in {keys.meta: "plan fence swept version checkpoint paged ids", f"{prefix}:head": "live"}.items():
+        damages += all_damages(site, [key])[:2]
+        damages += [(key, f"{field} {name}", how) for field in fields.split() for name, how in of_field(field).items()]
+    assert unnoticed(site, damages, lambda: audit_model(deployment, "default")) <= HARMLESS
+
+    index = f"{{{site.name}}}:recent:"
+    damages = all_damages(site, [min(site.redis.keys(f"{index}0:*")).decode(), f"{index}meta"])[:-1]
+    damages += [(f"{index}meta", field, of_field(field)["missing"]) for field in ("generation", "documents:0")]
+    damages += [one for one in all_damages(site, [f"{index}offsets"]) if one[1] in ("of the wrong type", "nonsense")]
+    assert unnoticed(site, damages, lambda: audit_index(deployment)) <= {("meta", "missing"), ("meta", "garbled")}
+
+
+def test_released_state_passes_and_is_sealed_and_its_lost_keys_are_noticed(site):
+    site = site()
+    restore(site, gzip.decompress((Path(__file__).parents[1] / "formats/1/calibrated/redis.msgpack.gz").read_bytes()))
+    build = build_of(site)
+    stored = [key for key in build.keys if site.redis.exists(key)]
+    damages = [one for one in all_damages(site, stored) if one[1] in ("deleted", "of the wrong type")]
+    # Without offsets the topics are read again, and each label still counts once. `quality` only holds statistics.
+    missed = unnoticed(site, damages, lambda: audit_model(site.deployment, "default"))
+    assert missed == {("offsets", "deleted"), ("quality", "deleted")}
+
+    build.set_seal(audit(build))
+    assert build.state().seal
+    assert not unnoticed(site, damages, lambda: audit_model(site.deployment, "default"))
+    site.redis.hincrby(build.keys.meta, "stamp")  # as a commit of the release does, which leaves the seal behind
+    site.redis.hset(build.keys.copies, b"8 bytes.", 1)
+    assert audit(build).copies_size == site.redis.hlen(build.keys.copies)
+
+
+def test_a_running_worker_repairs_the_loss_of_each_key(site):
+    site = site()
+    worker, sent, numbers = filled(site), list(LABELS), itertools.count()
+    for name in ("head", *Keys._fields):
+        build = build_of(site)
+        if name in ("counts", "journal"):
+            follower.load(build, site.settings.models["default"]).compact(force=True)
+        if name in ("journal", "quality", "history"):
+            sent.append({"id": name, "text": f"something new about {name}", "label": "ham"})
+            site.learn(sent[-1:])
+        assert site.redis.delete(getattr(build.keys, name, f"{{{site.name}:default}}:head")), name
+        sent += (corrections := [label | {"label": f"class {next(numbers) % 3}"} for label in CORRECTIONS])
+        site.send("labeled", corrections)
+        eventually(lambda: is_sound(site))
+        assert site.settle().models["default"].waiting == 1, name
+        assert site.digest() == digest_of(sent), name
+    assert worker.running
+    assert not problems(site)
+
+
+def is_sound(site):
+    with suppress(StreamNBError):
+        audit_model(site.deployment, "default")
+        return True
+
+
+def test_a_starting_worker_repairs_a_garbled_page_and_the_index(site):
+    site = site(MULTINOMIAL)
+    worker = site.start_worker()
+    site.learn(LABELS)
+    site.predict(DOCUMENTS)
+    eventually(lambda: site.deployment.recent.reach().documents == len(DOCUMENTS))
+    worker.stop()
+    ledger, bucket = build_of(site).keys.ledger, min(site.redis.keys(f"{{{site.name}}}:recent:0:*"))
+    damages_of(site.redis, ledger)["garbled"](site.redis, ledger)
+    site.redis.delete(bucket)
+    assert f"{ledger} is damaged" in " ".join(problems(site))
+    assert ":recent:0:* is damaged" in " ".join(problems(site))
+    with pytest.raises(StreamNBError, match="damaged"):
+        site.run("export", site.directory / "model.snb")
+
+    site.start_worker()
+    site.send("labeled", [{"id": document["id"], "label": "late"} for document in DOCUMENTS])
+    eventually(lambda: site.documents().get("late") == len(DOCUMENTS))
+    assert site.digest() == digest_of(LABELS + [d | {"label": "late"} for d in DOCUMENTS], method="multinomial")
+    assert not problems(site)
+
+
+def test_without_kafkas_history_the_ledger_repairs_or_the_worker_stops(site):
+    site = site(MULTINOMIAL)
+    worker = site.start_worker()
+    site.learn(LABELS[:100])
+    site.learn(LABELS[100:])
+    trim(site)
+    site.redis.delete(build_of(site).keys.pages)
+    eventually(lambda: is_sound(site))
+    site.settle()
+    assert site.digest() == digest_of(LABELS, method="multinomial")
+
+    ledger = build_of(site).keys.ledger
+    damages_of(site.redis, ledger)["missing"](site.redis, ledger)
+    eventually(lambda: not worker.running)
+    for last_line in (worker.log.read_text().splitlines()[-1], site.worker_error()):
+        assert f"{ledger} is damaged" in last_line
+        assert "--skip-missing" in last_line
+    status = read_status(site.deployment).models["default"]
+    assert (status.ready, status.documents, ledger in status.notice) == (False, {}, True)
+    site.run("rebuild", "--skip-missing")
+    site.start_worker()
+    assert 0 < sum(site.documents().values()) < len(LABELS)
+
+
+def test_drop_works_on_a_full_redis_and_on_a_damaged_model(servers, tmp_path):
+    with RedisServer(tmp_path / "redis") as server, Site(servers.brokers, server.url, tmp_path) as site:
+        site.configure(MULTINOMIAL + "".join(f'[models.{name}]\nlearns = "default"\n' for name in "ab"))
+        site.run("rebuild")
+        site.configure(MULTINOMIAL)
+        site.redis.delete(*site.redis.keys("*:b}:*:meta"))
+        site.redis.config_set("maxmemory", 1)
+        with pytest.raises(redis.OutOfMemoryError):
+            site.redis.set("any", "write")
+        for name in "ab":
+            assert "Dropped" in site.run("drop", name, "--yes")
+            assert not site.redis.keys(f"*:{name}}}:*")
+        assert site.redis.keys("*:default}:head")
