@@ -6,7 +6,8 @@ from stream_nb.counts.counting import Tally
 from stream_nb.counts.delta import Delta
 from stream_nb.documents import Document
 from stream_nb.features.batch import Batch
-from stream_nb.model.calibrated.refit import choose_sample, refit
+from stream_nb.model.calibrated.refit import refit
+from stream_nb.model.calibrated.sample import choose_sample
 from stream_nb.model.model import Model
 from stream_nb.spec import ModelSpec
 

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from stream_nb import Classifier, InvalidInput
 from stream_nb.ledger import upkeep
 from stream_nb.local.sample import moderation_sample
-from stream_nb.model.calibrated import refit
+from stream_nb.model.calibrated import sample
 
 CASES = json.loads((Path(__file__).parent / "cases.json").read_text())
 
@@ -78,7 +78,7 @@ def test_the_oldest_labels_are_evicted():
 def test_the_refit_does_not_depend_on_how_much_of_the_ledger_is_held_at_once(monkeypatch):
     classifier = Classifier()
     classifier.learn(moderation_sample(1500))
-    monkeypatch.setattr(refit, "SAMPLE", 100)
+    monkeypatch.setattr(sample, "SAMPLE", 100)
     whole = upkeep._sample(classifier._ledger)
     monkeypatch.setattr(upkeep, "MOST_CANDIDATES", 1100)
     assert upkeep._sample(classifier._ledger) == whole

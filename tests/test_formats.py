@@ -9,8 +9,10 @@ import numpy as np
 import pytest
 
 from stream_nb import Classifier
+from stream_nb.counts.delta import Delta
 from stream_nb.documents import Document
 from stream_nb.features.batch import Batch
+from stream_nb.model.calibrated.refit import refit_due
 from stream_nb.service.admin.queries import load_model
 from tests.deployment import digest_of
 
@@ -62,11 +64,19 @@ def test_redis_state_and_control_records_open(folder, site, tmp_path):
     assert control.removals()
 
 
-@pytest.mark.parametrize(("file", "tolerance"), [("counts.snb", 1e-6), ("whole.snb", 1e-3)])  # a whole file is refitted
-def test_a_calibrated_model_file_gives_the_released_probabilities(folder, file, tolerance):
+def test_a_calibrated_counts_only_file_gives_the_released_probabilities(folder):
     documents, expected = released_answers(folder)
-    scores = Classifier.load(folder / "calibrated" / file).scores(documents)
-    np.testing.assert_allclose(scores.probabilities, expected, atol=tolerance)
+    scores = Classifier.load(folder / "calibrated" / "counts.snb").scores(documents)
+    np.testing.assert_allclose(scores.probabilities, expected, atol=1e-6)
+
+
+def test_a_whole_calibrated_file_is_refitted_and_differs_only_by_its_limits_of_confidence(folder):
+    documents, expected = released_answers(folder)
+    classifier = Classifier.load(folder / "calibrated" / "whole.snb")
+    assert np.array_equal(classifier.scores(documents).probabilities.argmax(axis=1), np.argmax(expected, axis=1))
+    model = classifier._ledger.model
+    model.apply(Delta(calibration=msgspec.structs.replace(model.calibration, limits=None)))
+    np.testing.assert_allclose(classifier.scores(documents).probabilities, expected, atol=1e-3)
 
 
 def test_a_calibrated_model_in_redis_gives_the_released_probabilities(folder, site):
@@ -76,5 +86,6 @@ def test_a_calibrated_model_in_redis_gives_the_released_probabilities(folder, si
     model = load_model(site.deployment, "default")
     assert model.calibration.windows
     assert model.calibration.corrected
+    assert refit_due(model)
     scores = model.score(Batch([Document(**document) for document in documents]))
     np.testing.assert_allclose(scores.probabilities, expected, atol=1e-6)

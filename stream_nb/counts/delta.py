@@ -32,8 +32,25 @@ class Windows(Struct, frozen=True):
 
     harmless: str  # a class key
     size: int  # characters
-    longest: int  # characters of a text that is still scored only as a whole
+    longest: int  # characters beyond which a text is scored only by its windows
     tail: list[float]  # the log odds against the harmless class that half, a quarter, ... of its texts exceed
+    shortest: int | None = None  # characters beyond which a text that is barely harmless gets a second look
+
+
+class Placeholder(Struct, frozen=True):
+    """A text, such as "n/a", that recurs in several classes."""
+
+    hash: int
+    length: int  # characters
+    shares: list[float]  # of its copies, by class
+
+
+class Discounts(Struct, frozen=True):
+    """The factors by which counts are read while the labels hold a wave of near-copies."""
+
+    totals: dict[str, list[float]] = {}  # by class key and kind of text feature
+    cells: bytes = b""  # a feature's id plus the hash of a class key, rising
+    factors: bytes = b""  # float32, by cell
 
 
 class Calibration(Struct, frozen=True):
@@ -49,6 +66,10 @@ class Calibration(Struct, frozen=True):
     corrections: bytes = b""  # float32, by feature and class
     windows: Windows | None = None
     formulas: int = 1  # the version of the formulas that the weights were fitted for
+    limits: list[float] | None = None  # by class, the log odds beyond which its predictions are held back
+    size_factors: list[float] | None = None  # by class, what its counted documents are multiplied by
+    placeholders: list[Placeholder] = []
+    discounts: Discounts = Discounts()
 
 
 class Delta(Struct, eq=False):

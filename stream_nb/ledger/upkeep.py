@@ -14,6 +14,7 @@ from stream_nb.counts.delta import Delta
 from stream_nb.ledger.claim import Claim, Histories, counted
 from stream_nb.ledger.exclusions import Horizon
 from stream_nb.model.calibrated import refit as calibration
+from stream_nb.model.calibrated.sample import affordable, choose_sample
 from stream_nb.model.model import Model
 from stream_nb.spec import milliseconds
 
@@ -78,7 +79,7 @@ def _sample(ledger: Ledger) -> list[str]:
 
     def chosen() -> list[str]:
         ids = list(labels)
-        return [ids[index] for index in calibration.choose_sample(ids, list(labels.values()))]
+        return [ids[index] for index in choose_sample(ids, list(labels.values()))]
 
     for id, claim in counted_claims(ledger.scan(), ledger.ranks):
         labels[id], lengths[id] = claim.label or "", len(claim.text or "")
@@ -86,7 +87,7 @@ def _sample(ledger: Ledger) -> list[str]:
             kept = *chosen(), *{label: id for id, label in labels.items()}.values()  # and one of each class
             labels, lengths = {id: labels[id] for id in kept}, {id: lengths[id] for id in kept}
     ids = chosen()
-    return ids[: calibration.affordable([lengths[id] for id in ids], SPARE_TEXT)]
+    return ids[: affordable([lengths[id] for id in ids], SPARE_TEXT)]
 
 
 class Evictor:

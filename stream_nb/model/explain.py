@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from stream_nb.arrays import Floats, Ints
-from stream_nb.documents import Content
+from stream_nb.documents import Content, Document
 from stream_nb.features.batch import Batch, Tokens, TokensWithSpans
 from stream_nb.features.structured import code, read_fields
 from stream_nb.features.text.feature_names import SHOWN
@@ -17,6 +17,7 @@ from stream_nb.model.method import Method
 from stream_nb.spec import ModelSpec
 
 _DIGITS = 6
+RECURRING_TEXT = "(recurring text)"
 
 
 def tokens_with_spans(spec: ModelSpec, batch: Batch) -> TokensWithSpans:
@@ -31,6 +32,10 @@ def explain(
     spec: ModelSpec, method: Method, columns: Container[int], batch: Batch, classes: Ints, limit: int
 ) -> list[list[Evidence]]:
     """Return each document's strongest features. The weight of one is the `margin` that it adds for the class."""
+    grounds = method.grounds(batch.texts, classes)
+    if grounds.texts != batch.texts:
+        parts = zip(grounds.texts, batch.documents, strict=True)
+        batch = Batch([Document(text=text, features=dict(whole.features or {})) for text, whole in parts])
     spans, fields = tokens_with_spans(spec, batch), read_fields(spec, batch.documents, columns)
     groups, firsts, times = _groups(spec, spans)
     owners = spans.places[:, DOCUMENT][spans.words[firsts]]
@@ -47,7 +52,11 @@ def explain(
             for position in (chosen - len(firsts)).tolist()
         ]
     evidence = list(map(Evidence, names, _rounded(weights[chosen]).tolist()))
-    return [evidence[start:end] for start, end in pairwise(starts.tolist())]
+    by_document = [evidence[start:end] for start, end in pairwise(starts.tolist())]
+    for row, weight in zip(grounds.recurring.tolist(), grounds.margins.round(_DIGITS).tolist(), strict=True):
+        listed = [*by_document[row], Evidence(RECURRING_TEXT, weight)]
+        by_document[row] = sorted(listed, key=lambda found: -found.weight)[:limit]
+    return by_document
 
 
 def _groups(spec: ModelSpec, spans: TokensWithSpans) -> tuple[Tokens, Ints, Ints | int]:

@@ -1,7 +1,7 @@
 """The protocol of a scoring method, and the steps that all methods share. Their traits are in `spec.TRAITS`."""
 
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,14 @@ from stream_nb.model.explain_kernels import margins
 from stream_nb.spec import ModelSpec
 
 
+class Grounds(NamedTuple):
+    """What the verdicts on some texts rest on."""
+
+    texts: Sequence[str | None]  # the part of each text whose features decided
+    recurring: Ints  # the rows whose text was judged by the labels of its copies instead
+    margins: Floats  # what that adds for each of those rows
+
+
 class Method(Protocol):
     def on_delta(self, delta: Delta, classes_changed: bool) -> None:
         """Bring any cached values up to date. Called after each delta has been added to the counts."""
@@ -24,6 +32,9 @@ class Method(Protocol):
 
     def score(self, tokens: Tokens, documents: Sequence[Content]) -> tuple[NDArray[Any], Flags]:
         """Return log scores by document and class, and whether each document had evidence."""
+
+    def grounds(self, texts: Sequence[str | None], classes: Ints) -> Grounds:
+        """Return what to explain of each text, given the class to explain."""
 
     def explain_text(self, groups: Tokens, owners: Ints, classes: Ints) -> Floats:
         """Return the `margin` that each group of ids adds, given its document and the class to explain."""
@@ -37,7 +48,7 @@ def margin(scores: NDArray[Any], classes: Ints) -> Floats:
     return margins(np.ascontiguousarray(scores, np.float64), classes)
 
 
-def class_prior(spec: ModelSpec, documents: Ints) -> Floats:
+def class_prior(spec: ModelSpec, documents: Ints | Floats) -> Floats:
     weights = {"empirical": documents, "smoothed": documents + 1, "uniform": np.ones(len(documents))}[spec.prior]
     prior: Floats = weights / weights.sum()
     return prior

@@ -32,7 +32,7 @@ from stream_nb.documents import Content
 from stream_nb.features.batch import Tokens
 from stream_nb.features.ids import WORD
 from stream_nb.features.structured import Fields, read_fields
-from stream_nb.model.method import add_by_document, class_prior, margin
+from stream_nb.model.method import Grounds, add_by_document, class_prior, margin
 from stream_nb.model.weight_cache import WeightCache
 from stream_nb.spec import ModelSpec
 
@@ -101,6 +101,9 @@ class Multinomial:
         # Only the classes with the fewest factors of zero stay in the running.
         best = scores.imag.max(axis=1, keepdims=True)
         return np.where(scores.imag == best, scores.real, -np.inf), informed & self._is_possible(best[:, 0])
+
+    def grounds(self, texts: Sequence[str | None], classes: Ints) -> Grounds:
+        return Grounds(texts, np.empty(0, np.int64), np.empty(0))
 
     def explain_text(self, groups: Tokens, owners: Ints, classes: Ints) -> Floats:
         margins, (_, word_baseline, _) = np.empty(len(owners)), self._constants

@@ -13,6 +13,7 @@ from sklearn.naive_bayes import BernoulliNB, ComplementNB, MultinomialNB
 from stream_nb.documents import Document
 from stream_nb.features.batch import Batch
 from stream_nb.features.structured import value_type
+from stream_nb.model.calibrated import scoring
 from stream_nb.model.top_features import top_features
 from stream_nb.spec import ModelSpec
 from tests.learner import Learner, documents_of
@@ -155,7 +156,8 @@ def test_evidence_names_what_decided(method):
 
 @pytest.mark.parametrize("method", ["calibrated", "multinomial"])
 @pytest.mark.parametrize("classes", [2, 30])
-def test_evidence_adds_up_to_the_score_and_a_limit_keeps_the_strongest(method, classes):
+def test_evidence_adds_up_to_the_score_and_a_limit_keeps_the_strongest(method, classes, monkeypatch):
+    monkeypatch.setattr(scoring, "LOWEST_LIMIT", np.inf)  # evidence is of the score before its confidence is limited
     labeled = [(Document(text=f"prize{n} for lunch{n % 3}", features={"n": n}), f"c{n % classes}") for n in range(60)]
     model = Learner(method=method).learn(labeled).model
     texts = ["prize1 prize1 for lunch2", "", "lunch0 prizes for you", Document(text="for prize7", features={"n": 7})]

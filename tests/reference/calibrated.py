@@ -1,13 +1,14 @@
-"""The calibrated method in plain Python, section by section as docs/calibrated.md gives it.
+"""The calibrated method's score in plain Python, as docs/calibrated.md gives it. `calibrated_refit` has the refit.
 
 A document has `text` and `features`. A feature is a pair of its kind and any name. Weights are a dict, with the keys
 (kind, norm, smoothing, term), "numbers" and "prior". Anything that is by class is a dict too.
 """
 
 from collections import Counter, defaultdict
+from copy import copy
 from dataclasses import dataclass, field
 from math import exp, floor, frexp, log, log2, sqrt, trunc
-from statistics import fmean, quantiles, variance
+from statistics import fmean, variance
 
 KINDS = ("word", "pair", "gram", "category", "bin")
 SMOOTHINGS = ("light", "heavy")
@@ -26,6 +27,7 @@ STARTING_WEIGHTS = {
 }
 COMMON = 16
 EXTRA_CLASS = None
+LOWEST_LIMIT = log(0.95 / 0.05)
 
 
 # Counts
@@ -68,12 +70,32 @@ class Counts:
                 self.features[feature][label] += 1
             for name, value in numbers_of(document).items():
                 self.numbers[name][label].append(value)
+        self.totals = {kind: Counter(dict.fromkeys(self.classes, 0)) for kind in KINDS}  # T_c
+        for (kind, _), counts in self.features.items():
+            self.totals[kind].update(counts)
 
     def shares(self):
-        totals = {kind: Counter(self.classes) for kind in KINDS}  # each starts at 1
-        for (kind, _), counts in self.features.items():
-            totals[kind].update(counts)
-        return {kind: {c: totals[kind][c] / totals[kind].total() for c in self.classes} for kind in KINDS}
+        return {kind: normalised({c: total + 1 for c, total in self.totals[kind].items()}) for kind in KINDS}
+
+    def discounted(self, fit):
+        """Return the counts as a fit reads them."""
+        read = copy(self)
+        read.documents = {c: n * fit.size_factors.get(c, 1) for c, n in self.documents.items()}
+        read.totals = {
+            kind: {c: total * fit.total_factors.get((kind, c), 1) for c, total in self.totals[kind].items()}
+            for kind in KINDS
+        }
+        read.features = dict(self.features)
+        for feature, counts in self.features.items():
+            if counts.total() >= COMMON:
+                read.features[feature] = +Counter(
+                    {c: round(n * fit.cell_factors.get((feature, c), 1)) for c, n in counts.items()}
+                )
+        return read
+
+
+def normalised(values):
+    return {c: value / sum(values.values()) for c, value in values.items()}
 
 
 def rounded_share(share, fitted_share, classes):
@@ -113,6 +135,11 @@ class Fit:
     corrections: dict = field(default_factory=dict)  # by feature and class
     shares: dict = field(default_factory=dict)  # by kind and class, at the time of the refit
     windows: object = None
+    limits: dict = field(default_factory=dict)
+    placeholders: dict = field(default_factory=dict)  # shares, by text and class
+    size_factors: dict = field(default_factory=dict)
+    total_factors: dict = field(default_factory=dict)  # by kind and class
+    cell_factors: dict = field(default_factory=dict)  # by feature and class
 
 
 def part_inputs(counts, shares, features, left_out=None):
@@ -157,24 +184,24 @@ def common_features(counts, text):
 
 
 def prior(counts, setting):
-    sizes = {c: {"empirical": n, "smoothed": n + 1, "uniform": 1}[setting] for c, n in counts.documents.items()}
-    return {c: size / sum(sizes.values()) for c, size in sizes.items()}
+    sizes = counts.documents.items()
+    return normalised({c: {"empirical": n, "smoothed": n + 1, "uniform": 1}[setting] for c, n in sizes})
 
 
 def softmax(scores):
-    powers = {c: exp(score - max(scores.values())) for c, score in scores.items()}
-    return {c: power / sum(powers.values()) for c, power in powers.items()}
+    return normalised({c: exp(score - max(scores.values())) for c, score in scores.items()})
 
 
 def probabilities(counts, fit, document, prior_setting="empirical"):
+    counts = counts.discounted(fit)
     priors = prior(counts, prior_setting)
-    features = counts.tokenize(document.text) | named_features(document)
-    if not (features & counts.features.keys() or numbers_of(document).keys() & counts.numbers.keys()):
-        return priors
     shares = {
         kind: {c: rounded_share(s, fit.shares.get(kind, {}).get(c, 1), len(by_class)) for c, s in by_class.items()}
         for kind, by_class in counts.shares().items()
     }
+
+    def any_known(features):
+        return any(counts.features.get(feature) for feature in features)
 
     def text_scores(text):
         inputs, norm = part_inputs(counts, shares, counts.tokenize(text))
@@ -187,10 +214,28 @@ def probabilities(counts, fit, document, prior_setting="empirical"):
             for c in counts.classes
         }
 
-    is_long = fit.windows and len(document.text or "") > fit.windows.longest
-    scores = long_text_scores(fit.windows, document.text, text_scores) if is_long else text_scores(document.text)
+    has_named = any_known(named_features(document)) or numbers_of(document).keys() & counts.numbers.keys()
+    if own := fit.placeholders.get(document.text):
+        shifts = {c: log(own.get(c, min(own.values())) / share) for c, share in normalised(counts.documents).items()}
+        if not has_named:
+            return softmax({c: log(priors[c]) + shifts[c] for c in shifts})
+        scores = {c: score + fit.weights["prior"] * shifts[c] for c, score in text_scores(None).items()}
+    elif has_named or any_known(counts.tokenize(document.text)):
+        scores = (fit.windows and window_scores(fit.windows, document.text, text_scores)) or text_scores(document.text)
+    else:
+        return priors
     named, numbers = part_inputs(counts, shares, named_features(document))[0], gaussian_term(counts, document)
-    return softmax({c: scores[c] + dot(fit.weights, named[c]) + fit.weights["numbers"] * numbers[c] for c in scores})
+    scores = {c: scores[c] + dot(fit.weights, named[c]) + fit.weights["numbers"] * numbers[c] for c in scores}
+    return softmax(limited(scores, fit.limits))
+
+
+# Confidence
+
+
+def limited(scores, limits):
+    second, best = sorted(scores, key=scores.get)[-2:]
+    excess = max(scores[best] - scores[second] - limits.get(best, LOWEST_LIMIT), 0)
+    return {**scores, best: scores[best] - excess + excess / (1 + excess / 0.7)}
 
 
 # Long texts
@@ -210,82 +255,20 @@ def chance_level(tail, share):
     return tail[below] + (place - below) * (tail[below + 1] - tail[below])
 
 
-def long_text_scores(windows, text, text_scores):
+def log_odds(scores, harmless):
+    return max(score for c, score in scores.items() if c != harmless) - scores[harmless]
+
+
+def window_scores(windows, text, text_scores):
+    """Return the scores that the text's windows give it, or None if it is scored whole."""
+    length, harmless = len(text or ""), windows.harmless
+    if length > windows.longest:
+        false_alarms, least_discount = 0.15, 0
+    elif length > windows.shortest and -5 < log_odds(text_scores(text), harmless) <= 0:
+        false_alarms, least_discount = 0.06, 0.7
+    else:
+        return None
     scored = [text_scores(window) for window in windows_of(text, windows.size)]
-    discount = max(chance_level(windows.tail, 0.15 * windows.size / (3 * len(text))), 0)
-    best = {c: max(scores[c] - scores[windows.harmless] for scores in scored) - discount for c in scored[0]}
-    return {**best, windows.harmless: 0}
-
-
-def window_settings(lengths, harmless_log_odds):
-    """Return the window's size, the longest text that is scored whole, and the tail."""
-    percentiles = quantiles(lengths, n=100, method="inclusive")
-    size = max(int(percentiles[89]), 32)
-    cuts = quantiles(harmless_log_odds, n=4096, method="inclusive")
-    return size, max(int(percentiles[98]), 2 * size), [cuts[-(4096 >> halvings)] for halvings in range(1, 13)]
-
-
-def harmless_class(kept):
-    """Given, by class, the share of their own class's probability that texts keep when cut to their middle third."""
-    second, best = sorted(kept, key=kept.get)[-2:]
-    return best if kept[best] >= max(0.93, kept[second] + 0.08) else None
-
-
-# The refit
-
-
-def held_out_inputs(counts, document, label, is_placeholder=False):
-    """Return what each weight multiplies, by class, without the document's own counts; and the text's first norm."""
-    shares = counts.shares()
-    text, norm = part_inputs(counts, shares, counts.tokenize(document.text), None if is_placeholder else label)
-    named = part_inputs(counts, shares, named_features(document), label)[0]
-    numbers = gaussian_term(counts, document, label)
-    inputs = {c: {**text[c], **named[c], "numbers": numbers[c], "prior": log(counts.documents[c])} for c in text}
-    return {**inputs, EXTRA_CLASS: {}}, norm
-
-
-def sample_weights(counts, sample, class_sizes):
-    """For a sample of (document, class) rows in which no text is a copy of another."""
-    in_sample = Counter(label for _, label in sample)
-    by_class = [class_sizes[label] / in_sample[label] for _, label in sample]
-    common = [common_features(counts, document.text) for document, _ in sample]
-    alike = Counter(common)
-    return [
-        weight / fmean(by_class) * (counted_copies(alike[features]) / alike[features] if len(features) >= 12 else 1)
-        for weight, features in zip(by_class, common, strict=True)
-    ]
-
-
-def log_loss(scores, labels, sample_weight):
-    return -sum(v * log(softmax(s)[label]) for s, label, v in zip(scores, labels, sample_weight, strict=True))
-
-
-def weights_objective(inputs, labels, sample_weight, weights, biases):
-    scores = [{c: dot(weights, by_class[c]) + biases[c] for c in by_class} for by_class in inputs]
-    distance = sum((weights[name] - STARTING_WEIGHTS[name]) ** 2 for name in WEIGHT_NAMES)
-    penalty = 5 * (1 + 200 / len(labels)) / 2 * distance + 9 / 2 * sum(bias**2 for bias in biases.values())
-    return log_loss(scores, labels, sample_weight) + penalty
-
-
-def corrected_scores(scores, features, norms, corrections, stretch):
-    """`scores`, `features` and `norms` are by document."""
-    return [
-        {c: (1 + stretch) * own[c] + norm * sum(corrections[feature][c] for feature in present) for c in own}
-        for own, present, norm in zip(scores, features, norms, strict=True)
-    ]
-
-
-def corrections_objective(scores, features, norms, labels, sample_weight, corrections, stretch):
-    size = sum(value**2 for by_class in corrections.values() for value in by_class.values())
-    loss = log_loss(corrected_scores(scores, features, norms, corrections, stretch), labels, sample_weight)
-    return loss + 16 / 2 * size + 100 / 2 * stretch**2
-
-
-def kept_share(scores, corrected, labels, validation_weight):
-    """Return how much of the corrections to keep, given the scores of a fit that left out the validation set."""
-
-    def loss(share):
-        mixed = [{c: a[c] + share * (b[c] - a[c]) for c in a} for a, b in zip(scores, corrected, strict=True)]
-        return log_loss(mixed, labels, validation_weight)
-
-    return 2 * min((0, 0.25, 0.5), key=loss)
+    discount = max(chance_level(windows.tail, false_alarms * windows.size / (3 * length)), least_discount)
+    best = {c: max(scores[c] - scores[harmless] for scores in scored) - discount for c in scored[0]} | {harmless: 0}
+    return best if length > windows.longest or log_odds(best, harmless) > 0 else None

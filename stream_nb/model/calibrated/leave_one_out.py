@@ -1,6 +1,6 @@
 """The inputs of a refit: each labeled document's summed terms, with its own counts left out."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple, Self
 
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from stream_nb.arrays import Flags, Floats, Ints, Singles, starts_of
 from stream_nb.counts.counts import Counts
+from stream_nb.counts.delta import Discounts
 from stream_nb.documents import Content
 from stream_nb.features.batch import Batch, Tokens
 from stream_nb.features.extract import field_tokens, learned_tokens, owners_of
@@ -16,6 +17,7 @@ from stream_nb.features.ids import BIN, CATEGORY, kind_of
 from stream_nb.features.structured import read_fields
 from stream_nb.model.calibrated import terms
 from stream_nb.model.calibrated.common_features import CommonFeatures
+from stream_nb.model.calibrated.discounts import discount_cells
 from stream_nb.model.calibrated.scoring import COMMON, SCORED_KINDS, cell_starts, class_shares, densities
 from stream_nb.model.method import add_by_document
 from stream_nb.model.model import Model
@@ -37,24 +39,24 @@ class Basis(NamedTuple):
     """The classes and their totals when a refit began. Other threads go on changing the model."""
 
     keys: list[str]
-    shares: Floats
-    counted: Ints
+    totals: Ints  # by feature kind and class
+    sizes: Floats  # counted documents
     used: Flags  # for each weight, whether the model has any feature of its kind
+    discounts: Discounts = Discounts()
 
     @classmethod
     def of(cls, counts: Counts) -> Self:
         kinds = counts.vocabulary_sizes[:SCORED_KINDS] > 0
         used = np.append(np.repeat(kinds, terms.NORMS * terms.TERMS), [kinds[BIN], True])
-        return cls(counts.keys, class_shares(counts), counts.counted, used)
+        return cls(counts.keys, counts.totals, counts.counted.astype(float), used)
+
+    @property
+    def shares(self) -> Floats:
+        return class_shares(self.totals, self.keys, self.discounts)
 
 
-def hold_out(
-    model: Model, basis: Basis, documents: Sequence[Content], labels: Ints, placeholder_texts: Container[str]
-) -> HeldOut:
-    """Return the documents' leave-one-out inputs.
-
-    Nothing is left out for a placeholder text: it has so many copies that its counts would be the same without one.
-    """
+def hold_out(model: Model, basis: Basis, documents: Sequence[Content], labels: Ints) -> HeldOut:
+    """Return the documents' leave-one-out inputs."""
     keys = basis.keys
     inputs = np.zeros((len(documents), len(keys) + 1, basis.used.sum()), np.float32)
     costs = [
@@ -64,24 +66,16 @@ def hold_out(
     gain_cache, common, scales = terms.new_gain_cache(basis.shares), CommonFeatures(), np.empty(len(documents))
     for start, end in pairwise(bounds):
         part = slice(start, end)
-        texts, scales[part] = _fill(
-            model, basis, gain_cache, Batch(documents[part]), labels[part], placeholder_texts, inputs[part]
-        )
+        texts, scales[part] = _fill(model, basis, gain_cache, Batch(documents[part]), labels[part], inputs[part])
         common.add(texts)
     return HeldOut(inputs, common, scales)
 
 
 def _fill(
-    model: Model,
-    basis: Basis,
-    gain_cache: Floats,
-    batch: Batch,
-    labels: Ints,
-    placeholder_texts: Container[str],
-    inputs: Singles,
+    model: Model, basis: Basis, gain_cache: Floats, batch: Batch, labels: Ints, inputs: Singles
 ) -> tuple[Tokens, NDArray[np.floating]]:
     """Write one batch's `inputs`. Return its texts' common features, and the factors for their corrections."""
-    keys, shares, counted, used = basis
+    keys, shares, used = basis.keys, basis.shares, basis.used
     tokens = learned_tokens(model.spec, batch)
     ids, owners = tokens.ids, owners_of(tokens)
     if fields := read_fields(model.spec, batch.documents):
@@ -94,12 +88,11 @@ def _fill(
             summaries = model.counts.moments.summaries(fields.columns[numbers], model.counts.numbers)
             summaries = summaries if model.counts.keys == keys else np.zeros((4, len(numbers), len(keys)))
 
+    found = discount_cells(basis.discounts, keys, ids, found, COMMON)
     sums = np.zeros((len(batch), len(keys), SCORED_KINDS, terms.TERMS), np.float32)
     masses = np.zeros((len(batch), SCORED_KINDS), np.float32)
     kinds, starts, ks = kind_of(ids), cell_starts(found.owners, len(ids)), terms.smoothings(len(keys))
     left_out = labels[owners]
-    if placeholder_texts:
-        left_out[np.array([d.text in placeholder_texts for d in batch.documents])[owners] & (kinds < CATEGORY)] = -1
     totals = terms.held_out_sums(
         kinds, starts, found.classes, found.counts, shares, ks, gain_cache, owners, left_out, sums, masses
     )
@@ -109,7 +102,7 @@ def _fill(
     norms = terms.norms(masses)
     terms.normalise(sums, norms, np.flatnonzero(used[: -2 : terms.NORMS * terms.TERMS]), inputs)
     out = inputs[:, :-1]
-    out[:, :, -1] = np.log(counted)
+    out[:, :, -1] = np.log(basis.sizes)
     if fields and used[-2]:
         _leave_out(summaries, fields.values[numbers], labels[fields.documents[numbers]])
         add_by_document(out[:, :, -2], fields.documents[numbers], densities(fields, numbers, summaries))

@@ -1,33 +1,29 @@
 """Refitting the calibrated method's weights, on labeled documents scored without their own counts."""
 
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 from msgspec.structs import replace
-from numpy.typing import ArrayLike
 
 from stream_nb.arrays import Floats, Ints
 from stream_nb.counts.counting import counted_copies
-from stream_nb.counts.delta import Calibration, Delta, Windows
-from stream_nb.documents import Content, Document, class_key, text_hash
-from stream_nb.model.calibrated.leave_one_out import Basis, HeldOut, hold_out
-from stream_nb.model.calibrated.long_texts import find_harmless, fragment, size_windows
+from stream_nb.counts.delta import Calibration, Delta, Placeholder, Windows
+from stream_nb.documents import Content, Document, class_key
+from stream_nb.model.calibrated.confidence import LOWEST_LIMIT, fit_limits
+from stream_nb.model.calibrated.discounts import fit_discounts
+from stream_nb.model.calibrated.leave_one_out import Basis, hold_out
+from stream_nb.model.calibrated.long_texts import fragment, guess_harmless, size_windows
+from stream_nb.model.calibrated.placeholders import find_placeholders, rebalanced_sizes, stored_placeholder
 from stream_nb.model.calibrated.regression import fit_corrections, fit_weights
+from stream_nb.model.calibrated.sample import FEW_CLASSES, PLACES, copy_weights, thin
 from stream_nb.model.calibrated.scoring import FORMULAS_VERSION, starting_weights
+from stream_nb.model.calibrated.waves import find_waves
 from stream_nb.model.method import softmax
 from stream_nb.model.model import Model
+from stream_nb.spec import ModelSpec
 
 _REFIT_AFTER = 0.15  # share of the labels, or of one class's, that must have changed
 _QUIET_REFIT_AFTER = 0.001
-SAMPLE = 12_000
-_MOST_SCORES = 150_000  # documents times classes
-_MOST_CHARACTERS = 6_000_000
-_FEWEST = 100  # documents that a sample may hold, however long they are
-_FEW_CLASSES = 12  # beyond this, the sample is too thin for corrections and windows
-_PLACES = 300  # documents of each class that are sure of a place in the sample, and are cut into fragments
-_RECURRING = 4  # copies of a text in a class; from this number on, not every copy is counted
-_LEAST_SHARED = 12  # texts are near-duplicates if their sets of common features are equal and hold at least so many
 
 
 def refit_due(model: Model, quiet: bool = False) -> bool:
@@ -50,118 +46,117 @@ def refit_due(model: Model, quiet: bool = False) -> bool:
     return counts.keys != fitted.classes or bool((abs(counts.documents - before) >= _REFIT_AFTER * before).any())
 
 
-def choose_sample(ids: Sequence[str], classes: Sequence[str]) -> list[int]:
-    """Return the indexes of the documents to refit on. They are a function of the set of ids, not of its order.
-
-    Rare classes get extra places. The classes first take turns, so that a sample that is cut short keeps them all.
-    """
-    spellings = {name: class_key(name) for name in set(classes)}
-    numbers = {key: number for number, key in enumerate(set(spellings.values()))}
-    size = min(SAMPLE, _MOST_SCORES // max(len(numbers), 1) + 1)
-    order = np.argsort(np.fromiter(map(text_hash, ids), np.uint64, len(ids)))
-    labels = np.array([numbers[spellings[name]] for name in classes], np.int64)[order]
-    turns = np.full(len(order), _PLACES)
-    for number in numbers.values() if len(numbers) <= _FEW_CLASSES else ():
-        places = np.flatnonzero(labels == number)[:_PLACES]
-        turns[places] = np.arange(len(places))
-    taken = (np.arange(len(order)) < size) | (turns < _PLACES)
-    chosen: list[int] = order[taken][turns[taken].argsort(kind="stable")].tolist()
-    return chosen
-
-
-def affordable(lengths: ArrayLike, times: int = 1) -> int:
-    """Return how many of these texts, from the first on, fit in `times` the characters that a refit may read."""
-    return max(int(np.searchsorted(np.cumsum(lengths), times * _MOST_CHARACTERS)), _FEWEST)
-
-
 def refit(model: Model, documents: Sequence[Content], classes: Sequence[str]) -> Delta:
     """Return a delta that carries only the new weights. The model's lock is held in short stretches."""
     with model.lock:
-        basis, sizes, turnover = Basis.of(model.counts), model.counts.documents.tolist(), model.counts.turnover
-    keys, used, weights = basis.keys, basis.used, starting_weights()
-    fitted = Calibration(
-        keys, sizes, turnover, basis.shares.tolist(), weights.tolist(), [0.0] * len(keys), formulas=FORMULAS_VERSION
-    )
-    # A class's only document says nothing once its own counts are left out.
-    indexes = {key: index for index, key in enumerate(keys) if basis.counted[index] > 1}
-    labeled = zip(documents, map(class_key, classes), strict=True)
-    given = [(document, indexes[key]) for document, key in labeled if key in indexes]
-    placeholder_texts = _placeholder_texts(given)
-    sample = _thin(given, placeholder_texts)
-    if not sample or len(keys) < 2:
-        return Delta(calibration=fitted)
-
-    chosen, labels = [document for document, _ in sample], np.array([label for _, label in sample])
-    held = hold_out(model, basis, chosen, labels, placeholder_texts)
+        basis, sizes, turnover = Basis.of(model.counts), model.counts.documents, model.counts.turnover
+    keys, counted = basis.keys, basis.sizes
+    indexes = {key: index for index, key in enumerate(keys)}
+    labels = np.array([indexes.get(class_key(name), -1) for name in classes], np.int64)
+    documents, labels = _take(documents, labels, np.flatnonzero(labels >= 0))
     # Weigh each class by its size in the model, since rare classes are oversampled.
-    class_weight = np.array(sizes) / np.maximum(np.bincount([label for _, label in given], minlength=len(keys)), 1)
-    sample_weight = np.where([document.text in placeholder_texts for document in chosen], 1.0, _sample_weight(held))
-    sample_weight, scale = sample_weight * (class_weight[labels] / class_weight[labels].mean()), 1.0
+    class_weight = sizes / np.maximum(np.bincount(labels, minlength=len(keys)), 1)
+    copies = find_placeholders(documents, labels, class_weight)
+    placeholders = {text: stored_placeholder(text, by_class) for text, by_class in copies.items()}
+
+    # A class's only document says nothing once its own counts are left out.
+    documents, labels = _take(documents, labels, np.flatnonzero(counted[labels] > 1))
+    documents, labels = _take(documents, labels, thin(documents, labels, placeholders))
+    basis, kept = _discount_waves(model.spec, basis, _without(placeholders, documents), labels)
+    documents, labels = _take(documents, labels, kept)
+    if copies:
+        basis = basis._replace(sizes=rebalanced_sizes(basis.sizes, list(copies.values())))
+
+    fitted = Calibration(
+        keys,
+        sizes.tolist(),
+        turnover,
+        basis.shares.tolist(),
+        starting_weights().tolist(),
+        [0.0] * len(keys),
+        formulas=FORMULAS_VERSION,
+        limits=[LOWEST_LIMIT] * len(keys),
+        size_factors=(basis.sizes / counted).tolist(),
+        placeholders=list(placeholders.values()),
+        discounts=basis.discounts,
+    )
+    if documents and len(keys) > 1:
+        fitted = _fit(model, basis, fitted, documents, labels, class_weight[labels], placeholders)
+    return Delta(calibration=fitted)
+
+
+def _take(documents: Sequence[Content], labels: Ints, rows: Ints) -> tuple[list[Content], Ints]:
+    return [documents[row] for row in rows.tolist()], labels[rows]
+
+
+def _without(placeholders: Mapping[str, Placeholder], documents: Sequence[Content]) -> list[Content]:
+    """Return the documents, with no text in place of a placeholder."""
+    return [Document(features=dict(d.features or {})) if d.text in placeholders else d for d in documents]
+
+
+def _discount_waves(spec: ModelSpec, basis: Basis, documents: Sequence[Content], labels: Ints) -> tuple[Basis, Ints]:
+    """Return the basis with each wave of near-copies damped as copies are, and the rows that stay in the sample."""
+    weights, kept = np.ones(len(documents)), np.ones(len(documents), bool)
+    for wave in find_waves(spec, documents, labels):
+        counted = int(counted_copies(np.array(len(wave))))
+        weights[wave], kept[wave[counted:]] = counted / len(wave), False
+    if not kept.all():
+        after, before = (np.bincount(labels, w, len(basis.keys)) + 1e-9 for w in (weights, None))
+        discounts = fit_discounts(spec, basis.keys, documents, labels, weights)
+        basis = basis._replace(sizes=basis.sizes * after / before, discounts=discounts)
+    return basis, np.flatnonzero(kept)
+
+
+def _fit(
+    model: Model,
+    basis: Basis,
+    fitted: Calibration,
+    documents: Sequence[Content],
+    labels: Ints,
+    class_weight: Floats,
+    placeholders: Mapping[str, Placeholder],
+) -> Calibration:
+    """Return `fitted` with the weights, limits, corrections and windows that this sample gives."""
+    keys, used, weights, scale = basis.keys, basis.used, starting_weights(), 1.0
+    own_texts = _without(placeholders, documents)
+    held = hold_out(model, basis, own_texts, labels)
+    for row, document in enumerate(documents if placeholders else ()):
+        if placeholder := placeholders.get(document.text or ""):
+            held.inputs[row, :-1, -1] = np.log(np.array(placeholder.shares) * basis.sizes.sum())
+    sample_weight = copy_weights(held.common) * class_weight / class_weight.mean()
     weights[used], biases, scores = fit_weights(held.inputs, labels, sample_weight, weights[used])
     biases, scores = biases[:-1] - biases[-1], scores[:, :-1]
+    limits = fit_limits(scores, labels, sample_weight, pooled=len(keys) > FEW_CLASSES)
 
     def score(some: Sequence[Content], their_labels: Ints) -> Floats:
-        return np.asarray(
-            hold_out(model, basis, some, their_labels, placeholder_texts).inputs[:, :-1] @ weights[used] + biases
-        )
+        return np.asarray(hold_out(model, basis, some, their_labels).inputs[:, :-1] @ weights[used] + biases)
 
-    if len(keys) <= _FEW_CLASSES:
+    if len(keys) <= FEW_CLASSES:
         ids, corrections, scale = fit_corrections(held.common, held.scales, scores, labels, sample_weight)
         fitted = replace(
             fitted,
             corrected=ids.astype("<u8").tobytes(),
             corrections=corrections.astype("<f4").tobytes(),
-            windows=_fit_windows(keys, chosen, labels, scores, score),
+            windows=_fit_windows(basis, own_texts, labels, scores, score),
         )
-    return Delta(calibration=replace(fitted, weights=(weights * scale).tolist(), biases=(biases * scale).tolist()))
+    return replace(fitted, weights=(weights * scale).tolist(), biases=(biases * scale).tolist(), limits=limits.tolist())
 
 
 def _fit_windows(
-    keys: list[str],
+    basis: Basis,
     documents: list[Content],
     labels: Ints,
     scores: Floats,
     score: Callable[[Sequence[Content], Ints], Floats],
 ) -> Windows | None:
-    """Return how to score long texts, or None if no class is clearly the harmless one."""
+    """Return how to score long texts, or None if no class seems to be the harmless one."""
     lengths = np.array([len(document.text or "") for document in documents])
-    tried = np.concatenate([np.flatnonzero((labels == c) & (lengths > 0))[:_PLACES] for c in range(len(keys))])
+    tried = np.concatenate([np.flatnonzero((labels == c) & (lengths > 0))[:PLACES] for c in range(len(basis.keys))])
     if not len(tried):
         return None
     fragments = [
         Document(text=fragment(documents[at].text or ""), features=dict(documents[at].features or {})) for at in tried
     ]
     wholes, parts = (softmax(some, np.empty_like(some)) for some in (scores[tried], score(fragments, labels[tried])))
-    harmless = find_harmless(labels[tried], wholes, parts)
-    if harmless is None:
-        return None
-    return size_windows(keys[harmless], harmless, lengths[lengths > 0], scores[labels == harmless])
-
-
-def _placeholder_texts(sample: list[tuple[Content, int]]) -> set[str]:
-    """Return the texts, such as "n/a", that recur in several classes beside named features."""
-    copies = Counter((d.text, label) for d, label in sample if d.text and d.features)
-    classes = Counter(text for (text, _), count in copies.items() if count >= _RECURRING)
-    return {text for text, count in classes.items() if count > 1}
-
-
-def _thin(sample: list[tuple[Content, int]], placeholder_texts: set[str]) -> list[tuple[Content, int]]:
-    """Return the sample in order of content hash, without uncounted copies, and cut to what a refit may read."""
-    own_text = np.array([bool(d.text) and not (d.features and d.text in placeholder_texts) for d, _ in sample], bool)
-    contents = (
-        (d.text or "") + ("" if own else repr(sorted((d.features or {}).items())))
-        for (d, _), own in zip(sample, own_text.tolist(), strict=True)
-    )
-    hashes = np.array(list(map(text_hash, contents, (label for _, label in sample))), np.uint64)
-    order = np.argsort(hashes)
-    copy = np.arange(len(order)) - np.searchsorted(hashes[order], hashes[order])
-    lengths = np.array([len(document.text or "") for document, _ in sample], np.int64)[order]
-    kept = (counted_copies(copy + 1) > counted_copies(copy)) | ~own_text[order]
-    return [sample[at] for at in order[kept][: affordable(lengths[kept])]]
-
-
-def _sample_weight(held: HeldOut) -> Floats:
-    """Return sample weights by which texts that differ only in rare features count as copies do."""
-    _, groups, sizes = np.unique(held.common.hashes, return_inverse=True, return_counts=True)
-    comparable = held.common.sizes >= _LEAST_SHARED
-    return np.where(comparable, (counted_copies(sizes) / sizes)[groups], 1.0)
+    guess = guess_harmless(labels[tried], wholes, parts, basis.sizes)
+    return guess and size_windows(basis.keys[guess[0]], *guess, lengths, labels, scores)

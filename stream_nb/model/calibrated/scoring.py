@@ -3,27 +3,33 @@
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stream_nb.arrays import Flags, Floats, Ids, Ints, Singles, starts_of
 from stream_nb.counts.counts import Counts
-from stream_nb.counts.delta import Calibration, Delta
-from stream_nb.documents import Content, Document
+from stream_nb.counts.delta import Calibration, Delta, Discounts
+from stream_nb.documents import Content, Contents
 from stream_nb.features.batch import Batch, Tokens
 from stream_nb.features.extract import field_tokens
 from stream_nb.features.ids import BIN, kind_of
 from stream_nb.features.structured import Fields, read_fields
 from stream_nb.model.calibrated import terms
-from stream_nb.model.calibrated.long_texts import score_by_windows
+from stream_nb.model.calibrated.confidence import LOWEST_LIMIT, limit_confidence
+from stream_nb.model.calibrated.discounts import discount_cells, discount_totals
+from stream_nb.model.calibrated.long_texts import long_rows, score_by_windows
+from stream_nb.model.calibrated.placeholders import placeholder_rows
 from stream_nb.model.calibrated.terms import GAIN, NORMS, TERMS, TERMS_PER_SMOOTHING
-from stream_nb.model.method import add_by_document, class_prior, margin
+from stream_nb.model.method import Grounds, add_by_document, class_prior, margin
 from stream_nb.model.naive_bayes import gaussian
 from stream_nb.model.weight_cache import NEVER_COMMON, WeightCache
 from stream_nb.spec import ModelSpec
 
-# Raise this whenever a formula of docs/calibrated.md changes: stored weights are then set aside, and refitted.
-FORMULAS_VERSION = 1
+# Raise this whenever a formula of docs/calibrated.md changes: stored weights are then refitted.
+FORMULAS_VERSION = 2
+# The versions whose weights can be used until then. Version 2 only added values that version 1 has defaults for.
+_USABLE_VERSIONS = (1, 2)
 SCORED_KINDS = BIN + 1
-COMMON = 16  # documents that a feature needs to get a correction of its own
+COMMON = 16  # documents that a feature needs to get a correction or a discount of its own
 _LEAST_DENSITY = -6.0  # a floor on the log density, so that one outlying number cannot decide alone
 
 
@@ -34,10 +40,10 @@ def starting_weights() -> Floats:
     return np.append(weights, [0.4, 1.0])
 
 
-def class_shares(counts: Counts) -> Floats:
+def class_shares(totals: Ints, keys: list[str], discounts: Discounts) -> Floats:
     """Return each class's share of the counts, by feature kind and class."""
-    totals = np.maximum(counts.totals[:SCORED_KINDS], 0) + 1
-    return np.ascontiguousarray(totals / totals.sum(axis=1, keepdims=True))
+    smoothed = discount_totals(discounts, keys, np.maximum(totals[:SCORED_KINDS], 0)) + 1
+    return np.ascontiguousarray(smoothed / smoothed.sum(axis=1, keepdims=True))
 
 
 def cell_starts(owners: Ints, features: int) -> Ints:
@@ -61,7 +67,9 @@ class Calibrated:
         self._cache = WeightCache(counts.table, np.float32)
         self._calibration: Calibration | None = None
         self._weights = starting_weights()
-        self._biases = np.zeros(0)
+        self._biases = self._limits = self._size_factors = np.zeros(0)
+        self._placeholder_shares = np.zeros((0, 0))
+        self._discounts = Discounts()
         self._corrected = np.empty(0, np.uint64)
         self._corrections = np.zeros((0, 0), np.float32)
         self._shares = self._fitted_shares = np.zeros((SCORED_KINDS, 0))
@@ -70,29 +78,45 @@ class Calibrated:
     def on_delta(self, delta: Delta, classes_changed: bool) -> None:
         self._intercepts = None
         if delta.calibration:
-            self._calibration = delta.calibration if delta.calibration.formulas == FORMULAS_VERSION else None
+            self._calibration = delta.calibration if delta.calibration.formulas in _USABLE_VERSIONS else None
             self._weights = np.array(self._calibration.weights) if self._calibration else starting_weights()
         if delta.calibration or classes_changed:
             self._cache.reset(NORMS * len(self._counts.keys) + 1)
             self._match_classes()
-            self._cache.common = COMMON if len(self._corrected) else NEVER_COMMON
+            self._cache.common = COMMON if len(self._corrected) or self._discounts.cells else NEVER_COMMON
 
     def prior(self) -> Floats:
-        return class_prior(self._spec, self._counts.counted)
+        return class_prior(self._spec, self._sizes())
 
     def score(self, tokens: Tokens, documents: Sequence[Content]) -> tuple[Floats, Flags]:
         intercepts = self._refresh()
+        texts = documents.texts if isinstance(documents, Contents) else [document.text for document in documents]
         scores, informed = self._score_tokens(tokens)
         scores += intercepts
-        self._rescore_long_texts(documents, scores)
+        self._score_windows(texts, scores)
+        placeholders, shifts = self._placeholder_shifts(texts)
+        if len(placeholders):
+            scores[placeholders], informed[placeholders] = intercepts + self._weights[-1] * shifts, False
         if fields := read_fields(self._spec, documents, self._counts.moments):
-            by_fields, known = self._score_tokens(field_tokens(self._spec, fields, len(documents))[0])
-            scores += by_fields
-            informed |= known
-            numbers, by_number, learned = self._score_numbers(fields)
-            add_by_document(scores, fields.documents[numbers], by_number)
-            informed[fields.documents[numbers[learned]]] = True
+            informed |= self._add_fields(fields, scores)
+        limit_confidence(scores, self._limits)
+        if len(placeholders):
+            alone = ~informed[placeholders]
+            scores[placeholders[alone]], informed[placeholders] = np.log(self.prior()) + shifts[alone], True
         return scores, informed
+
+    def grounds(self, texts: Sequence[str | None], classes: Ints) -> Grounds:
+        deciding, windows = list(texts), self._calibration.windows if self._calibration else None
+        if windows:
+            # A harmless verdict rests on all windows, so the whole text explains it.
+            rows = [row for row in long_rows(windows, texts) if self._counts.keys[classes[row]] != windows.harmless]
+            some = [texts[row] or "" for row in rows]
+            for place, best in self._score_windows(some, self._score_texts(some)).items() if some else ():
+                deciding[rows[place]] = best[classes[rows[place]]]
+        placeholders, shifts = self._placeholder_shifts(texts)
+        for row in placeholders.tolist():
+            deciding[row] = None
+        return Grounds(deciding, placeholders, margin(shifts, classes[placeholders]))
 
     def explain_text(self, groups: Tokens, owners: Ints, classes: Ints) -> Floats:
         self._refresh()
@@ -113,31 +137,40 @@ class Calibrated:
         return margins
 
     def _match_classes(self) -> None:
-        """Put the fitted values in the order of today's classes. A newer class has no bias and no corrections."""
+        """Put the fitted values in the order of today's classes. A newer class gets the starting values."""
         fitted, keys = self._calibration, self._counts.keys
         self._biases, self._fitted_shares = np.zeros(len(keys)), np.ones((SCORED_KINDS, len(keys)))
-        self._corrected = np.empty(0, np.uint64)
+        self._limits, self._size_factors = np.full(len(keys), LOWEST_LIMIT), np.ones(len(keys))
+        self._corrected, self._discounts = np.empty(0, np.uint64), Discounts()
         if fitted:
-            places = {key: place for place, key in enumerate(fitted.classes)}
+            size, places = len(fitted.classes), {key: place for place, key in enumerate(fitted.classes)}
             fitted_places = [places.get(key, -1) for key in keys]
             self._biases = np.append(fitted.biases, 0)[fitted_places]
+            self._limits = np.append(fitted.limits or [np.inf] * size, LOWEST_LIMIT)[fitted_places]
+            self._size_factors = np.append(fitted.size_factors or [1.0] * size, 1)[fitted_places]
             self._fitted_shares = np.pad(fitted.shares, ((0, 0), (0, 1)), constant_values=1)[:, fitted_places]
-            self._corrected = np.frombuffer(fitted.corrected, "<u8")
-            corrections = np.frombuffer(fitted.corrections, "<f4").reshape(len(self._corrected), len(places))
+            self._corrected, self._discounts = np.frombuffer(fitted.corrected, "<u8"), fitted.discounts
+            corrections = np.frombuffer(fitted.corrections, "<f4").reshape(len(self._corrected), size)
             self._corrections = np.pad(corrections, ((0, 0), (0, 1)))[:, fitted_places]
+            shares = np.reshape([placeholder.shares for placeholder in fitted.placeholders], (-1, size or 1))
+            self._placeholder_shares = np.column_stack((shares, shares.min(axis=1)))[:, fitted_places]
+
+    def _sizes(self) -> Floats:
+        """Return each class's counted documents, adjusted for placeholders and waves of near-copies."""
+        return self._counts.counted * self._size_factors
 
     def _refresh(self) -> Floats:
         """Catch up with the counts, and return each class's intercept: its bias and its weighted log prior."""
         if self._intercepts is None:
             # Shares are rounded to whole steps from those of the refit, so that most deltas leave the cache valid.
             step = 0.01 if len(self._biases) <= 8 else 0.06
-            drift = np.log(class_shares(self._counts) / self._fitted_shares)
+            drift = np.log(class_shares(self._counts.totals, self._counts.keys, self._discounts) / self._fitted_shares)
             shares = np.ascontiguousarray(self._fitted_shares * np.exp(np.trunc(drift / step) * step))
             if not np.array_equal(shares, self._shares):
                 self._shares = shares
                 self._cache.reset()
             # The refit uses the empirical prior. Another prior is swapped in here, or the biases would cancel it.
-            empirical = np.log(self._counts.counted)
+            empirical = np.log(self._sizes())
             self._intercepts = self._biases + (self._weights[-1] - 1) * empirical + np.log(self.prior())
         return self._intercepts
 
@@ -145,19 +178,33 @@ class Calibrated:
         sums = self._cache.sums(tokens, self._weigh)
         return _normalised(sums, sums[:, -1]), sums[:, -1] > 0
 
-    def _rescore_long_texts(self, documents: Sequence[Content], scores: Floats) -> None:
-        """Replace the scores of unusually long texts with those of their most suspicious windows."""
-        windows = self._calibration.windows if self._calibration else None
-        if not windows or windows.harmless not in self._counts.keys:
-            return
-        texts = {row: d.text for row, d in enumerate(documents) if d.text and len(d.text) > windows.longest}
+    def _score_texts(self, texts: list[str]) -> Floats:
+        intercepts, batch = self._refresh(), Batch(Contents([*texts], [None] * len(texts)))
+        return self._score_tokens(batch.rich(self._spec.tokenizer))[0] + intercepts
 
-        def score(pieces: list[str]) -> Floats:
-            batch = Batch([Document(text=piece) for piece in pieces])
-            return self._score_tokens(batch.rich(self._spec.tokenizer))[0] + self._refresh()
+    def _score_windows(self, texts: Sequence[str | None], scores: Floats) -> dict[int, NDArray[np.object_]]:
+        """Overwrite the scores of the texts that a window decides. Return, for those rows, the best window by class."""
+        windows, keys = self._calibration.windows if self._calibration else None, self._counts.keys
+        if not windows or windows.harmless not in keys:
+            return {}
+        return score_by_windows(windows, keys.index(windows.harmless), texts, scores, self._score_texts)
 
-        if texts:
-            score_by_windows(windows, self._counts.keys.index(windows.harmless), texts, scores, score)
+    def _placeholder_shifts(self, texts: Sequence[str | None]) -> tuple[Ints, Floats]:
+        """Return the rows whose text is a placeholder, and the log of its class shares over those of all documents."""
+        if not self._calibration or not self._calibration.placeholders:
+            return np.empty(0, np.int64), np.empty((0, len(self._biases)))
+        rows, indexes = placeholder_rows(self._calibration.placeholders, texts)
+        sizes = self._sizes()
+        return rows, np.log(self._placeholder_shares[indexes] * sizes.sum() / sizes)
+
+    def _add_fields(self, fields: Fields, scores: Floats) -> Flags:
+        """Add what the named features say to `scores`. Return which documents have any that is known."""
+        by_fields, known = self._score_tokens(field_tokens(self._spec, fields, len(scores))[0])
+        scores += by_fields
+        numbers, by_number, learned = self._score_numbers(fields)
+        add_by_document(scores, fields.documents[numbers], by_number)
+        known[fields.documents[numbers[learned]]] = True
+        return known
 
     def _score_numbers(self, fields: Fields) -> tuple[Ints, Floats, Flags]:
         """Return which values are numbers, their scores by class, and whether their columns carry evidence."""
@@ -167,7 +214,9 @@ class Calibrated:
 
     def _weigh(self, ids: Ids, rows: Singles) -> None:
         """Write these features' rows for the cache: weighted terms and corrections, and then the mass."""
-        owners, classes, counts = self._counts.read(ids)
+        owners, classes, counts = discount_cells(
+            self._discounts, self._counts.keys, ids, self._counts.read(ids), COMMON
+        )
         weights = self._weights[:-2].reshape(SCORED_KINDS, NORMS, TERMS)
         terms.weigh(
             kind_of(ids),

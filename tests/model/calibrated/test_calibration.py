@@ -10,7 +10,8 @@ from sklearn.metrics import f1_score
 from stream_nb.counts.delta import Delta
 from stream_nb.documents import Document
 from stream_nb.features.extract import MOST_LEARNED
-from stream_nb.model.calibrated.refit import choose_sample, refit, refit_due
+from stream_nb.model.calibrated.refit import refit, refit_due
+from stream_nb.model.calibrated.sample import choose_sample
 from stream_nb.model.model import Model
 from tests.learner import Learner, documents_of
 

@@ -13,16 +13,18 @@ from scipy.optimize import minimize
 
 from stream_nb import Classifier
 from stream_nb.arrays import starts_of
-from stream_nb.counts.delta import Calibration, Delta, Windows
-from stream_nb.documents import Document
+from stream_nb.counts.delta import Calibration, Delta, Discounts, Windows
+from stream_nb.documents import Document, text_hash
 from stream_nb.features.batch import Batch, Tokens
 from stream_nb.features.ids import kind_of
-from stream_nb.model.calibrated import long_texts, refit, regression
+from stream_nb.model.calibrated import confidence, long_texts, refit, regression
 from stream_nb.model.calibrated.common_features import CommonFeatures
 from stream_nb.model.calibrated.leave_one_out import Basis, hold_out
+from stream_nb.model.calibrated.placeholders import stored_placeholder
 from stream_nb.model.calibrated.scoring import FORMULAS_VERSION
 from tests.learner import Learner
 from tests.reference import calibrated as reference
+from tests.reference import calibrated_refit as fitting
 
 WORDS = ["free", "prize", "prizes", "lunch", "see", "you", "at", "noon", "win", "winner", "call", "a"]
 SEEDS = st.integers(0, 2**32)
@@ -52,13 +54,20 @@ def random_fit(chance, counts):
     """Weights that no refit would give, so that every term shows. The last class is newer than they are."""
     classes = counts.classes[:-1]
     corrected = sorted((f for f in counts.features if f[0] in reference.KINDS[:3]), key=lambda f: f[1])[::2]
+    copies = np.array([chance.randrange(50) for _ in classes])
     fit = reference.Fit(
         {name: chance.gauss(0, 0.1) for name in reference.WEIGHT_NAMES},
         {c: chance.gauss(0, 1) for c in classes},
         {feature: {c: chance.gauss(0, 0.3) for c in classes} for feature in corrected},
         {kind: {c: chance.uniform(0.01, 1) for c in classes} for kind in reference.KINDS},
-        Windows(classes[0], chance.randint(32, 40), 80, sorted(chance.gauss(0.5, 1) for _ in range(12))),
+        Windows(classes[0], chance.randint(32, 40), 80, sorted(chance.gauss(0.5, 1) for _ in range(12)), 45),
+        {c: chance.uniform(0, 6) for c in classes},
+        {"see you": fitting.placeholder_shares(dict(zip(classes, copies, strict=True)))},
+        {c: chance.uniform(0.1, 2) for c in classes},
+        {(kind, classes[0]): chance.random() for kind in reference.KINDS[:3]},
+        {(feature, classes[0]): np.float32(chance.uniform(0.2, 1)) for feature in corrected[::2]},
     )
+    cells = {(id_ + text_hash(c)) % 2**64: factor for ((_, id_), c), factor in fit.cell_factors.items()}
     stored = Calibration(
         classes,
         [1] * len(classes),
@@ -69,9 +78,21 @@ def random_fit(chance, counts):
         np.array([id_ for _, id_ in corrected], "<u8").tobytes(),
         np.array([list(by_class.values()) for by_class in fit.corrections.values()], "<f4").tobytes(),
         fit.windows,
-        formulas=FORMULAS_VERSION,
+        FORMULAS_VERSION,
+        list(fit.limits.values()),
+        list(fit.size_factors.values()),
+        [stored_placeholder("see you", copies)],
+        Discounts(
+            {classes[0]: list(fit.total_factors.values())},
+            np.array(sorted(cells), "<u8").tobytes(),
+            np.array([cells[cell] for cell in sorted(cells)], "<f4").tobytes(),
+        ),
     )
     return fit, stored
+
+
+def as_dicts(rows):
+    return [dict(enumerate(row)) for row in rows.tolist()]
 
 
 def assert_scores_match(learner, counts, fit, documents):
@@ -94,20 +115,24 @@ def test_scores_under_any_weights(seed, classes, prior):
     rows += [(Document(text="win a prize"), rows[0][1])] * chance.randrange(30)
     learner, counts = Learner(prior=prior).learn(rows), reference.Counts(rows, tokenize)
     documents = [*(random_document(chance) for _ in range(3)), Document(text="unknown"), Document(text="see you")]
+    documents.append(replace(documents[0], text="see you"))
     assert_scores_match(learner, counts, reference.Fit(), documents)
     fit, stored = random_fit(chance, counts)
     assert_scores_match(learner.apply(Delta(calibration=stored)), counts, fit, documents)
 
 
 @few_examples
-@given(SEEDS, st.integers(2, 3), st.integers(10, 45))
-def test_scores_of_long_texts(seed, classes, words):
+@given(SEEDS, st.integers(2, 3), st.booleans())
+def test_scores_of_long_texts(seed, classes, lenient):
     chance = random.Random(seed)
     rows = random_rows(chance, classes, 60)
     counts = reference.Counts(rows, tokenize)
     fit, stored = random_fit(chance, counts)
+    fit.windows = replace(fit.windows, tail=[log_odds / 3 - lenient for log_odds in fit.windows.tail])
+    fit.weights = {name: 3 * weight for name, weight in fit.weights.items()}
+    stored = replace(stored, windows=fit.windows, weights=list(fit.weights.values()))
     learner = Learner().learn(rows).apply(Delta(calibration=stored))
-    assert_scores_match(learner, counts, fit, [random_document(chance, words=words)])
+    assert_scores_match(learner, counts, fit, [random_document(chance, words=n) for n in (*range(8, 18), 25, 45)])
 
 
 @few_examples
@@ -115,11 +140,10 @@ def test_scores_of_long_texts(seed, classes, words):
 def test_leave_one_out_inputs(seed, classes):
     rows = random_rows(random.Random(seed), classes, 40)
     model, counts, some = Learner().learn(rows).model, reference.Counts(rows, tokenize), rows[:6]
-    placeholder = rows[1][0].text or "none"
     labels = np.array([counts.classes.index(label) for _, label in some])
-    held = hold_out(model, Basis.of(model.counts), [document for document, _ in some], labels, {placeholder})
+    held = hold_out(model, Basis.of(model.counts), [document for document, _ in some], labels)
     for row, (document, label) in enumerate(some):
-        inputs, norm = reference.held_out_inputs(counts, document, label, document.text == placeholder)
+        inputs, norm = fitting.held_out_inputs(counts, document, label)
         expected = [[by_name.get(name, 0) for name in reference.WEIGHT_NAMES] for by_name in inputs.values()]
         np.testing.assert_allclose(held.inputs[row], expected, rtol=1e-4, atol=1e-5)
         assert held.scales[row] == pytest.approx(norm, rel=1e-5)
@@ -136,8 +160,8 @@ def test_a_refit_minimises_the_objective(seed, converged, monkeypatch):
     documents, labels = zip(*sample, strict=True)
     fitted = refit.refit(Learner().learn(rows).model, documents, labels).calibration
 
-    inputs = [reference.held_out_inputs(counts, *row)[0] for row in sample]
-    sample_weight = reference.sample_weights(counts, sample, Counter(label for _, label in rows))
+    inputs = [fitting.held_out_inputs(counts, *row)[0] for row in sample]
+    sample_weight = fitting.sample_weights(counts, sample, Counter(label for _, label in rows))
     # Adding a constant to every bias changes only the penalty, which is least where they sum to zero.
     biases = np.array([*fitted.biases, 0])
     point = np.append(fitted.weights, biases - biases.mean())
@@ -145,7 +169,7 @@ def test_a_refit_minimises_the_objective(seed, converged, monkeypatch):
     def objective(point):
         weights = dict(zip(reference.WEIGHT_NAMES, point[:-4].tolist(), strict=True))
         biases = dict(zip([*counts.classes, reference.EXTRA_CLASS], point[-4:].tolist(), strict=True))
-        return reference.weights_objective(inputs, labels, sample_weight, weights, biases)
+        return fitting.weights_objective(inputs, labels, sample_weight, weights, biases)
 
     steps = 1e-4 * np.vstack([np.random.default_rng(seed).normal(size=(6, len(point))), np.eye(len(point))[-6:]])
     slopes = [(objective(point + step) - objective(point - step)) / 2e-4 for step in steps]
@@ -162,37 +186,77 @@ def test_corrections_minimise_their_objective(seed, effect, kept, converged):
     common.add(Tokens(np.nonzero(present)[1].astype(np.uint64) + np.uint64(1), starts_of(present.sum(axis=1))))
     _, corrections, factor = regression.fit_corrections(common, norms, scores, labels, weight)
 
-    documents = [dict(enumerate(row)) for row in scores.tolist()], [np.flatnonzero(row) for row in present], norms
+    documents = as_dicts(scores), [np.flatnonzero(row) for row in present], norms
 
     def unpacked(point):
         return {f: dict(enumerate(row)) for f, row in enumerate(point[:-1].reshape(3, 2).tolist())}, point[-1]
 
     def best(weight):
-        return minimize(lambda p: reference.corrections_objective(*documents, labels, weight, *unpacked(p)), [0] * 7).x
+        return minimize(lambda p: fitting.corrections_objective(*documents, labels, weight, *unpacked(p)), [0] * 7).x
 
     validation = np.arange(90) % 3 == 0
-    corrected = reference.corrected_scores(*documents, *unpacked(best(weight * ~validation)))
-    assert reference.kept_share(documents[0], corrected, labels, weight * validation) == kept
+    corrected = fitting.corrected_scores(*documents, *unpacked(best(weight * ~validation)))
+    assert fitting.kept_share(documents[0], corrected, labels, weight * validation) == kept
     found = np.append(corrections if kept else np.zeros(6), factor - 1)
     np.testing.assert_allclose(found, kept * best(weight), atol=1e-4)
 
 
 @few_examples
-@given(SEEDS, st.sampled_from([20, 200]))
-def test_window_settings(seed, usual_length):
+@given(SEEDS, st.sampled_from([20, 200]), st.booleans())
+def test_window_settings(seed, usual_length, is_clear):
     chance = np.random.default_rng(seed)
-    lengths, scores = chance.lognormal(np.log(usual_length), chance.random() * 1.5, 200), chance.normal(size=(50, 3))
-    windows = long_texts.size_windows("ham", 1, lengths, scores)
-    size, longest, tail = reference.window_settings(lengths, [max(a, c) - b for a, b, c in scores.tolist()])
-    assert (windows.size, windows.longest, windows.tail) == (size, longest, pytest.approx(tail))
+    lengths = chance.lognormal(np.log(usual_length), chance.random() * 1.5, 300)
+    labels, scores = chance.integers(3, size=300), chance.normal(0, 4, (300, 3))
+    windows = long_texts.size_windows("ham", 1, is_clear, lengths, labels, scores)
+    size, longest, tail, shortest = fitting.window_settings(lengths, labels, as_dicts(scores), 1, is_clear)
+    assert windows == Windows("ham", size, longest, pytest.approx(tail), shortest)
 
 
-@given(st.lists(st.integers(80, 105), min_size=2, max_size=4, unique=True))
-def test_the_choice_of_the_harmless_class(percentages):
-    kept = np.array(percentages) / 100.1
-    labels = np.repeat(np.arange(len(kept)), 5)
-    wholes = np.full((len(labels), len(kept)), 0.25)
-    assert long_texts.find_harmless(labels, wholes, wholes * kept) == reference.harmless_class(dict(enumerate(kept)))
+@given(SEEDS, st.integers(2, 3))
+def test_the_guess_of_the_harmless_class(seed, classes):
+    chance = np.random.default_rng(seed)
+    labels, sizes = np.repeat(np.arange(classes), 5), chance.uniform(1, 10, classes)
+    wholes, fragments = (np.eye(classes)[labels] + chance.random((len(labels), classes)) ** n for n in (6, 2))
+    wholes, fragments = (p / p.sum(axis=1, keepdims=True) for p in (wholes, fragments))
+    expected = fitting.harmless_class(labels, as_dicts(wholes), as_dicts(fragments), dict(enumerate(sizes)))
+    assert long_texts.guess_harmless(labels, wholes, fragments, sizes) == expected
+
+
+@few_examples
+@given(SEEDS, st.sampled_from([0.002, 0.3]), st.booleans())
+def test_limits_of_confidence(seed, rare_share, pooled):
+    chance = np.random.default_rng(seed)
+    labels = chance.choice(3, 1500, p=[1 - 2 * rare_share, rare_share, rare_share])
+    scores, weight = chance.normal(size=(1500, 3)) + 2 * np.eye(3)[labels], chance.uniform(0.5, 2, 1500)
+    best, leads = scores.argmax(axis=1), np.diff(np.sort(scores))[:, -1]
+    predictions = np.column_stack((leads, best == labels, weight))
+    expected = [fitting.earned_limit(predictions[pooled | (best == c)].tolist(), sum(labels != c)) for c in range(3)]
+    assert confidence.fit_limits(scores, labels, weight, pooled) == pytest.approx(expected)
+
+
+def test_what_a_refit_stores_for_a_placeholder():
+    copies = {"class 00": 70, "class 01": 9}
+    rows = random_rows(random.Random(0), 2, 40) + [(Document(text="n/a"), c) for c in Counter(copies).elements()]
+    fitted, sizes = Learner().learn(rows).refit(rows).model.calibration, reference.Counts(rows, tokenize).documents
+    assert [p.shares for p in fitted.placeholders] == [pytest.approx([*fitting.placeholder_shares(copies).values()])]
+    assert fitted.size_factors == pytest.approx(
+        [n / sizes[c] for c, n in fitting.rebalanced_sizes(sizes, copies).items()]
+    )
+
+
+def test_what_a_refit_stores_for_a_wave():
+    chance = random.Random(0)
+    rows = [(Document(text=f"{d.text} only{n}"), label) for n, (d, label) in enumerate(random_rows(chance, 2, 80))]
+    wave = [(Document(text=f"dear customer, collect your free prize today {n}"), "class 01") for n in range(100)]
+    learner, counts = Learner().learn(rows + wave), reference.Counts(rows + wave, tokenize)
+    fitted = learner.refit(rows + wave).model.calibration
+    fit = fitting.wave_discounts(rows + wave, wave, tokenize)
+    fit.weights = dict(zip(reference.WEIGHT_NAMES, fitted.weights, strict=True))
+    fit.biases, fit.limits = (dict(zip(counts.classes, v, strict=True)) for v in (fitted.biases, fitted.limits))
+    fit.shares = counts.discounted(fit).shares()
+    np.testing.assert_allclose(fitted.shares, [list(by_class.values()) for by_class in fit.shares.values()])
+    learner.apply(Delta(calibration=replace(fitted, corrected=b"", corrections=b"", windows=None)))
+    assert_scores_match(learner, counts, fit, [document for document, _ in rows[:8] + wave[:1]])
 
 
 def test_weights_of_other_formulas_are_set_aside_until_a_refit():
