@@ -83,8 +83,8 @@ def identifier_text(line: int, value: Any, role: str) -> Any:
 
 
 def document_identity(text: Any, features: Any) -> int | None:
-    """Return a hash of the text or, without one, of the features. None stands for no document."""
-    if isinstance(text, str):
+    """Return a hash of the text or, if that is absent or blank, of the features. None stands for no document."""
+    if isinstance(text, str) and (not features or text.strip()):
         return xxhash.xxh3_64_intdigest("".join(text.split()).encode())
     return None if features is None else int.from_bytes(_digest(None, features)[:8])
 

@@ -30,7 +30,8 @@ def open_sheet(data: BinaryIO, options: FileOptions, *, labeled: bool) -> Table:
     except PasswordError:
         raise BadFile("is protected by a password: save a copy without one") from None
     except CalamineError as error:
-        raise BadFile(f"cannot be read as an Excel workbook ({error}): save it again, as .xlsx or CSV") from None
+        remedy = "delete any stray cells far from the table, and save it again as .xlsx or CSV"
+        raise BadFile(f"cannot be read as an Excel workbook ({error}): {remedy}") from None
     tables = {sheet.name: Table(partial(_rows, sheet, options.decimal == "comma")) for sheet in sheets if sheet.height}
     if not tables:
         raise BadFile("has no rows; give a workbook with documents, or choose its sheet with --sheet")

@@ -7,6 +7,8 @@ from stream_nb.files.cells import FeatureReader
 from stream_nb.files.layout import Layout, Table, TableRow, find_layout
 from stream_nb.files.options import BadRow, FileOptions
 
+_TOTALS = ("total", "totals", "grand total", "sum")
+
 
 def read_table(table: Table, options: FileOptions, *, labeled: bool) -> Iterator[tuple[int, dict[str, Any]]]:
     """Yield each row's line and message, with its id and labels as they are written."""
@@ -23,6 +25,8 @@ def read_table(table: Table, options: FileOptions, *, labeled: bool) -> Iterator
             message["id"] = cells[column].strip()
         if columns.text:
             message["text"] = "\n".join([cells[column] for column in columns.text])
+            if not message["text"] and cells[0].strip(" :").lower() in _TOTALS and 0 not in columns.label:
+                raise BadRow(line, "this row holds totals, not a document; remove it")
         if columns.features:
             message["features"] = features.read(line, cells)
         for column in columns.author:

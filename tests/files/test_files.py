@@ -131,6 +131,7 @@ def test_json_lines_keep_the_contracts_fields(read):
         ("text,label\na, \n", {}, "no rows to use.*line 2, with no label"),
         (CLEAN + '"a,b\nc,d\n', {}, "line 5: the quoting is broken"),
         ('label\ttext\nham\t"a\nb"\n', {"quotes": "plain"}, "line 3: .*--quotes csv"),
+        ("id,text,label\n1,a,1\nTotal,,1\n", {}, "line 3: this row holds totals"),
         ("n,label\n1,a\nNaN,b\n", {"feature_columns": "n"}, "line 3: 'NaN'"),
         ("n,label\n1e999,a\n", {"feature_columns": "n"}, "line 2: '1e999'"),
         ("n,label\n$5,a\n$6,b\n", {"feature_columns": "n"}, "line 2: .*--category-columns"),
