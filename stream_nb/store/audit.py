@@ -49,7 +49,8 @@ def audit(build: Build) -> Seal | None:
     copies_size, copies_sum = _read_copies(build, state)
     with parsing(keys.journal):
         later = build.database.call("XRANGE", keys.journal, f"({state.meta.version}-0", "+", "COUNT", 1)
-    if build.state().meta.stamp != state.meta.stamp:
+    # Marking late labels as searched takes no commit, but reorders `waiting`, so that reading it may miss some.
+    if build.state().meta.stamp != state.meta.stamp or len(waiting) != state.waiting:
         return None
 
     require(not later, keys.journal, "it has an entry of no commit")
