@@ -167,15 +167,21 @@ def read_runs(runs: Sequence[PartitionFetch]) -> tuple[Records, list[int]]:
                 raise StreamNBError(f"{run.topic} holds records in a format older than Kafka 0.11; copy them anew")
             base_offset, _, _, _, _, attributes, _, first_time, last_time, _, _, _, records = HEADER.unpack_from(raw)
             payload = raw[HEADER.size :]
+            if not 0 <= records <= len(payload):
+                raise _unreadable(run.topic)
             append_time = last_time if attributes & _APPEND_TIME_BIT else -1
             batches.append((at, records, base_offset, first_time, append_time, run.start))
             payloads.append(payload)
             at, count = at + len(payload), count + records
     data, table, rows_after = b"".join(payloads), np.empty((count, END + 1), np.int64), np.empty(len(batches), np.int64)
     if not read_records(np.frombuffer(data, np.uint8), np.array(batches, np.int64), table, rows_after):
-        raise StreamNBError(f"Kafka sent records of {runs[0].topic} that cannot be read; check the broker's logs")
+        raise _unreadable(runs[0].topic)
     ends = [int(rows_after[last - 1]) for last in accumulate(len(run.batches) for run in runs)]
     return Records(data, table[: ends[-1]]), ends
+
+
+def _unreadable(topic: str) -> StreamNBError:
+    return StreamNBError(f"Kafka sent records of {topic} that cannot be read; check the broker's logs")
 
 
 class Replies(NamedTuple):
