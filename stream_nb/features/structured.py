@@ -62,6 +62,11 @@ class Fields(NamedTuple):
     ids: Ids  # of categories and booleans
     names: list[str]
 
+    def part(self, values: slice) -> "Fields":
+        return Fields(
+            self.documents[values], self.columns[values], self.values[values], self.ids[values], self.names[values]
+        )
+
     def of_type(self, type_: ValueType) -> Ints:
         """Return the positions of the values of one type."""
         return np.flatnonzero(self.columns >> _NAME_BITS == VALUE_TYPES.index(type_))

@@ -28,6 +28,7 @@ from numpy.typing import ArrayLike, NDArray
 from stream_nb.arrays import Flags, Floats, Ids, Ints
 from stream_nb.counts.counts import Counts
 from stream_nb.counts.delta import Delta
+from stream_nb.counts.moments import value_blocks
 from stream_nb.documents import Content
 from stream_nb.features.batch import Tokens
 from stream_nb.features.ids import WORD
@@ -93,9 +94,10 @@ class Multinomial:
         if text_baseline is not None:
             scores[[document.text is not None for document in documents]] += text_baseline
         if fields := read_fields(self._spec, documents, self._counts.moments):
-            log_likelihoods, learned = self._field_log_likelihoods(fields)
-            add_by_document(scores, fields.documents, log_likelihoods)
-            informed[fields.documents[learned]] = True
+            for part in map(fields.part, value_blocks(len(fields.names), len(log_prior))):
+                log_likelihoods, learned = self._field_log_likelihoods(part)
+                add_by_document(scores, part.documents, log_likelihoods)
+                informed[part.documents[learned]] = True
         if self._spec.alpha:
             return scores, informed
         # Only the classes with the fewest factors of zero stay in the running.
@@ -112,7 +114,10 @@ class Multinomial:
         return margins
 
     def explain_fields(self, fields: Fields, classes: Ints) -> Floats:
-        return margin(_finite(self._field_log_likelihoods(fields)[0]), classes)
+        margins = np.empty(len(classes))
+        for block in value_blocks(len(classes), len(self._counts.keys)):
+            margins[block] = margin(_finite(self._field_log_likelihoods(fields.part(block))[0]), classes[block])
+        return margins
 
     def on_delta(self, delta: Delta, classes_changed: bool) -> None:
         if classes_changed:

@@ -10,15 +10,23 @@ from numpy.typing import NDArray
 from stream_nb.arrays import Flags, Floats, Ints, Singles, starts_of
 from stream_nb.counts.counts import Counts
 from stream_nb.counts.delta import Discounts
+from stream_nb.counts.moments import value_blocks
 from stream_nb.documents import Content
 from stream_nb.features.batch import Batch, Tokens
 from stream_nb.features.extract import field_tokens, learned_tokens, owners_of
 from stream_nb.features.ids import BIN, CATEGORY, kind_of
-from stream_nb.features.structured import read_fields
+from stream_nb.features.structured import Fields, read_fields
 from stream_nb.model.calibrated import terms
 from stream_nb.model.calibrated.common_features import CommonFeatures
 from stream_nb.model.calibrated.discounts import discount_cells
-from stream_nb.model.calibrated.scoring import COMMON, SCORED_KINDS, cell_starts, class_shares, densities
+from stream_nb.model.calibrated.scoring import (
+    COMMON,
+    SCORED_KINDS,
+    cell_starts,
+    class_shares,
+    densities,
+    density_scales,
+)
 from stream_nb.model.method import add_by_document
 from stream_nb.model.model import Model
 
@@ -81,12 +89,8 @@ def _fill(
     if fields := read_fields(model.spec, batch.documents):
         tokens, _ = field_tokens(model.spec, fields, len(batch))
         ids, owners = np.append(ids, tokens.ids), np.append(owners, owners_of(tokens))
-        numbers = fields.of_type("number")
     with model.lock:
         found = model.counts.read(ids, keys)
-        if fields:
-            summaries = model.counts.moments.summaries(fields.columns[numbers], model.counts.numbers)
-            summaries = summaries if model.counts.keys == keys else np.zeros((4, len(numbers), len(keys)))
 
     found = discount_cells(basis.discounts, keys, ids, found, COMMON)
     sums = np.zeros((len(batch), len(keys), SCORED_KINDS, terms.TERMS), np.float32)
@@ -104,11 +108,27 @@ def _fill(
     out = inputs[:, :-1]
     out[:, :, -1] = np.log(basis.sizes)
     if fields and used[-2]:
-        _leave_out(summaries, fields.values[numbers], labels[fields.documents[numbers]])
-        add_by_document(out[:, :, -2], fields.documents[numbers], densities(fields, numbers, summaries))
+        out[:, :, -2] = _held_out_densities(model, keys, fields, labels)
 
     common = (totals >= COMMON) & (kinds < CATEGORY)
     return Tokens(ids[common], starts_of(np.bincount(owners[common], minlength=len(batch)))), norms[:, 0, 0]
+
+
+def _held_out_densities(model: Model, keys: list[str], fields: Fields, labels: Ints) -> Floats:
+    """Return the Gaussian term by document and class. It is zero if the classes have changed since the refit began."""
+    sums, known_numbers = np.zeros((len(labels), len(keys))), np.zeros(len(labels))
+    numbers = fields.of_type("number")
+    for block in value_blocks(len(numbers), len(keys)):
+        own = numbers[block]
+        with model.lock:
+            if model.counts.keys != keys:
+                return np.zeros_like(sums)
+            summaries = model.counts.moments.summaries(fields.columns[own], model.counts.numbers)
+        _leave_out(summaries, fields.values[own], labels[fields.documents[own]])
+        by_class, learned = densities(fields.values[own], summaries)
+        add_by_document(sums, fields.documents[own], by_class)
+        known_numbers += np.bincount(fields.documents[own], learned, len(labels))
+    return sums * density_scales(known_numbers)[:, None]
 
 
 def _leave_out(summaries: Floats, values: Floats, labels: Ints) -> None:

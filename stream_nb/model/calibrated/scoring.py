@@ -1,6 +1,6 @@
 """The calibrated method: a softmax over a few sums of terms from the counts, with weights that `refit` fits."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from stream_nb.arrays import Flags, Floats, Ids, Ints, Singles, starts_of
 from stream_nb.counts.counts import Counts
 from stream_nb.counts.delta import Calibration, Delta, Discounts
+from stream_nb.counts.moments import value_blocks
 from stream_nb.documents import Content, Contents
 from stream_nb.features.batch import Batch, Tokens
 from stream_nb.features.extract import field_tokens
@@ -51,11 +52,14 @@ def cell_starts(owners: Ints, features: int) -> Ints:
     return starts_of(np.bincount(owners, minlength=features))
 
 
-def densities(fields: Fields, numbers: Ints, summaries: Floats) -> Floats:
-    """Return the Gaussian term of fields.values[numbers], by value and class."""
-    documents, known = fields.documents[numbers], summaries[3].any(axis=1)
-    scale = 1 / np.sqrt(np.maximum(np.bincount(documents, known), 1))
-    return np.asarray(np.maximum(gaussian(fields.values[numbers], summaries), _LEAST_DENSITY) * scale[documents, None])
+def densities(values: Floats, summaries: Floats) -> tuple[Floats, Flags]:
+    """Return the Gaussian term of numbers before scaling, by value and class, and whether each carries evidence."""
+    return np.maximum(gaussian(values, summaries), _LEAST_DENSITY), summaries[3].any(axis=1)
+
+
+def density_scales(known_numbers: Floats) -> Floats:
+    """Return what each document's Gaussian terms are multiplied by, given how many of them carry evidence."""
+    return np.asarray(1 / np.sqrt(np.maximum(known_numbers, 1)))
 
 
 class Calibrated:
@@ -132,8 +136,11 @@ class Calibrated:
         tokens, value_indexes = field_tokens(self._spec, fields, 0)
         by_value = Tokens(tokens.ids, cell_starts(value_indexes, len(classes)))
         margins = self.explain_text(by_value, fields.documents, classes)
-        numbers, by_number, _ = self._score_numbers(fields)
-        margins[numbers] += margin(by_number, classes[numbers])
+        by_number, learned = np.zeros(len(classes)), np.zeros(len(classes))
+        for numbers, by_class, known in self._densities(fields):
+            learned[numbers] = known
+            by_number[numbers] = margin(self._weights[-2] * by_class, classes[numbers])
+        margins += by_number * density_scales(np.bincount(fields.documents, learned).astype(float))[fields.documents]
         return margins
 
     def _match_classes(self) -> None:
@@ -201,16 +208,19 @@ class Calibrated:
         """Add what the named features say to `scores`. Return which documents have any that is known."""
         by_fields, known = self._score_tokens(field_tokens(self._spec, fields, len(scores))[0])
         scores += by_fields
-        numbers, by_number, learned = self._score_numbers(fields)
-        add_by_document(scores, fields.documents[numbers], by_number)
-        known[fields.documents[numbers[learned]]] = True
-        return known
+        sums, known_numbers = np.zeros(scores.shape), np.zeros(len(scores))
+        for numbers, by_class, learned in self._densities(fields):
+            add_by_document(sums, fields.documents[numbers], by_class)
+            known_numbers += np.bincount(fields.documents[numbers], learned, len(scores))
+        scores += self._weights[-2] * density_scales(known_numbers)[:, None] * sums
+        return known | (known_numbers > 0)
 
-    def _score_numbers(self, fields: Fields) -> tuple[Ints, Floats, Flags]:
-        """Return which values are numbers, their scores by class, and whether their columns carry evidence."""
-        numbers = fields.of_type("number")
-        summaries = self._counts.moments.summaries(fields.columns[numbers], self._counts.numbers)
-        return numbers, self._weights[-2] * densities(fields, numbers, summaries), summaries[3].any(axis=1)
+    def _densities(self, fields: Fields) -> Iterator[tuple[Ints, Floats, Flags]]:
+        """Yield, a block at a time, which values are numbers, and their `densities`."""
+        counts, numbers = self._counts, fields.of_type("number")
+        for block in value_blocks(len(numbers), len(counts.keys)):
+            own = numbers[block]
+            yield own, *densities(fields.values[own], counts.moments.summaries(fields.columns[own], counts.numbers))
 
     def _weigh(self, ids: Ids, rows: Singles) -> None:
         """Write these features' rows for the cache: weighted terms and corrections, and then the mass."""
