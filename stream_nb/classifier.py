@@ -17,6 +17,7 @@ from stream_nb.arrays import Ints
 from stream_nb.clock import now
 from stream_nb.errors import InvalidInput
 from stream_nb.features.batch import Batch
+from stream_nb.frames import as_documents, as_ids, as_labels, is_one_document
 from stream_nb.ledger import upkeep
 from stream_nb.ledger.admission import Admission
 from stream_nb.ledger.archive import Archive, Header, write_archive
@@ -46,6 +47,8 @@ _encode = msgspec.msgpack.Encoder().encode
 
 class Classifier:
     """A document is a string, or a dictionary shaped like a Kafka message. Use one instance from one thread.
+
+    Several documents are a list, an array, a series or a data frame.
 
     >>> classifier = Classifier(method="multinomial")
     >>> ids = classifier.learn(["free prize", "see you soon"], ["spam", "ham"])
@@ -94,11 +97,9 @@ class Classifier:
         Learning an id again corrects it; a message with an id and no document relabels the one learned under it.
         """
         self._require_ledger()
-        messages = [_as_fields(document) for document in _listed(documents)]
+        messages = [_as_fields(document) for document in as_documents(documents, labels, learning=True)]
         if labels is not None:
-            classes = [labels] * len(messages) if isinstance(labels, str | int | float | np.generic) else list(labels)
-            if len(classes) != len(messages):
-                raise InvalidInput(f"there are {len(messages)} documents but {len(classes)} labels")
+            classes = as_labels(labels, len(messages))
             messages = [{**fields, "label": label} for fields, label in zip(messages, classes, strict=True)]
         ids, claims = self._claims(messages)
         admission = Admission(self._ledger.model, self._recipe.classes, self._max_classes)
@@ -113,7 +114,7 @@ class Classifier:
     ) -> int:
         """Remove every claim on these ids, on an author's documents, or by a source. Return how many ids changed."""
         self._require_ledger()
-        chosen = [str(id) for id in ([ids] if isinstance(ids, str | int) else ids)]
+        chosen = as_ids(ids)
         if author is not None:
             histories = self._ledger.histories
             chosen += [id for id in histories if any(claim.author == str(author) for claim in histories[id])]
@@ -143,7 +144,7 @@ class Classifier:
     def scores(self, documents: Iterable[Document]) -> Scores:
         """Return every class's probability for every document, as an array."""
         self._settle()
-        return self._ledger.model.score(Batch([_unlabeled(document) for document in documents]))
+        return self._ledger.model.score(Batch([_unlabeled(document) for document in as_documents(documents)]))
 
     def top(self, limit: int = 20) -> dict[str, list[Evidence]]:
         """Return each class's features with the highest log-likelihood ratio."""
@@ -229,7 +230,7 @@ class Classifier:
         self, documents: Document | Iterable[Document], evidence: Literal["flagged", "always"]
     ) -> Prediction | list[Prediction]:
         self._settle()
-        messages = [_unlabeled(document) for document in _listed(documents)]
+        messages = [_unlabeled(document) for document in as_documents(documents)]
         ids = [as_name(message.id) or str(index) for index, message in enumerate(messages)]
         predictions: list[Prediction] = []
         for start in range(0, len(messages), PAGE):
@@ -243,7 +244,7 @@ class Classifier:
                 listed_classes=self._listed_classes,
                 unnamed=[row for row, message in enumerate(messages[page]) if message.id in (None, "")],
             ).decode()
-        return predictions[0] if isinstance(documents, str | Mapping) else predictions
+        return predictions[0] if is_one_document(documents) else predictions
 
     def _settle(self) -> None:
         """Evict and refit if due. This runs on use, so that a long run of `learn` calls pays for one refit."""
@@ -258,10 +259,6 @@ class Classifier:
     def _require_ledger(self) -> None:
         if self._counts_only:
             raise InvalidInput("this model was saved with counts only, so it can only score; load a full file")
-
-
-def _listed(documents: Document | Iterable[Document]) -> Iterable[Document]:
-    return [documents] if isinstance(documents, str | Mapping) else documents
 
 
 def _message(fields: Mapping[str, Any], shape: type[Message]) -> Message:
