@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -68,15 +69,18 @@ def _model_lines(name: str, model: ModelStatus) -> Iterator[str]:
 
 def _quality_lines(model: ModelStatus) -> Iterator[str]:
     quality = model.quality
-    if quality is None or not quality.documents:
-        return
-    figures = f"accuracy {quality.accuracy:.3f}, macro-F1 {quality.macro_f1:.3f}, log loss {quality.log_loss:.3f}"
-    yield f"  Quality    {figures}, on {quality.documents:,} documents"
-    yield f"             ({model.quality_note})"
-    largest = sorted(quality.classes, key=lambda name: -quality.classes[name].support)[:SHOWN_CLASSES]
-    width = max(map(len, largest))
-    for name in largest:
-        scores, called = quality.classes[name], listing(quality.confusion.get(name, {}), 4)
-        yield f"    {name:{width}}  precision {scores.precision:.3f}  recall {scores.recall:.3f}  called {called}"
+    if quality and quality.documents:
+        accuracy = f"accuracy {quality.accuracy:.3f} +/- {quality.accuracy_margin:.3f}"
+        yield f"  Quality    estimated {accuracy}, macro-F1 {quality.macro_f1:.3f}, log loss {quality.log_loss:.3f}"
+        yield f"             from {quality.documents:,} of {quality.labels:,} labels ({model.quality_note})"
+        largest = sorted(quality.classes, key=lambda name: -quality.classes[name].support)[:SHOWN_CLASSES]
+        width = max(map(len, largest))
+        for name in largest:
+            scores, row = quality.classes[name], Counter(quality.confusion.get(name, {}))
+            called = ", ".join(f"{other} {count / scores.support:.1%}" for other, count in row.most_common(4)) or "none"
+            yield f"    {name:{width}}  precision {scores.precision:.3f}  recall {scores.recall:.3f}  called {called}"
+    elif quality is None and len(model.documents) > 1 and not model.counts_only:
+        yield "  Quality    not measured yet for these labels"
     if points := model.history[:: -max(1, len(model.history) // 5)][::-1]:
-        yield "  History    accuracy " + ", ".join(f"{point.accuracy:.2f} at {point.documents:,}" for point in points)
+        curve = ", ".join(f"{point.accuracy:.2f} at {point.documents:,}" for point in points)
+        yield f"  History    estimated accuracy on labels as they arrived: {curve}"

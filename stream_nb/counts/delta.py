@@ -70,6 +70,7 @@ class Calibration(Struct, frozen=True):
     size_factors: list[float] | None = None  # by class, what its counted documents are multiplied by
     placeholders: list[Placeholder] = []
     discounts: Discounts = Discounts()
+    cross_fitted: list[bytes] = []  # `corrections` as fitted without each part of the sample, for held-out scores
 
 
 class Delta(Struct, eq=False):

@@ -1,6 +1,6 @@
 """Sparse counts by feature and class, which grow and shrink with what is counted."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ from stream_nb.arrays import Ids, Ints
 from stream_nb.counts import table_kernels as kernels
 from stream_nb.counts.delta import Cells
 from stream_nb.native.allocator import release_buffers
+from stream_nb.native.hash_map import Lookup
 from stream_nb.native.probing import new_salt, rehash
 
 MAX_CLASSES = kernels.CLASS_MASK + 1
@@ -47,6 +48,7 @@ class CountTable:
 
     def add(self, cells: Cells) -> tuple[Ints, NDArray[np.int8]]:
         """Add to the counts. Return each cell's old count, and whether its feature appeared (1) or vanished (-1)."""
+        self.load(cells.ids)
         size = len(cells.ids)
         before, births = np.zeros(size, np.int64), np.zeros(size, np.int8)
         done = 0
@@ -83,7 +85,11 @@ class CountTable:
             rehash(old[start:], self.slots, self.salt)
             old.resize(start, refcheck=False)
 
+    def load(self, ids: Ids) -> None:
+        """Make sure that `slots` has these features. Only a `LazyCountTable` has anything to do."""
+
     def read(self, ids: Ids) -> CellRows:
+        self.load(ids)
         return CellRows(*kernels.read_cells(self.slots, self.pool, self.salt, ids))
 
     def scan(self, cells: int) -> Iterator[tuple[Ids, CellRows]]:
@@ -94,3 +100,22 @@ class CountTable:
             ids = keys[keys != 0]
             if len(ids):
                 yield ids, self.read(ids)
+
+
+class LazyCountTable(CountTable):
+    """A copy of another table, which fetches each feature's cells when that feature is first used."""
+
+    def __init__(self, fetch: Callable[[Ids], list[Cells]]) -> None:
+        self._fetch = fetch
+        self.clear()
+
+    def clear(self) -> None:
+        """Forget what was fetched, and any change made to it."""
+        super().__init__()
+        self.fetched = Lookup()
+
+    def load(self, ids: Ids) -> None:
+        if len(new := np.unique(ids[self.fetched.get(ids) == 0])):
+            self.fetched.put(new, np.ones(len(new), np.int64))
+            for cells in self._fetch(new):
+                self.add(cells)

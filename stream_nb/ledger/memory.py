@@ -32,6 +32,9 @@ class MemoryLedger:
         for start in range(0, len(ids), PAGE):
             yield {id: self.histories[id] for id in ids[start : start + PAGE] if id in self.histories}
 
+    def copies(self, fingerprints: Sequence[bytes]) -> list[int]:
+        return [self._copies.get(key, 0) for key in fingerprints]
+
     def add(self, claims: Claims) -> None:
         exclusions = Exclusions(max(self.horizon, window_start(self.model.spec.window)))
         for start in range(0, len(claims), PAGE):
@@ -52,7 +55,7 @@ class MemoryLedger:
     def _commit(self, revision: Revision) -> int:
         if len(revision.batch):
             tally = Tally(self.model.spec, revision.batch, revision.classes, revision.signs)
-            delta, copies = tally.delta([self._copies.get(key, 0) for key in tally.fingerprints])
+            delta, copies = tally.delta(self.copies(tally.fingerprints))
             self.append(delta)
             for key, count in zip(tally.fingerprints, copies, strict=True):
                 self._copies[key] = count

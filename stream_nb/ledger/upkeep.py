@@ -41,6 +41,9 @@ class Ledger(Protocol):
 
     def read(self, ids: Sequence[str]) -> Iterator[Histories]: ...
 
+    def copies(self, fingerprints: Sequence[bytes]) -> list[int]:
+        """Return how many counted documents have each of these fingerprints of a `Tally`."""
+
     def evict(self, horizon: Horizon, by_budget: bool) -> None:
         """Remove the claims below `horizon`, and ignore such claims from now on."""
 

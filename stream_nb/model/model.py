@@ -44,13 +44,15 @@ class Scores(NamedTuple):
 class Model:
     """The counts of one model, and its method. Not thread-safe: callers hold `lock`."""
 
-    def __init__(self, spec: ModelSpec) -> None:
+    def __init__(self, spec: ModelSpec, counts: Counts | None = None, calibration: Calibration | None = None) -> None:
         self.spec = spec
         self.lock = threading.RLock()
         self.version = 0
-        self.counts = Counts(spec)
-        self.calibration: Calibration | None = None
+        self.counts = counts or Counts(spec)
+        self.calibration = calibration
         self._method = _METHODS[spec.method](spec, self.counts)
+        if counts:
+            self._method.on_delta(Delta(calibration=calibration), classes_changed=True)
 
     def __getstate__(self) -> tuple[ModelSpec, int, list[bytes]]:
         return self.spec, self.version, [delta.encode() for delta in self.snapshot()]

@@ -1,5 +1,6 @@
-"""Test-then-train quality, kept as integer sums so that any number of workers can add theirs up."""
+"""How well scores match their labels, kept as integer sums so that those of any batches add up."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Self
@@ -7,6 +8,7 @@ from typing import Self
 import msgspec
 import numpy as np
 from msgspec import Struct, field
+from msgspec.structs import asdict
 from numpy.typing import NDArray
 
 from stream_nb.documents import class_key
@@ -15,6 +17,8 @@ SMALLEST_PROBABILITY = 1e-15
 BINS = 10
 MICRO = 1_000_000
 
+# Shares of a measured model's labels. Once so many have come or been removed, the measurement is no longer shown.
+_STALE_GROWTH, _STALE_REMOVALS = 0.25, 0.01
 _TOTALS = ("documents", "correct", "loss", "not_ready", "new_class", "new_class_loss")
 _BINNED = ("bin_documents", "bin_correct", "bin_confidence")
 
@@ -48,6 +52,45 @@ class Summary(Struct):
     classes: dict[str, ClassQuality] = {}
     confusion: dict[str, dict[str, int]] = {}  # true class, then predicted class; no zeros
     reliability: list[ReliabilityBin] = []
+
+
+class Estimate(Summary, kw_only=True):
+    """The quality of the serving model on new documents, estimated from held-out scores of a sample of its labels.
+
+    `documents`, `support` and `confusion` describe that sample, and not the whole ledger.
+    """
+
+    estimated: bool = True
+    labels: int  # that the model had
+    version: int  # of the model
+    accuracy_margin: float | None = None  # the true accuracy is this near, 19 times in 20
+
+
+class Measurement(Struct):
+    """The stored sums behind an `Estimate`, and the state of the model that they were taken from."""
+
+    sums: dict[str, int]  # see `Quality.as_counters`
+    version: int
+    labels: int
+    turnover: int
+    weights: int  # a hash of the calibrated weights
+    removed: int  # ids that had lost a claim to a removal
+
+    def describes(self, labels: int, removed: int) -> bool:
+        """Return whether the model, which now has these totals, is still much the same."""
+        return abs(labels - self.labels) <= _STALE_GROWTH * self.labels and (
+            abs(removed - self.removed) <= _STALE_REMOVALS * self.labels
+        )
+
+    def estimate(self, spellings: Iterable[str] = ()) -> Estimate:
+        quality = Quality.from_counters(self.sums)
+        estimate = Estimate(**asdict(quality.summary(spellings)), labels=self.labels, version=self.version)
+        if estimate.accuracy is not None:
+            # The wider side of the Agresti-Coull interval, which also holds for few documents and near 100%.
+            centre = (quality.correct + 2) / (quality.documents + 4)
+            spread = 1.96 * math.sqrt(centre * (1 - centre) / (quality.documents + 4))
+            estimate.accuracy_margin = abs(centre - estimate.accuracy) + spread
+        return estimate
 
 
 class Quality(Struct):
@@ -119,7 +162,7 @@ class Quality(Struct):
 
     @classmethod
     def from_counters(cls, counters: Mapping[str, int]) -> Self:
-        """Invert `as_counters`. Other names are ignored, so the sums can share a Redis hash."""
+        """Invert `as_counters`."""
         quality = cls()
         for key, count in counters.items():
             name, _, detail = key.partition(":")

@@ -62,6 +62,7 @@ class WeightCache:
     def sums(self, tokens: Tokens, weigh: Weigh) -> Weights:
         """Return the sum of the rows of each document's features."""
         table, state, weights, (ids, starts) = self._table, self._state, self._weights, tokens
+        table.load(ids)
         sums = np.zeros((len(starts) - 1, weights.shape[1]), self._dtype)
         rows = np.empty(len(ids), np.uint32)
         done = 0

@@ -30,5 +30,5 @@ staleness = _gauge("replica_staleness_seconds", "Time since this worker's copy w
 labels = _gauge("model_labels", "Documents that count.")
 features = _gauge("model_features", "Distinct features with a count.")
 ready = _gauge("model_ready", "1 if this worker can score with the model.")
-accuracy = _gauge("model_accuracy", "Test-then-train accuracy on labeled documents, over all workers.")
-log_loss = _gauge("model_log_loss", "Test-then-train log loss on labeled documents, over all workers.")
+accuracy = _gauge("model_accuracy", "The serving model's accuracy, estimated from held-out labels.")
+log_loss = _gauge("model_log_loss", "The serving model's log loss, estimated from held-out labels.")

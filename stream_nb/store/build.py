@@ -12,6 +12,7 @@ from msgspec import Struct
 from stream_nb.documents import class_key
 from stream_nb.errors import Unavailable
 from stream_nb.ledger.exclusions import NO_HORIZON, Horizon
+from stream_nb.model.quality import Measurement
 from stream_nb.spec import Recipe
 from stream_nb.store.connection import Database, WrongType
 from stream_nb.store.damage import Damaged, checksum_holds, parsing, require, sum_of_counters, with_checksum
@@ -159,6 +160,7 @@ class Build:
     def __init__(self, database: Database, prefix: str, id: str) -> None:
         self.database, self.id, self._head = database, id, f"{prefix}:head"
         self.keys = Keys(*(f"{prefix}:{id}:{name}" for name in Keys._fields))
+        self._measurement = f"{prefix}:{id}:measurement"  # a string, which no commit touches
 
     @cached_property
     def plan(self) -> Plan:
@@ -186,7 +188,7 @@ class Build:
         self.update_meta(self.state(), plan=_checked_json(self.plan))
 
     def delete(self) -> None:
-        self.database.call("UNLINK", *self.keys)
+        self.database.call("UNLINK", *self.keys, self._measurement)
 
     def state(self) -> State:
         """Raise `Damaged` if the keys' types or sizes are wrong, and `Superseded` if the build has gone."""
@@ -239,6 +241,12 @@ class Build:
             if raised == state.fence or self.update_meta(state, fence=raised.encode()):
                 return
 
+    def copies(self, fingerprints: Sequence[bytes]) -> list[int]:
+        """Return how many counted documents have each of these fingerprints of a `Tally`."""
+        with parsing(self.keys.copies):
+            stored = self.database.call("HMGET", self.keys.copies, *fingerprints) if fingerprints else []
+            return [int(count or 0) for count in stored]
+
     def documents(self) -> dict[str, int]:
         """Return the number of counted documents in each class, by the name shown."""
         return self.state_and_documents()[1]
@@ -254,7 +262,7 @@ class Build:
         return state, {names[key]: counts[key] for key in sorted(counts)}
 
     def quality_sums(self) -> dict[str, int]:
-        """Return the test-then-train counters, for `Quality.from_counters`."""
+        """Return every test-then-train counter."""
         state, (quality,) = self._read(self.keys.quality)
         return _counters(self.keys.quality, quality, state.seal and state.seal.quality)
 
@@ -262,6 +270,19 @@ class Build:
         with parsing(self.keys.quality):
             sums = self.database.call("HMGET", self.keys.quality, *QualityTotals._fields)
             return QualityTotals(*(int(value or 0) for value in sums))
+
+    def measurement(self) -> Measurement | None:
+        """Return the last measurement of quality. One that cannot be read counts as none, and is taken again."""
+        (stored,) = self.database.call("MGET", self._measurement)
+        try:
+            return msgspec.json.decode(stored, type=Measurement) if stored else None
+        except (msgspec.DecodeError, UnicodeError):
+            return None
+
+    def store_measurement(self, measurement: Measurement) -> None:
+        self.database.call("SET", self._measurement, msgspec.json.encode(measurement))
+        if not self.database.call("EXISTS", self.keys.meta):  # the build was deleted meanwhile
+            self.database.call("UNLINK", self._measurement)
 
     def quality_history(self) -> list[tuple[int, QualityTotals]]:
         """Return earlier totals, oldest first, each with its time in seconds."""

@@ -37,6 +37,9 @@ class RedisLedger:
     def read(self, ids: Sequence[str]) -> Iterator[Histories]:
         return self.follower.pages.read_all(ids)
 
+    def copies(self, fingerprints: Sequence[bytes]) -> list[int]:
+        return self.build.copies(fingerprints)
+
     def evict(self, horizon: Horizon, by_budget: bool) -> None:
         self.build.raise_fence(horizon=horizon)
         self._sweep("evicted" if by_budget else "expired")

@@ -14,7 +14,7 @@ from stream_nb.ledger.claim_batch import NO_CLAIMS, Claims, hash_ids
 from stream_nb.ledger.revision import Revision
 from stream_nb.spec import ModelSpec
 from stream_nb.store.build import Build, Progress, State
-from stream_nb.store.damage import MODULUS, parsing, sum_of_copies, sum_of_counters
+from stream_nb.store.damage import MODULUS, sum_of_copies, sum_of_counters
 from stream_nb.store.page_checks import name_pages
 from stream_nb.store.page_format import PAGE_SIZE, Page, decode_pages, encode_pages
 from stream_nb.store.page_index import NOTHING_READ, PageIndex, Reading
@@ -56,9 +56,7 @@ class Transaction:
         if len(revision.batch):
             tally = Tally(spec, revision.batch, revision.classes, revision.signs)
             keys = tally.fingerprints
-            stored = self._build.database.call("HMGET", self._build.keys.copies, *keys) if keys else []
-            with parsing(self._build.keys.copies):
-                before = [int(count or 0) for count in stored]
+            before = self._build.copies(keys)
             self.delta, after = tally.delta(before)
             self._copies_read = {key: count for key, count in zip(keys, before, strict=True) if count}
             self._copies = dict(zip(keys, after, strict=True))

@@ -8,9 +8,8 @@ from functools import partial
 from prometheus_client import Gauge
 
 from stream_nb.errors import Unavailable
-from stream_nb.model.quality import MICRO
 from stream_nb.service import metrics
-from stream_nb.service.admin.status import labeled_lag, unlabeled_lag
+from stream_nb.service.admin.status import labeled_lag, serving_quality, unlabeled_lag
 from stream_nb.service.deployment import Deployment
 from stream_nb.store.build import Superseded
 from stream_nb.store.replica import Replica
@@ -56,9 +55,10 @@ class Gauges:
             _set((metrics.labels, metrics.features), name, sizes)
 
     def _quality(self, name: str) -> tuple[float, ...]:
-        build = self._deployment.catalogs[name].learning()
-        documents, correct, loss = build.quality_totals() if build else (0, 0, 0)
-        return (correct / documents, loss / MICRO / documents) if documents else ()
+        quality = serving_quality(self._deployment, name)
+        if quality is None or quality.accuracy is None or quality.log_loss is None:
+            return ()
+        return quality.accuracy, quality.log_loss
 
 
 def _set(gauges: tuple[Gauge, ...], label: str, values: tuple[float, ...]) -> None:

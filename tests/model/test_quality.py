@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics
 
-from stream_nb.model.quality import Quality
+from stream_nb.model.quality import Measurement, Quality
 
 
 def scored(classes, count, seed=0):
@@ -51,3 +51,13 @@ def test_workers_counters_add_up_to_the_whole(classes, cut):
     first, second = (part.as_counters() for part in parts)
     added = {name: first.get(name, 0) + second.get(name, 0) for name in first | second}
     assert Quality.from_counters(added) == parts[0] + parts[1] == Quality.of(classes, probabilities, truths)
+
+
+def test_a_measurement_has_a_margin_and_goes_out_of_date():
+    quality = Quality.of(["a", "b"], np.array([[0.9, 0.1]] * 1000), ["a"] * 900 + ["b"] * 100)
+    measurement = Measurement(quality.as_counters(), version=7, labels=2000, turnover=2000, weights=0, removed=5)
+    estimate = measurement.estimate()
+    assert (estimate.accuracy, estimate.documents, estimate.labels) == (0.9, 1000, 2000)
+    assert estimate.accuracy_margin == pytest.approx(0.9 - 0.8798, abs=5e-4)  # Wilson's lower bound
+    totals = [(2100, 10), (4000, 5), (2000, 100)]
+    assert [measurement.describes(labels, removed) for labels, removed in totals] == [True, False, False]

@@ -14,7 +14,7 @@ from stream_nb.model.calibrated.discounts import fit_discounts
 from stream_nb.model.calibrated.leave_one_out import Basis, hold_out
 from stream_nb.model.calibrated.long_texts import fragment, guess_harmless, size_windows
 from stream_nb.model.calibrated.placeholders import find_placeholders, rebalanced_sizes, stored_placeholder
-from stream_nb.model.calibrated.regression import fit_corrections, fit_weights
+from stream_nb.model.calibrated.regression import fit_corrections, fit_weights, part_of
 from stream_nb.model.calibrated.sample import FEW_CLASSES, PLACES, copy_weights, thin
 from stream_nb.model.calibrated.scoring import FORMULAS_VERSION, starting_weights
 from stream_nb.model.calibrated.waves import find_waves
@@ -132,11 +132,14 @@ def _fit(
         return np.asarray(hold_out(model, basis, some, their_labels).inputs[:, :-1] @ weights[used] + biases)
 
     if len(keys) <= FEW_CLASSES:
-        ids, corrections, scale = fit_corrections(held.common, held.scales, scores, labels, sample_weight)
+        parts = np.array(list(map(part_of, documents)))
+        ids, fits, scale = fit_corrections(held.common, held.scales, scores, labels, sample_weight, parts)
+        corrections, *cross_fitted = (fit.astype("<f4").tobytes() for fit in fits)
         fitted = replace(
             fitted,
             corrected=ids.astype("<u8").tobytes(),
-            corrections=corrections.astype("<f4").tobytes(),
+            corrections=corrections,
+            cross_fitted=cross_fitted,
             windows=_fit_windows(basis, own_texts, labels, scores, score),
         )
     return replace(fitted, weights=(weights * scale).tolist(), biases=(biases * scale).tolist(), limits=limits.tolist())

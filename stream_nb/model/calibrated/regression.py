@@ -3,10 +3,12 @@
 import numpy as np
 
 from stream_nb.arrays import Floats, Ids, Ints, Singles
+from stream_nb.documents import Content, text_hash
 from stream_nb.model.calibrated.common_features import CommonFeatures, Presence
 from stream_nb.model.method import softmax
 from stream_nb.native.jit import kernel
 
+PARTS = 3  # of the sample, for fitting corrections without some of the documents
 _WEIGHT_PENALTY = 5.0
 _SMALL_SAMPLE = 200  # documents; with fewer, held-out scores are mostly noise, so the penalty grows
 _BIAS_PENALTY = 9.0
@@ -21,6 +23,11 @@ _STEP_SIZES = 0.5 ** np.arange(20)  # for the backtracking line search
 _NEGLIGIBLE = 3e-4  # a probability that is left out of the Hessian
 _TOLERANCE = 2e-4  # Newton's method stops at this squared decrement per document
 _LEAST_GAIN = 1e-4  # L-BFGS stops when a step lowers the loss by less than this share
+
+
+def part_of(document: Content) -> int:
+    """Return which part of a sample the document belongs to."""
+    return text_hash(document.text or "") % PARTS
 
 
 def fit_weights(inputs: Singles, labels: Ints, sample_weight: Floats, start: Floats) -> tuple[Floats, Floats, Floats]:
@@ -71,29 +78,30 @@ def fit_weights(inputs: Singles, labels: Ints, sample_weight: Floats, start: Flo
 
 
 def fit_corrections(
-    common: CommonFeatures, scales: Floats, scores: Floats, labels: Ints, sample_weight: Floats
-) -> tuple[Ids, Floats, float]:
+    common: CommonFeatures, scales: Floats, scores: Floats, labels: Ints, sample_weight: Floats, parts: Ints
+) -> tuple[Ids, list[Floats], float]:
     """Return the commonest features' ids in rising order, their corrections by class, and a factor for `scores`.
 
     Counts cannot show that features are correlated, and so say the same thing twice. A regression can.
+    The first corrections are fitted to all the documents, and the others to all but each of the `parts` in turn.
     """
-    documents, classes = scores.shape
-    present = common.commonest(_MOST_CORRECTIONS // classes)
+    present = common.commonest(_MOST_CORRECTIONS // scores.shape[1])
     ids, scales = present.ids, scales[:, None]
     if not len(ids):
-        return ids, np.empty(0), 1.0
+        return ids, [np.empty(0)], 1.0
     # Choose how far to shrink the corrections on a third of the documents, which they are not fitted on.
-    validation = np.arange(documents) % 3 == 0
+    validation = parts == 0
     corrections, stretch = _regress(present, scales, scores, labels, sample_weight * ~validation)
     change = scales * present.by_document(corrections) + stretch * scores
     shrinkage = min(
         _SHRINKAGES, key=lambda shrinkage: _log_loss(scores + shrinkage * change, labels, sample_weight * validation)[0]
     )
     if not shrinkage:
-        return ids[:0], np.empty(0), 1.0
+        return ids[:0], [np.empty(0)], 1.0
     shrinkage = min(2 * shrinkage, 1.0)  # a fit on all the documents needs less shrinking
-    corrections, stretch = _regress(present, scales, scores, labels, sample_weight)
-    return ids, shrinkage * corrections, 1 + shrinkage * stretch
+    others = [_regress(present, scales, scores, labels, sample_weight * (parts != part))[0] for part in range(1, PARTS)]
+    whole, stretch = _regress(present, scales, scores, labels, sample_weight)
+    return ids, [shrinkage * fit for fit in (whole, corrections, *others)], 1 + shrinkage * stretch
 
 
 def _regress(

@@ -6,18 +6,18 @@ from contextlib import suppress
 from msgspec import Struct
 
 from stream_nb.kafka.client import ROLES, MissingTopic, partition_of
-from stream_nb.model.quality import MICRO, Quality, Summary
+from stream_nb.model.quality import MICRO, Estimate
 from stream_nb.service.deployment import Deployment
 from stream_nb.service.upkeep.input_copies import uncopied_records
-from stream_nb.store.build import Build, QualityTotals, Superseded
+from stream_nb.store.build import Build, QualityTotals, State, Superseded
 from stream_nb.store.damage import Damaged
 
-QUALITY_CAVEAT = "measured on labeled documents before they were learned; those are not a random sample of traffic"
+QUALITY_CAVEAT = "estimated by scoring labels as if they were not learned; labels are not a random sample of traffic"
 SETTLING_SECONDS = 5.0
 
 
 class HistoryPoint(Struct):
-    """The accuracy and log loss of the documents scored since the point before."""
+    """The estimated accuracy and log loss of the labels since the point before, as scored when they arrived."""
 
     time: int
     documents: int
@@ -29,7 +29,7 @@ class ModelStatus(Struct):
     version: int = 0
     ready: bool = False  # it has read what the labeled topics held when its build began
     scoring: bool = False  # true during a rebuild too: the old build scores
-    settled: bool = False  # no removal, eviction or refit is pending
+    settled: bool = False  # no removal, eviction, refit or measurement is pending
     documents: dict[str, int] = {}
     features: int = 0
     method: str = ""
@@ -48,7 +48,7 @@ class ModelStatus(Struct):
     unused: int = 0  # messages that no model learns
     tombstones: int = 0
     notice: str | None = None
-    quality: Summary | None = None
+    quality: Estimate | None = None
     quality_note: str = QUALITY_CAVEAT
     history: list[HistoryPoint] = []
 
@@ -180,9 +180,23 @@ def _model_status(deployment: Deployment, name: str) -> ModelStatus:
     for field in set(meta.__struct_fields__).intersection(status.__struct_fields__) - {"settled"}:
         setattr(status, field, getattr(meta, field))
     status.evicted_before = state.fence.horizon[0] if state.fence.horizon[0] >= 0 else None
-    status.quality = Quality.from_counters(build.quality_sums()).summary(status.documents)
+    status.quality = _estimate(build, state, status.documents)
     status.history = _history(build)
     return status
+
+
+def serving_quality(deployment: Deployment, name: str) -> Estimate | None:
+    """Return the quality of the build that scores, as `model_status` shows it."""
+    catalog = deployment.catalogs[name]
+    if not (live := catalog.head().live):
+        return None
+    build = catalog.build(live)
+    return _estimate(build, build.state(), build.documents())
+
+
+def _estimate(build: Build, state: State, documents: dict[str, int]) -> Estimate | None:
+    last = build.measurement()
+    return last.estimate(documents) if last and last.describes(sum(documents.values()), state.meta.removed) else None
 
 
 def _history(build: Build) -> list[HistoryPoint]:

@@ -24,7 +24,7 @@ from stream_nb.service.learning.refusals import Candidates, refusals
 from stream_nb.service.learning.slice_sizes import Oversized
 from stream_nb.service.learning.slices import Place, Slice
 from stream_nb.service.upkeep import builds
-from stream_nb.store.build import Build, State
+from stream_nb.store.build import Build, QualityTotals, State
 from stream_nb.store.follower import Follower
 from stream_nb.store.page_index import NOTHING_READ
 from stream_nb.store.replica import Replica
@@ -122,14 +122,17 @@ class Preparation:
 
 
 def _tested(model: Model, revision: Revision, stride: int) -> dict[str, int]:
-    """Return quality counters for every `stride`-th new document, scored before it is learned, times `stride`."""
+    """Return the `QualityTotals` of the new documents, estimated by scoring every `stride`-th before it is learned."""
     rows, batch = slice(stride - 1, revision.unseen, stride), revision.batch
     if not (truths := revision.classes[rows]):
         return {}
     with model.lock:
         scores = model.score(batch if stride == 1 else Batch(batch.documents[rows]))
-    counters = Quality.of(scores.classes, scores.probabilities[: len(truths)], truths).as_counters()
-    return {name: stride * count for name, count in counters.items()}
+    tested = Quality.of(scores.classes, scores.probabilities[: len(truths)], truths)
+    if not tested.documents:
+        return {}
+    scale = revision.unseen / tested.documents
+    return QualityTotals(revision.unseen, round(scale * tested.correct), round(scale * tested.loss))._asdict()
 
 
 def _wait_for_eviction(name: str, follower: Follower, state: State) -> None:

@@ -1,4 +1,4 @@
-"""What one worker does for all: removals, eviction, refits, checkpoints, and switching builds."""
+"""What one worker does for all: removals, eviction, refits, measuring quality, checkpoints, and switching builds."""
 
 import logging
 import time
@@ -11,6 +11,7 @@ from stream_nb.model.calibrated.refit import refit_due
 from stream_nb.native.allocator import release_buffers
 from stream_nb.service.deployment import Deployment
 from stream_nb.service.upkeep import builds
+from stream_nb.service.upkeep.quality_meter import QualityMeter
 from stream_nb.spec import COUNTING_VERSION
 from stream_nb.store.build import Build, State, Superseded
 from stream_nb.store.catalog import Head
@@ -33,7 +34,7 @@ class Housekeeper:
     def __init__(self, deployment: Deployment, model: str, replica: Replica) -> None:
         self._deployment, self._name, self._replica = deployment, model, replica
         self._catalog = deployment.catalogs[model]
-        self._evictor = upkeep.Evictor()
+        self._evictor, self._meter = upkeep.Evictor(), QualityMeter(len(deployment.catalogs))
         self._stamp, self._changed, self._next_refit, self._next_round = 0, 0.0, 0.0, 0.0
         self._budget_full_at, self._refit_duty = 0.0, REFIT_DUTY * len(deployment.catalogs)
 
@@ -69,6 +70,7 @@ class Housekeeper:
                 log.info("model %s is ready", self._name)
         ledger.follower.compact()
         if not head.next:
+            self._measure(ledger, urgent=in_command, quiet=quiet)
             self._bring_back_evicted(head, build)
         self._store_summary(ledger)
         if quiet:
@@ -130,6 +132,14 @@ class Housekeeper:
             ledger.follower.compact(force=True)  # the journal still holds the removed documents' features
             ledger.build.update_meta(state, removed_at_refit=state.meta.removed)
 
+    def _measure(self, ledger: RedisLedger, urgent: bool, quiet: bool) -> None:
+        state = ledger.build.state()
+        if self._meter.is_due(ledger, state) and (
+            urgent or self._meter.cannot_wait(ledger, state) or (quiet and self._has_read_everything(state))
+        ):
+            self._meter.measure(ledger)
+            release_buffers()
+
     def _has_read_everything(self, state: State) -> bool:
         """Return whether the labels have really paused. If the learners are only slow, a refit would slow them more."""
         return state.has_read(self._deployment.cluster.offsets(self._deployment.logs("labeled"), "end"))
@@ -161,6 +171,7 @@ class Housekeeper:
         with model.lock:
             features, version, due = model.features, model.version, refit_due(model, quiet=self._may_refit_small)
         within_budgets = state.labels <= model.spec.max_labels and features <= model.spec.max_features
+        due = due or self._meter.is_due(ledger, state)
         settled = (within_budgets and not due) or ledger.build.plan.counts_only
         ledger.build.update_meta(state, features=features, settled=version if settled else state.meta.settled)
 

@@ -4,8 +4,7 @@ import { empty, html, number, percent, svg } from "./dom.js";
 
 const [WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM] = [360, 200, 40, 16, 10, 36];
 const MOST_POINTS = 40;
-export const NOT_MEASURED =
-  "Nothing is measured yet. Once there are two classes, each label is scored before it is learned.";
+export const NOT_MEASURED = "Nothing is measured yet. That takes labels of two classes, and a moment.";
 
 const path = (points) => points.map((point) => point.map((value) => value.toFixed(1))).join(" ");
 
@@ -59,7 +58,7 @@ export function learningCurve(history) {
   const points = pooled(history).map(({ x, y }) => ({ x, y, title: `${percent(y)} at ${number(x)} labels` }));
   const x = { from: 0, to: 2 * Math.ceil(history.at(-1).documents / 2), format: number };
   const y = { from: Math.min(0.8, Math.floor(5 * Math.min(...points.map(({ y }) => y))) / 5), to: 1, format: percent };
-  return chart("accuracy, by labels scored so far", x, y, (place) => [
+  return chart("estimated accuracy on labels as they arrived", x, y, (place) => [
     svg("polyline", { class: "line", points: path(points.map(({ x, y }) => place(x, y))) }),
     dots(place, points),
   ]);
@@ -72,7 +71,7 @@ export function calibration(quality) {
     x: confidence,
     y: accuracy,
     radius: 2 + 7 * Math.sqrt(documents / quality.documents),
-    title: `${number(documents)} documents at ${percent(confidence)}: ${percent(accuracy)} right`,
+    title: `${percent(documents / quality.documents)} of documents at ${percent(confidence)}: ${percent(accuracy)} right`,
   }));
   return [
     chart("accuracy, by stated confidence", axis, axis, (place) => [
@@ -83,7 +82,7 @@ export function calibration(quality) {
       "p.note",
       {},
       "On the dashed line, a verdict given at 90% is right nine times in ten. ",
-      `Calibration error ${percent(quality.calibration_error)}, log loss ${quality.log_loss.toFixed(3)}.`,
+      `Estimated calibration error ${percent(quality.calibration_error)}, log loss ${quality.log_loss.toFixed(3)}.`,
     ),
   ];
 }

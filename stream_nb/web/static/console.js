@@ -56,7 +56,7 @@ async function showStatus(name) {
 async function showQuality(name, { quality, quality_note, documents }) {
   draw(byId("calibration"), quality, calibration);
   draw(byId("confusion"), quality?.confusion ?? null, confusion);
-  byId("quality-note").textContent = `Quality is ${quality_note}.`;
+  byId("quality-note").textContent = `Calibration and confusion are ${quality_note}.`;
   const limit = Object.keys(documents).length > 12 ? 5 : 10;
   const ranking = await call("top", { model: name, limit }).then(
     (top) => ({ top, documents }),

@@ -38,7 +38,11 @@ export function figures({ samples, model }) {
       `${number(counts.length)} ${counts.length === 1 ? "class" : "classes"}, ${number(model.features)} features`,
     ),
     quality?.documents
-      ? figure("Accuracy", percent(quality.accuracy), `on ${number(quality.documents)} labels, before learning them`)
+      ? figure(
+          "Accuracy",
+          percent(quality.accuracy),
+          `estimated, ± ${percent(quality.accuracy_margin)}, from ${number(quality.documents)} held-out labels`,
+        )
       : figure("Accuracy", "–", "not measured yet"),
   ];
 }
@@ -56,10 +60,10 @@ export function confusion(counts) {
       const count = row.get(predicted);
       if (!count) return html("td", {}, small && "·");
       const attributes = {
-        title: `${truth} taken for ${predicted}: ${number(count)}`,
+        title: `${truth} taken for ${predicted}: about ${percent(count / total)}`,
         vars: { "--share": Math.sqrt(count / total) },
       };
-      return html(truth === predicted ? "td.right" : "td.wrong", attributes, small && number(count));
+      return html(truth === predicted ? "td.right" : "td.wrong", attributes, small && percent(count / total));
     });
     return html("tr", {}, heading(truth, "row"), cells);
   };
@@ -80,7 +84,7 @@ export function confusion(counts) {
             ),
           names.map(line),
         ),
-        html("p.note", {}, "Rows are the labels, and columns the predictions."),
+        html("p.note", {}, "Estimated shares of each label (rows) by prediction (columns)."),
       ),
     !small && commonestConfusions(rows),
   ];
@@ -88,12 +92,12 @@ export function confusion(counts) {
 
 function commonestConfusions(rows) {
   const cells = [...rows].flatMap(([truth, row]) =>
-    [...row].map(([predicted, count]) => ({ truth, predicted, count })),
+    [...row].map(([predicted, count]) => ({ truth, predicted, share: count / sum([...row.values()]) })),
   );
-  const errors = cells.filter((cell) => cell.truth !== cell.predicted).sort((a, b) => b.count - a.count);
+  const errors = cells.filter((cell) => cell.truth !== cell.predicted).sort((a, b) => b.share - a.share);
   return bars(
-    errors.slice(0, CONFUSIONS_LISTED).map(({ truth, predicted, count }) => [`${truth} → ${predicted}`, count]),
-    number,
+    errors.slice(0, CONFUSIONS_LISTED).map(({ truth, predicted, share }) => [`${truth} → ${predicted}`, share]),
+    percent,
   );
 }
 

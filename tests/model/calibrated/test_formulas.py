@@ -184,7 +184,8 @@ def test_corrections_minimise_their_objective(seed, effect, kept, converged):
     labels = (scores + chance.gumbel(size=(90, 2)) + effect * present[:, :2] * 3).argmax(axis=1)
     common = CommonFeatures()
     common.add(Tokens(np.nonzero(present)[1].astype(np.uint64) + np.uint64(1), starts_of(present.sum(axis=1))))
-    _, corrections, factor = regression.fit_corrections(common, norms, scores, labels, weight)
+    parts = np.arange(90) % regression.PARTS
+    _, (corrections, *_), factor = regression.fit_corrections(common, norms, scores, labels, weight, parts)
 
     documents = as_dicts(scores), [np.flatnonzero(row) for row in present], norms
 
