@@ -49,9 +49,23 @@ class OwnClientThread(driver.AIOKafkaConsumerThread):
 
     @property
     def fetcher_died(self) -> bool:
-        """Return whether aiokafka's fetch task has ended. It then returns no records, and raises nothing."""
+        """Return whether aiokafka's fetch task or its group task has ended. It never starts either again."""
         fetching = self._consumer and self._consumer._fetcher
-        return bool(fetching and fetching.error_future.done())
+        group = self._consumer and self._consumer._coordinator
+        return bool((fetching and fetching.error_future.done()) or (group and group._coordination_task.done()))
+
+    async def raise_group_error(self) -> None:
+        """Raise the error that aiokafka's group task has met, if any, and let that task try again.
+
+        The task waits until its error is raised, and Faust fetches nothing during a rebalance. An error that ended
+        the heartbeats, such as a missing grant, would be raised for ever unless the consumer joined again.
+        """
+        if not (group := self._consumer and self._consumer._coordinator):
+            return
+        helpers = group._heartbeat_task, group._commit_refresh_task
+        if any(task and task.done() and not task.cancelled() and task.exception() for task in helpers):
+            group.request_rejoin()
+        group.check_errors()
 
     def set_waiting(self, least_bytes: int, seconds: float) -> None:
         """Set `fetch.min.bytes` and `fetch.max.wait.ms` for the next fetch requests."""

@@ -16,6 +16,7 @@ from aiokafka.errors import (
     NoOffsetForPartitionError,
     OffsetOutOfRangeError,
 )
+from faust import Service
 from faust.types import TP
 from faust.types.tuples import ConsumerMessage
 
@@ -145,9 +146,7 @@ class FetchConsumer(OwnClientConsumer):
             await asyncio.sleep(0.1)
             return
         except KafkaError as error:
-            self.agent.progress.task.fail(Unavailable(f"{self.agent.group} cannot read: {failure_reason(error)}"))
-            if "Authorization" in type(error).__name__:
-                self.idle_seconds = 0.0  # a restart would not grant it
+            self._report(error)
             self._rewinds += 1
             await asyncio.sleep(1)
             return
@@ -166,6 +165,20 @@ class FetchConsumer(OwnClientConsumer):
             tp, event = TP(runs[0].topic, runs[0].partition), Fetch(epoch, runs, served)
             fields: Any = (*tp, next(self._events), 0, 0, (), None, event, None, 0, 0, tp)
             yield tp, ConsumerMessage(*fields, generation_id=self.app.consumer_generation_id)  # type: ignore[misc]
+
+    @Service.task
+    async def _watch_group(self) -> None:
+        while not self.should_stop:
+            try:
+                await self.in_client_thread(self.thread.raise_group_error())
+            except KafkaError as error:
+                self._report(error)
+            await self.sleep(TICK)
+
+    def _report(self, error: KafkaError) -> None:
+        self.agent.progress.task.fail(Unavailable(f"{self.agent.group} cannot read: {failure_reason(error)}"))
+        if "Authorization" in type(error).__name__:
+            self.idle_seconds = 0.0  # a restart would not grant it
 
     async def _reposition(self, epoch: tuple[int, int]) -> None:
         mine = [(tp.topic, tp.partition) for tp in self.assignment()]

@@ -76,3 +76,14 @@ def test_a_worker_without_a_grant_says_so_and_goes_on_once_it_has_it(kafka_clust
         worker.wait_until_ready()
         eventually(lambda: not stalls_named_by_doctor(site))
     assert len(site.records("dead-letters")) == 1
+
+
+def test_a_worker_rejoins_its_groups_once_it_may_read_them_again(kafka_cluster, site):
+    with kafka_cluster.acls(acl("ALL", "TOPIC", f"{site.name}*"), acl("ALL", "GROUP", f"{site.name}*")):
+        worker = ProbedWorker(site, **login(kafka_cluster))
+        worker.wait_until_ready()
+        with kafka_cluster.acls(acl("READ", "GROUP", f"{site.name}*", "DENY")):
+            worker.wait_until_unready("GroupAuthorizationFailedError")
+        site.learn(LABELS)
+        assert site.predict([{"text": "pills"}])[0]["label"] == "spam"
+        worker.wait_until_ready()
