@@ -185,7 +185,7 @@ def test_corrections_minimise_their_objective(seed, effect, kept, converged):
     common = CommonFeatures()
     common.add(Tokens(np.nonzero(present)[1].astype(np.uint64) + np.uint64(1), starts_of(present.sum(axis=1))))
     parts = np.arange(90) % regression.PARTS
-    _, (corrections, *_), factor = regression.fit_corrections(common, norms, scores, labels, weight, parts)
+    _, (corrections, *cross_fitted), factor = regression.fit_corrections(common, norms, scores, labels, weight, parts)
 
     documents = as_dicts(scores), [np.flatnonzero(row) for row in present], norms
 
@@ -200,6 +200,8 @@ def test_corrections_minimise_their_objective(seed, effect, kept, converged):
     assert fitting.kept_share(documents[0], corrected, labels, weight * validation) == kept
     found = np.append(corrections if kept else np.zeros(6), factor - 1)
     np.testing.assert_allclose(found, kept * best(weight), atol=1e-4)
+    for part in range(regression.PARTS) if kept else ():
+        np.testing.assert_allclose(cross_fitted[part].ravel(), kept * best(weight * (parts != part))[:-1], atol=1e-4)
 
 
 @few_examples
