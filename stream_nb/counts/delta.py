@@ -127,6 +127,7 @@ class Delta(Struct, eq=False):
 
 
 _Sized = tuple[int, bytes]
+_MOST_ZEROS = 10_000  # more than any sum of squared floats has; a damaged number could ask for gigabytes
 
 
 class _Stored(Struct, array_like=True):
@@ -166,4 +167,6 @@ def _pack(number: int) -> _Sized:
 
 def _unpack(stored: _Sized) -> int:
     zeros, rest = stored
+    if zeros > _MOST_ZEROS:
+        raise ValueError("the delta's sums are damaged")
     return int.from_bytes(rest, "little", signed=True) << zeros

@@ -83,18 +83,18 @@ def _sasl_fault(broker: tuple[str, int], options: Mapping[str, Any]) -> str | No
         return None
     from aiokafka.conn import AIOKafkaConnection
     from aiokafka.errors import KafkaError, SaslAuthenticationFailed, UnsupportedSaslMechanismError
-    from aiokafka.protocol.metadata import MetadataRequest
+    from aiokafka.protocol.admin import SaslAuthenticateRequest
 
     async def log_in() -> None:
         security = {name: value for name, value in options.items() if name.startswith(("sasl_", "ssl_", "security_"))}
         connection = AIOKafkaConnection(*broker, request_timeout_ms=PROBE_SECONDS * 1000, **for_aiokafka(security))
         try:
             await connection.connect()
-            if PROVIDER in options:  # aiokafka takes the broker's refusal of a token for success
-                try:
-                    await connection.send(MetadataRequest([]))
-                except KafkaError:
-                    raise SaslAuthenticationFailed from None
+            # aiokafka takes a token's refusal for success. The broker fails the login once that is acknowledged.
+            if PROVIDER in options:
+                reply = await connection.send(SaslAuthenticateRequest(b"\x01"))  # RFC 7628, section 3.2.3
+                if reply.error_code == SaslAuthenticationFailed.errno:
+                    raise SaslAuthenticationFailed
         finally:
             connection.close()
 

@@ -151,8 +151,7 @@ class Catalog:
 
     def drop(self) -> None:
         """Delete the model, even a damaged one. This only deletes, which a full Redis still allows."""
-        ids = {key.split(":")[2] for key in self.database.keys_from(f"{self._prefix}:") if key.count(":") > 2}
-        self.database.call("UNLINK", self._head, self._builds, *(key for id in ids for key in self.build(id).keys))
+        self.database.call("UNLINK", self._head, *self.database.keys_from(f"{self._prefix}:"))
 
     def exists(self) -> bool:
         try:
