@@ -76,3 +76,10 @@ def _check_calibration(fitted: Calibration) -> None:
     if windows := fitted.windows:
         sound = _SMALLEST_WINDOW <= windows.size <= windows.longest and windows.tail and np.isfinite(windows.tail).all()
         _require(sound and windows.harmless in fitted.classes, "its settings for long texts are impossible")
+        _require(windows.shortest is None or windows.shortest >= windows.size, "its second look is impossible")
+    by_class = [fitted.limits, fitted.size_factors, *(placeholder.shares for placeholder in fitted.placeholders)]
+    discounts, factors = fitted.discounts, np.frombuffer(fitted.discounts.factors, "<f4")
+    complete = all(values is None or len(values) == classes for values in by_class)
+    _require(complete and len(discounts.cells) == 2 * len(discounts.factors), "its weights are incomplete")
+    positive = np.concatenate([factors, *filter(None, by_class), *discounts.totals.values()])
+    _require(((positive > 0) & (positive < LARGEST_COUNT)).all(), "a factor is out of range")

@@ -4,7 +4,7 @@ Which near-copies to count cannot be decided label by label, or the counts would
 all are counted, and a refit stores factors for reading the counts. A factor stays about right while its wave grows.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -12,12 +12,13 @@ from stream_nb.arrays import Floats, Ids, Ints
 from stream_nb.counts.delta import Discounts
 from stream_nb.counts.table import CellRows
 from stream_nb.documents import Content, text_hash
-from stream_nb.features.extract import owners_of
+from stream_nb.features.batch import Batch, Tokens
+from stream_nb.features.extract import learned_tokens, owners_of
 from stream_nb.features.ids import CATEGORY, kind_of
-from stream_nb.model.calibrated.waves import tokens_in_batches
 from stream_nb.spec import ModelSpec
 
 _MOST_CELLS = 20_000
+_CHARACTERS_AT_ONCE = 200_000
 
 
 def fit_discounts(
@@ -67,10 +68,18 @@ def _class_hashes(keys: list[str]) -> Ids:
     return np.array(list(map(text_hash, keys)), np.uint64)
 
 
+def _tokens_in_batches(spec: ModelSpec, documents: Sequence[Content]) -> Iterator[Tokens]:
+    """Yield the documents' learned text features, a bounded amount at a time."""
+    batches = np.cumsum([len(document.text or "") for document in documents]) // _CHARACTERS_AT_ONCE
+    starts = np.unique(batches, return_index=True)[1].tolist()
+    for start, end in zip(starts, [*starts[1:], len(documents)], strict=False):
+        yield learned_tokens(spec, Batch(documents[start:end]))
+
+
 def _count(spec: ModelSpec, documents: Sequence[Content], weights: Floats) -> tuple[Ids, Ints, Floats]:
     """Return the texts' distinct features, how many texts have each, and the sum of those texts' weights."""
     ids, by_id, first = [], [], 0
-    for tokens in tokens_in_batches(spec, documents):
+    for tokens in _tokens_in_batches(spec, documents):
         ids.append(tokens.ids.copy())
         by_id.append(weights[first + owners_of(tokens)])
         first += len(tokens.starts) - 1

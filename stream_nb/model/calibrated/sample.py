@@ -9,7 +9,6 @@ from stream_nb.arrays import Floats, Ints
 from stream_nb.counts.counting import counted_copies
 from stream_nb.documents import Content, class_key, text_hash
 from stream_nb.model.calibrated.common_features import CommonFeatures
-from stream_nb.model.calibrated.waves import LEAST_FEATURES
 
 SAMPLE = 12_000
 _MOST_SCORES = 150_000  # documents times classes
@@ -17,6 +16,7 @@ _MOST_CHARACTERS = 6_000_000
 _FEWEST = 100  # documents that a sample may hold, however long they are
 FEW_CLASSES = 12  # beyond this, the sample is too thin for corrections and windows
 PLACES = 300  # documents of each class that are sure of a place in the sample, and are cut into fragments
+_LEAST_SHARED = 12  # texts are alike if their sets of common features are equal and hold at least so many
 
 
 def choose_sample(ids: Sequence[str], classes: Sequence[str]) -> list[int]:
@@ -65,4 +65,4 @@ def thin(documents: Sequence[Content], labels: Ints, placeholders: Container[str
 def copy_weights(common: CommonFeatures) -> Floats:
     """Return sample weights by which texts that differ only in rare features count as copies do."""
     _, groups, sizes = np.unique(common.hashes, return_inverse=True, return_counts=True)
-    return np.where(common.sizes >= LEAST_FEATURES, (counted_copies(sizes) / sizes)[groups], 1.0)
+    return np.where(common.sizes >= _LEAST_SHARED, (counted_copies(sizes) / sizes)[groups], 1.0)
