@@ -241,8 +241,8 @@ def limited(scores, limits):
 # Long texts
 
 
-def windows_of(text, size):
-    for width in (size, size // 2):
+def windows_of(text, widths):
+    for width in widths:
         for start in range(0, len(text) - width, width // 3):
             yield text[start : start + width]
         yield text[-width:]
@@ -263,12 +263,12 @@ def window_scores(windows, text, text_scores):
     """Return the scores that the text's windows give it, or None if it is scored whole."""
     length, harmless = len(text or ""), windows.harmless
     if length > windows.longest:
-        false_alarms, least_discount = 0.15, 0
+        false_alarms, least_discount, widths = 0.15, 0, (windows.size, windows.size // 2)
     elif length > windows.shortest and -5 < log_odds(text_scores(text), harmless) <= 0:
-        false_alarms, least_discount = 0.06, 0.7
+        false_alarms, least_discount, widths = 0.06, 0.7, (windows.size // 2,)
     else:
         return None
-    scored = [text_scores(window) for window in windows_of(text, windows.size)]
+    scored = [text_scores(window) for window in windows_of(text, widths)]
     discount = max(chance_level(windows.tail, false_alarms * windows.size / (3 * length)), least_discount)
     best = {c: max(scores[c] - scores[harmless] for scores in scored) - discount for c in scored[0]} | {harmless: 0}
     return best if length > windows.longest or log_odds(best, harmless) > 0 else None

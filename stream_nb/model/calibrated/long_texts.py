@@ -85,7 +85,7 @@ def score_by_windows(
         return {}
     rows, lengths = rows[looked_at], lengths[looked_at]
     chosen = [texts[row] or "" for row in rows.tolist()]
-    odds, best = _best_windows(chosen, windows.size, harmless, scores.shape[1], score)
+    odds, best = _best_windows(chosen, windows, harmless, scores.shape[1], score)
 
     # Correct for multiple comparisons: subtract the log odds that so many harmless texts would reach by chance.
     is_long, tries = lengths > windows.longest, lengths * (1 + 2) / windows.size  # disjoint windows of both sizes
@@ -109,11 +109,11 @@ def _barely_harmless(log_odds: Floats) -> Flags:
 
 
 def _best_windows(
-    texts: list[str], size: int, harmless: int, classes: int, score: Callable[[list[str]], Floats]
+    texts: list[str], windows: Windows, harmless: int, classes: int, score: Callable[[list[str]], Floats]
 ) -> tuple[Floats, NDArray[np.object_]]:
     """Return, by text and class, the greatest log odds against `harmless` of any window, and that window."""
     greatest, best = np.full((len(texts), classes), -np.inf), np.empty((len(texts), classes), object)
-    for rows, pieces in _cut(texts, size):
+    for rows, pieces in _cut(texts, windows):
         odds = score(pieces)
         odds -= odds[:, harmless, None]
         np.maximum.at(greatest, rows, odds)
@@ -122,12 +122,12 @@ def _best_windows(
     return greatest, best
 
 
-def _cut(texts: list[str], size: int) -> Iterator[tuple[Ints, list[str]]]:
-    """Yield overlapping windows of this size and of half of it, in batches, with the index of each one's text."""
-    most = _SCORED_AT_ONCE // size + 1
+def _cut(texts: list[str], windows: Windows) -> Iterator[tuple[Ints, list[str]]]:
+    """Yield overlapping windows in batches, with the index of each one's text. A second look gets only small ones."""
+    size, most = windows.size, _SCORED_AT_ONCE // windows.size + 1
     rows, pieces = [], []
     for row, text in enumerate(texts):
-        for width in (size, size // 2):
+        for width in (size, size // 2) if len(text) > windows.longest else (size // 2,):
             for start in (*range(0, len(text) - width, width // _OVERLAP), len(text) - width):
                 rows.append(row)
                 pieces.append(text[start : start + width])
