@@ -7,7 +7,7 @@ from stream_nb.clock import now
 from stream_nb.documents import class_key
 from stream_nb.errors import HistoryLost, StreamNBError
 from stream_nb.kafka.client import ROLES, partition_of, topic_configs
-from stream_nb.service.admin import redis_checks
+from stream_nb.service.admin import kafka_checks, redis_checks
 from stream_nb.service.admin.findings import Finding, Level, Results
 from stream_nb.service.admin.removal import describe_retention
 from stream_nb.service.admin.stalls import JOBS, find_stalls
@@ -25,7 +25,9 @@ def examine(deployment: Deployment) -> Iterator[Finding]:
     """Run every check. One that raises is reported as a problem, and the checks that depend on it are skipped."""
     checks: list[tuple[str, Callable[[Deployment], Results], tuple[str, ...]]] = [
         ("kafka", _kafka, ()),
+        ("grants", kafka_checks.grants, ("kafka",)),
         ("topics", _topics, ("kafka",)),
+        ("replication", kafka_checks.replication, ("topics",)),
         ("retention", _retention, ("kafka",)),
         ("workers", _workers, ("topics",)),
         ("progress", _progress, ("topics",)),
