@@ -137,7 +137,8 @@ def add_queries(app: FastAPI, shapes: Shapes, deployment: Deployment, scorer: Sc
         """Each class's features, by their log-likelihood ratio against the other classes."""
         name = settings.model_named(model)
         live = scorer.models(name)[name]
-        return JsonReply(rankings.get((name, limit), lambda: queries.top(deployment, name, live, limit)))
+        removed = deployment.catalogs[name].require(scoring=True).state().meta.removed  # an erasure shows at once
+        return JsonReply(rankings.get((name, limit, removed), lambda: queries.top(deployment, name, live, limit)))
 
     @app.get("/v1/predictions", **shapes.route(Latest))
     def latest_predictions(

@@ -4,7 +4,11 @@ import pytest
 from kafka import TopicPartition
 
 from stream_nb.errors import StreamNBError
+from stream_nb.kafka.records import PartitionFetch
 from stream_nb.local.sample import moderation_sample
+from stream_nb.service.learning.learner import Learner
+from stream_nb.service.upkeep.housekeeping import tidy_now
+from stream_nb.store.replica import Replica
 from tests.deployment import MULTINOMIAL, digest_of
 
 LABELS = moderation_sample(200)
@@ -65,3 +69,28 @@ def test_they_survive_the_loss_of_redis_and_reach_a_later_model(site, tmp_path):
     expire(site, topic)
     with pytest.raises(StreamNBError, match="trimmed"):
         site.run("rebuild", "--model", "later")
+
+
+def test_labels_that_expired_before_copying_began_are_copied_from_the_ledger(site):
+    site = site(MULTINOMIAL)
+    topic = site.topic("decisions")
+    site.admin.create_topics({topic: {"num_partitions": 1}}, wait_for_metadata=True)
+    inputs = f'[[inputs]]\ntopic = "{topic}"\nkind = "labeled"\n'
+    site.configure(inputs + MULTINOMIAL)
+    site.send(topic, [*LABELS[:50], {"id": LABELS[0]["id"], "label": None}])
+    # Learned with no copier running, as the first release did.
+    deployment, records = site.deployment, site.records("decisions")
+    replicas = {"default": Replica(deployment.catalogs["default"], site.settings.models["default"])}
+    learner = Learner(deployment, replicas, {log.topic: log for log in deployment.logs("labeled")})
+    learner.positions([(topic, 0)])
+    learner.learn([PartitionFetch.of(records)], lambda: True)
+    tidy_now(deployment, "default")
+    expire(site, topic)
+    site.send(topic, LABELS[50:60])
+
+    site.configure(inputs + MULTINOMIAL + '[models.later]\nlearns = "default"\nmethod = "multinomial"\n')
+    site.start_worker()
+    for _ in range(2):
+        site.settle()
+        assert site.digest() == site.digest("later") == digest_of(LABELS[1:60], method="multinomial")
+        site.wipe_redis()

@@ -28,12 +28,15 @@ DECODED_AT_ONCE = 2000  # messages; so many stay in the processor's cache while 
 
 def completed_copy(topic: str, id: str, claim: Claim, document: Claim) -> Outgoing:
     """Return a record of a late label with its document, so that a rebuild never needs the unlabeled topics."""
-    whole = claim.completed_by(document)
+    return claim_record(topic, id, claim.completed_by(document), claim.labels, ORIGINAL_HEADER)
+
+
+def claim_record(topic: str, id: str, claim: Claim, labels: Any, header: str) -> Outgoing:
+    """Return a record that makes this claim again, with its first position and time in the named header."""
     time = None if claim.time == claim.timestamp else claim.time
-    labels: Any = claim.labels
-    message = Labeled(id, whole.text, whole.features, whole.author, labels=labels, source=claim.source, time=time)
+    message = Labeled(id, claim.text, claim.features, claim.author, labels=labels, source=claim.source, time=time)
     original = msgspec.json.encode(Original(*claim.position, claim.timestamp))
-    return Outgoing(topic, id.encode(), msgspec.json.encode(message), [(ORIGINAL_HEADER, original)])
+    return Outgoing(topic, id.encode(), msgspec.json.encode(message), [(header, original)])
 
 
 class LabelReader:

@@ -20,10 +20,12 @@ from stream_nb.messages.labeling import check_labeled
 from stream_nb.service.deployment import Deployment
 from stream_nb.service.erased_records import Identity
 from stream_nb.service.learning.copies import COPY_HEADER, Original
+from stream_nb.service.upkeep.ledger_copies import copy_deleted
 from stream_nb.service.upkeep.purge import pages
 from stream_nb.service.upkeep.readable import copied_from_inputs
 
 ROUND = 20_000  # records, over all partitions
+STEP_SECONDS = 2.0
 RECORD_INTERVAL = 3600.0  # seconds
 BACKLOG_DUTY = 20  # while the learners have a backlog, pause this many times as long as a round took
 
@@ -35,8 +37,17 @@ class InputCopier:
         self._deployment, self._decoders = deployment, deployment.decoders("labeled", Labeled)
         self._copied: dict[str, Span] = {}
         self._next_record = self._next_round = 0.0
+        self._steps: Iterator[None] | None = None
 
     def run(self) -> None:
+        """Copy for a few seconds at most. A longer round goes on at the next call, or begins again after an error."""
+        steps, self._steps, deadline = self._steps or self._round(), None, time.monotonic() + STEP_SECONDS
+        for _ in steps:
+            if time.monotonic() > deadline:
+                self._steps = steps
+                return
+
+    def _round(self) -> Iterator[None]:
         deployment, cluster, began = self._deployment, self._deployment.cluster, time.monotonic()
         own, *inputs = logs = deployment.logs("labeled")
         ends = cluster.offsets(inputs, "end")
@@ -44,7 +55,7 @@ class InputCopier:
             return
         if (backlog := self._learners_have_backlog(ends)) and began < self._next_round:
             return
-        self._resume(own, cluster.offsets(logs, "first"), list(ends))
+        yield from self._resume(own, cluster.offsets(logs, "first"), list(ends))
         behind = {key: start for key, end in ends.items() if (start := self._copied[key][1]) < end}
         ranges = [(key, start, min(ends[key], start + ROUND // len(behind) + 1)) for key, start in behind.items()]
         for page in pages(cluster.read(ranges)):
@@ -68,7 +79,7 @@ class InputCopier:
         offsets = (build.state().offsets for build in builds)
         return any(sum(end - read.get(key, end) for key, end in ends.items()) > ROUND for read in offsets)
 
-    def _resume(self, own: TopicInstance, first: Mapping[str, int], keys: Sequence[str]) -> None:
+    def _resume(self, own: TopicInstance, first: Mapping[str, int], keys: Sequence[str]) -> Iterator[None]:
         """Load how far each partition has been copied. One that is new, or has a gap, starts at its first record."""
         cluster, control, group = self._deployment.cluster, self._deployment.control, self._deployment.group("copy")
         self._copied = copied = copied_from_inputs(self._deployment, first)
@@ -78,7 +89,8 @@ class InputCopier:
         into = control.input_copies.into if copied and control.input_copies else cluster.offsets([own], "end")
         if unknown := {partition_of(key): offset for key, offset in fresh.items() if key not in copied}:
             cluster.commit(group, unknown)  # an offset left from earlier must not pass for progress
-        copied |= {key: (offset, offset) for key, offset in fresh.items()}
+        starts = fresh | (yield from copy_deleted(self._deployment, fresh))
+        copied |= {key: (starts[key], offset) for key, offset in fresh.items()}
         self._record(into)
 
     def _record(self, into: dict[str, int]) -> None:
