@@ -59,8 +59,8 @@ class AdminClient(KafkaAdminClient):  # type: ignore[misc]
         """Return how many brokers are up. The library's `describe_cluster` fails on Kafka 2.8 to 3.6."""
         return len(self._manager.run(self._get_cluster_metadata, [])["brokers"])
 
-    def epoch_ends(self, epochs: dict[Any, int]) -> dict[Any, tuple[int, int]]:
-        """Return, by partition, the latest leader epoch up to the given one, and the offset at which it ended."""
+    def epoch_ends(self, epochs: dict[Any, int]) -> dict[Any, int]:
+        """Return, by partition, the offset at which the given leader epoch ended, or -1 if that is unknown."""
         ends, asked = {}, OffsetForLeaderEpochRequest.OffsetForLeaderTopic.OffsetForLeaderPartition
         for leader, partitions in self._manager.run(self._async_get_leader_for_partitions, epochs).items():
             topics: dict[str, list[Any]] = {}
@@ -72,7 +72,7 @@ class AdminClient(KafkaAdminClient):  # type: ignore[misc]
                 for answer in topic.partitions:
                     if answer.error_code:
                         raise errors.for_code(answer.error_code)(topic.topic)
-                    ends[topic.topic, answer.partition] = answer.leader_epoch, answer.end_offset
+                    ends[topic.topic, answer.partition] = answer.end_offset
         return ends
 
     async def _find_coordinator_ids(self, *arguments: Any, **options: Any) -> Any:

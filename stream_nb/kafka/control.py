@@ -3,19 +3,24 @@
 import logging
 import secrets
 import threading
-from collections.abc import Iterable, Mapping
+import time
+from collections.abc import Iterable
 
 import msgspec
 from msgspec import Struct
 
 from stream_nb.errors import HistoryLost, StreamNBError, Unavailable
 from stream_nb.kafka.client import Cluster, Outgoing, TopicInstance
+from stream_nb.kafka.refusal_index import Refused
+from stream_nb.kafka.truncation import LastRead, find_truncation
 from stream_nb.ledger.exclusions import Erasure, Removals, Rollback
 from stream_nb.partitions import topic_of
 
 log = logging.getLogger(__name__)
 
 EVERY_MODEL = "*"
+KEPT_REFUSALS = 100_000  # at 16 bytes each; older ones are read again when a replay needs them
+REPLAY_SECONDS = 60  # for which those are then held
 
 
 class Origin(Struct, tag_field="type", tag="origin"):
@@ -65,7 +70,6 @@ class InputCopies(Struct, tag_field="type", tag="input-copies"):
     into: dict[str, int]  # the copies are at or past these offsets of `<name>.labeled`
 
 
-Refused = Mapping[tuple[str, int], str]  # reasons by partition key and offset
 Record = Origin | Refusal | ShortLabel | Purge | InputCopies | Rollback | Erasure
 _decode = msgspec.json.Decoder(Record).decode
 
@@ -75,7 +79,7 @@ class _Typed(Struct):
 
 
 class ControlLog:
-    def __init__(self, cluster: Cluster, topic: str) -> None:
+    def __init__(self, cluster: Cluster, topic: str, keep_all_refusals: bool = False) -> None:
         self._cluster, self._topic = cluster, topic
         self._reading = threading.Lock()
         self._log: TopicInstance | None = None
@@ -87,7 +91,10 @@ class ControlLog:
         self.purged: dict[str, Span] = {}  # by partition key
         self.input_copies: InputCopies | None = None
         self._unpurged: list[tuple[int, int]] = []  # the time and offset of each erasure that awaits a purge
-        self._refused: dict[tuple[str, str], dict[tuple[str, int], str]] = {}  # by model and label key
+        self._refused: dict[tuple[str, str], Refused] = {}  # by model and label key
+        self._keep_all_refusals, self._new_refusals = keep_all_refusals, 0
+        self._unabridged: tuple[ControlLog, float] | None = None  # with the time of its last use
+        self._last_read: LastRead | None = None
 
     @property
     def log(self) -> TopicInstance:
@@ -110,10 +117,24 @@ class ControlLog:
             end = self._cluster.offsets([self.log], "end")[key]
             if not self._position and end:
                 self._position = self._first = self._cluster.offsets([self.log], "first")[key]
+            if end < self._position:
+                self._require_untruncated()
             for _, record in self._cluster.read([(key, self._position, end)]):
+                if self._last_read and record.leader_epoch > self._last_read.epoch:
+                    self._require_untruncated()
                 self._apply(record.offset, record.value or b"")
                 self._position = record.offset + 1
+                self._last_read = LastRead(record.leader_epoch, self._position) if record.leader_epoch >= 0 else None
             self._position = max(self._position, end)
+            if (unabridged := self._unabridged) and time.monotonic() > unabridged[1] + REPLAY_SECONDS:
+                self._unabridged = None
+
+    def _require_untruncated(self) -> None:
+        if self._last_read and find_truncation(self._cluster, {(self._topic, 0): self._last_read}):
+            raise HistoryLost(
+                f"{self._topic} lost its last records, as in an unclean leader election; "
+                "start this process again, and repeat the latest rollbacks and erasures"
+            )
 
     def require_whole(self) -> None:
         if self._first > self._accepted_first:
@@ -130,7 +151,18 @@ class ControlLog:
         return self._removals
 
     def refusals_for(self, model: str, label_key: str = "") -> Refused:
-        return self._refused.get((model, label_key), {})
+        scope = model, label_key
+        if scope not in self._refused:
+            self._refused.setdefault(scope, Refused(lambda: self._with_all_refusals().refusals_for(*scope)))
+        return self._refused[scope]
+
+    def _with_all_refusals(self) -> "ControlLog":
+        held = self._unabridged
+        unabridged = held[0] if held else ControlLog(self._cluster, self._topic, keep_all_refusals=True)
+        if unabridged._position < self._position:
+            unabridged.refresh()
+        self._unabridged = unabridged, time.monotonic()
+        return unabridged
 
     def publish(self, records: Iterable[Record]) -> None:
         # Each has a key of its own, so that compaction, if someone turns it on, removes nothing.
@@ -150,8 +182,7 @@ class ControlLog:
         except ValueError:  # skipping it might bring erased labels back
             raise StreamNBError(f"cannot read {self._topic} at offset {offset}; upgrade stream-nb") from None
         if isinstance(record, Refusal):
-            refused = self._refused.setdefault((record.model, record.entry), {})
-            refused.update(((key, at), record.reason) for key, offsets in record.offsets.items() for at in offsets)
+            self._apply_refusal(record)
         elif isinstance(record, ShortLabel):
             self.short_labels.append(record)
         elif isinstance(record, Purge):
@@ -165,8 +196,8 @@ class ControlLog:
             self.removed_below = offset + 1
         elif record.resets or record.model not in self.origins:
             for (model, label_key), refused in list(self._refused.items()):
-                if model != EVERY_MODEL and record.model not in self.origins:
-                    self._refused.setdefault((record.model, label_key), {}).update(refused)
+                if model not in (EVERY_MODEL, record.model) and record.model not in self.origins:
+                    self.refusals_for(record.model, label_key).inherit(refused)
             self.origins[record.model] = offset, record
             self._accepted_first = max(self._accepted_first, record.control_start)
         else:
@@ -181,3 +212,12 @@ class ControlLog:
         self._unpurged = [
             (at, offset) for at, offset in self._unpurged if offset >= purge.finished_below or at > purge.finished_until
         ]
+
+    def _apply_refusal(self, refusal: Refusal) -> None:
+        for key, offsets in refusal.offsets.items():
+            self.refusals_for(refusal.model, refusal.entry).add(key, offsets, refusal.reason)
+            self._new_refusals += len(offsets)
+        if self._new_refusals > KEPT_REFUSALS // 2 and not self._keep_all_refusals:
+            self._new_refusals = 0
+            for refused in list(self._refused.values()):
+                refused.forget_older_half()

@@ -6,12 +6,12 @@ knows where the old epoch ended.
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 from kafka import TopicPartition, errors
 
-from stream_nb.kafka.connection import Connection
+from stream_nb.kafka.client import Cluster
 from stream_nb.kafka.decompression import HEADER, MAGIC
 from stream_nb.kafka.records import Partition, PartitionFetch
 
@@ -23,28 +23,24 @@ class LastRead(NamedTuple):
     end: int  # the offset after it
 
 
-def find_truncation(connection: Connection, read: Mapping[Partition, LastRead]) -> dict[Partition, int]:
+def find_truncation(cluster: Cluster, read: Mapping[Partition, LastRead]) -> dict[Partition, int]:
     """Return, for each partition that no longer holds what was read, the offset from which it differs."""
-    ends: dict[Partition, tuple[int, int]] = {}
+    ends: dict[Partition, int] = {}
     if read:
-        with connection.admin() as admin, suppress(errors.IncompatibleBrokerVersion):  # not all services keep epochs
+        with cluster.admin() as admin, suppress(errors.IncompatibleBrokerVersion):  # not all services keep epochs
             ends = admin.epoch_ends({TopicPartition(*partition): last.epoch for partition, last in read.items()})
-    return {
-        partition: min(end, read[partition].end - 1)
-        for partition, (epoch, end) in ends.items()
-        if end >= 0 and (end < read[partition].end or 0 <= epoch < read[partition].epoch)
-    }
+    return {partition: end for partition, end in ends.items() if 0 <= end < read[partition].end}
 
 
 class ReadEpochs:
     """The last batch that a group has read in each partition. It is kept in the group's committed metadata."""
 
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
         self._read: dict[Partition, LastRead] = {}
 
-    def load(self, committed: Mapping[Partition, Any]) -> None:
-        for partition, found in committed.items():
+    def load(self, group: str) -> None:
+        for partition, found in self._cluster.committed(group).items():
             with suppress(ValueError):  # another tool may have moved the offset
                 self._raise_to(partition, msgspec.json.decode(found.metadata or "{}", type=_Metadata).last_read)
 
@@ -60,7 +56,7 @@ class ReadEpochs:
         return [p for p, last in _last_batches(fetches).items() if last.epoch > self._read.get(p, last).epoch]
 
     def truncated(self, partitions: Iterable[Partition]) -> dict[Partition, int]:
-        return find_truncation(self._connection, {p: self._read[p] for p in partitions if p in self._read})
+        return find_truncation(self._cluster, {p: self._read[p] for p in partitions if p in self._read})
 
     def forget(self, partition: Partition) -> None:
         del self._read[partition]

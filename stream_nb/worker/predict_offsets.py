@@ -42,7 +42,7 @@ class PredictOffsets:
         keys = {partition: key for key in first if (partition := partition_of(key)) in partitions}
         if len(keys) < len(partitions):
             raise Unavailable("Kafka has yet to report a new partition")
-        self.epochs.load(committed)
+        self.epochs.load(self._group)
         truncated, positions = self.epochs.truncated(partitions), {}
         for partition, key in keys.items():
             offset = stored = committed[partition].offset if partition in committed else first[key]

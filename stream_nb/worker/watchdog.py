@@ -62,12 +62,11 @@ class Watchdog:
     def check(self) -> str | None:
         """Return the name of a task that has long neither made progress nor met an outage."""
         previous, self._checked_at = self._checked_at, time.monotonic()
-        frames = sys._current_frames()
         for name, task in list(self._tasks.items()):
             signs_of_life = [task.progressed_at, task.failed_at]
             if task.thread is None:  # the Kafka consumers wait out an outage in silence
                 signs_of_life.append(self._tasks.get(KAFKA_TASK, task).failed_at)
-            elif (frame := frames.get(task.thread.ident or 0)) and self._has_moved(name, frame):
+            elif self._has_moved(name, task.thread):
                 signs_of_life.append(self._checked_at)  # one round, such as a recount, may take minutes
                 if not task.cause or self._checked_at > task.failed_at + max(self._stall_seconds, LONGEST_ATTEMPT):
                     task.advance()
@@ -77,7 +76,10 @@ class Watchdog:
         limit = self._exit_seconds / CHECK_INTERVAL
         return next((name for name, checks in self._stuck_checks.items() if checks > limit), None)
 
-    def _has_moved(self, name: str, frame: FrameType) -> bool:
+    def _has_moved(self, name: str, thread: threading.Thread) -> bool:
         """Return whether the thread has left the call that it was in at the last check."""
+        # In a variable, the mapping would hold this very frame: a cycle that keeps every thread's buffers alive.
+        if (frame := sys._current_frames().get(thread.ident or 0)) is None:
+            return False
         before, self._places[name] = self._places.get(name), (frame, frame.f_lasti)
         return before != self._places[name]

@@ -168,7 +168,7 @@ class Worker:
     def _learn_app(self) -> faust.App:
         deployment, background = self._deployment, self._background
         progress = PartitionProgress(Task("learn"))
-        learner = Learner(deployment, self._replicas, self._logs)
+        learner = Learner(deployment, self._replicas, self._logs, progress.advance)
 
         async def learn(runs: list[PartitionFetch], still_assigned: StillAssigned) -> dict[Partition, Commit]:
             marks = await asyncio.to_thread(

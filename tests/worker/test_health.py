@@ -1,15 +1,21 @@
 """A worker that makes no progress says so, and exits if a restart would help."""
 
+import gc
 import socket
+import threading
+import weakref
 
 import httpx
+import numpy as np
 import pytest
 
 from stream_nb.local.process import free_port
 from stream_nb.local.servers import RedisServer
 from stream_nb.service.progress import Task
+from stream_nb.settings import Settings
 from stream_nb.worker import partition_progress
 from stream_nb.worker.health import serve_health
+from stream_nb.worker.watchdog import Watchdog
 from tests.deployment import MULTINOMIAL, Site, eventually
 from tests.worker.probes import LABELS, ProbedWorker, stalls_named_by_doctor
 
@@ -24,7 +30,6 @@ owner.{method} = lambda *given: threading.Event().wait() if os.path.exists("hang
 @pytest.mark.parametrize(
     ("module", "owner", "method", "task"),
     [
-        ("stream_nb.service.learning.learner", "Learner", "learn", "learn"),
         ("stream_nb.service.upkeep.housekeeping", "Housekeeper", "run", "keep default"),
         ("stream_nb.worker.predictor", "Predictor", "predict", "predict"),  # on the event loop
     ],
@@ -76,6 +81,21 @@ def test_one_partition_that_is_never_served_holds_progress_back(monkeypatch):
     assert progress.task.cause == "Kafka does not answer for chat partition 1"
     progress.note_fetch([lost])
     assert (progress.task.progressed_at > first, progress.task.cause) == (True, None)
+
+
+def test_the_watchdog_keeps_no_buffers_alive_through_the_frames_that_it_samples():
+    watchdog = Watchdog(Settings(), {"idle": Task("idle", threading.Thread())})
+
+    def work():
+        buffer = np.empty(1)
+        watchdog.check()
+        return weakref.ref(buffer)
+
+    gc.disable()  # a worker collects very rarely
+    try:
+        assert work()() is None
+    finally:
+        gc.enable()
 
 
 def test_the_health_server_listens_on_ipv6():

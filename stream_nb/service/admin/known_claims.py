@@ -2,9 +2,10 @@
 
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from itertools import groupby, islice
+from itertools import groupby
 
 from stream_nb.errors import Unavailable
+from stream_nb.kafka.paging import in_pages
 from stream_nb.ledger.claim import Claim
 from stream_nb.service.deployment import Deployment
 from stream_nb.service.learning.label_reader import LabelReader
@@ -37,7 +38,7 @@ def _unread(deployment: Deployment, offsets: list[dict[str, int]], ids: set[str]
     ends = cluster.offsets(cluster.logs([settings.topic("labeled")]), "end")
     ranges = [(key, min(reached.get(key, 0) for reached in offsets), end) for key, end in ends.items()]
     for key, pairs in groupby(cluster.read(ranges), key=lambda pair: pair[0]):
-        while records := [record for _, record in islice(pairs, READ_AT_ONCE)]:
+        for records in in_pages((record for _, record in pairs), READ_AT_ONCE):
             labeling = reader.read_parsed(key, records)
             for label_key in set(map(settings.learns, settings.models)):
                 claims = labeling.claims(label_key)[1]

@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from itertools import groupby, islice
+from itertools import groupby
 
 from msgspec import Struct
 
 from stream_nb.clock import now
 from stream_nb.errors import InvalidInput
 from stream_nb.kafka.client import topic_configs
+from stream_nb.kafka.paging import in_pages
 from stream_nb.ledger.claim import Claim, Histories, counted, merge
 from stream_nb.ledger.exclusions import Erasure, Removals, Rollback, pseudonym
 from stream_nb.service.admin.authored import authored_ids
@@ -164,6 +165,6 @@ def _unread(deployment: Deployment, build: Build) -> Iterator[tuple[str, Claim]]
     ends = deployment.cluster.offsets(deployment.logs("labeled"), "end")
     found = deployment.cluster.read((key, reached.get(key, 0), end) for key, end in ends.items())
     for key, pairs in groupby(found, key=lambda pair: pair[0]):
-        while records := [record for _, record in islice(pairs, READ_AT_ONCE)]:
+        for records in in_pages((record for _, record in pairs), READ_AT_ONCE):
             _, claims = reader.read_parsed(key, records).claims(label_key)
             yield from zip(claims.ids, claims, strict=True)

@@ -3,7 +3,6 @@
 import heapq
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import islice
 from typing import Any, NamedTuple
 
 import msgspec
@@ -12,6 +11,7 @@ from msgspec import Struct
 from stream_nb.errors import InvalidInput
 from stream_nb.kafka.client import Outgoing, TooLarge
 from stream_nb.kafka.dead_letters import DeadLetter
+from stream_nb.kafka.paging import in_pages
 from stream_nb.ledger.claim import Claim
 from stream_nb.messages.inputs import Labeled, Unlabeled, as_name, position_id
 from stream_nb.service.deployment import Deployment
@@ -89,8 +89,8 @@ class Resender:
 
     def resend(self, letters: Iterable[DeadLetter], apply: bool) -> Outcome:
         self._deployment.control.refresh()
-        outcome, remaining = Outcome(), _distinct(letters)
-        while page := list(islice(remaining, PAGE)):
+        outcome = Outcome()
+        for page in in_pages(_distinct(letters), PAGE):
             originals, ready = self._originals(page), {}
             for letter in page:
                 position = position_of(letter)

@@ -2,7 +2,6 @@
 
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from stream_nb.arrays import Ids
 from stream_nb.kafka.client import TopicInstance
+from stream_nb.kafka.paging import in_pages
 from stream_nb.kafka.records import PartitionFetch
 from stream_nb.ledger.claim_batch import hash_ids
 from stream_nb.messages.inputs import Unlabeled, as_name, position_id
@@ -110,7 +110,7 @@ class Indexer:
             share = self._index.capacity * (ends[key] - first[key]) // max(held, 1) + 1
             start = max(start, first[key], end - share)
         records = (record for _, record in cluster.read([(key, start, end)]) if record.value is not None)
-        while page := list(islice(records, REREAD_PAGE)):
+        for page in in_pages(records, REREAD_PAGE):
             decoder = self._decoders[topic_of(key)]
             messages, _ = decoder.decode_all([r.key for r in page], [r.value for r in page])
             offsets = [record.offset for record in page]

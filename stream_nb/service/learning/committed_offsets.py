@@ -1,6 +1,6 @@
 """The learn group's offsets in Kafka.
 
-Reading resumes from Redis's offsets. Kafka's outlive Redis, and only detect compaction and prevent repeated
+Reading resumes from Redis's offsets. Kafka's outlive Redis, and only detect lost records and prevent repeated
 dead letters.
 """
 
@@ -50,6 +50,9 @@ class CommittedOffsets:
         if key not in self._offsets or committed.offset > self._offsets[key].offset:
             self._offsets[key] = committed
 
+    def forget(self, key: str) -> None:
+        self._offsets.pop(key, None)
+
     def __getitem__(self, key: str) -> CommittedOffset:
         return self._offsets[key]
 
@@ -57,6 +60,13 @@ class CommittedOffsets:
         """Return whether the record has been read before, and so has had any dead letter that it needed."""
         (key, offset), copy = part.present_place(row), part.copy(row)
         return (key in self._offsets and offset < self._offsets[key].offset) or bool(copy and copy.was_read)
+
+    def require_untruncated(self, model: str, origin: int, truncated: Mapping[str, int]) -> None:
+        """Raise if the model learned records that these partitions have lost, and has had no new origin since."""
+        for key, end in truncated.items():
+            if key in self._offsets and self._offsets[key].records.get(model, (-1,))[0] == origin:
+                where = f"{topic_of(key)} partition {PartitionKey.parse(key).partition}"
+                raise history_lost(model, f"{where} was truncated to {end}, as in an unclean leader election")
 
     def require_same_records(
         self, model: str, origin: int, before: Mapping[str, Progress], after: Mapping[str, Progress], read: Slice

@@ -8,6 +8,7 @@ from functools import partial
 from stream_nb.errors import HistoryLost, Unavailable
 from stream_nb.kafka.client import TopicInstance
 from stream_nb.kafka.records import Partition, PartitionFetch
+from stream_nb.kafka.truncation import ReadEpochs
 from stream_nb.partitions import PartitionKey
 from stream_nb.service import metrics
 from stream_nb.service.deployment import Deployment
@@ -28,12 +29,17 @@ class Learner:
     """Any call may fail with `Unavailable` and be made again."""
 
     def __init__(
-        self, deployment: Deployment, replicas: Mapping[str, Replica], logs: Mapping[str, TopicInstance]
+        self,
+        deployment: Deployment,
+        replicas: Mapping[str, Replica],
+        logs: Mapping[str, TopicInstance],
+        on_progress: Callable[[], None] = lambda: None,
     ) -> None:
         self._deployment, self._logs = deployment, logs
         self._models = deployment.settings.models
         self._committed, self._sizes = CommittedOffsets(), SliceSizes(self._models.values())
         self._preparation = Preparation(deployment, replicas, self._committed)
+        self._epochs, self._on_progress = ReadEpochs(deployment.cluster), on_progress
         self._working = threading.Lock()
         self._reached: dict[str, tuple[int, dict[str, Progress]]] = {}
 
@@ -42,6 +48,8 @@ class Learner:
         with self._working:
             deployment, keys = self._deployment, {self._logs[t].key(p): (t, p) for t, p in partitions}
             self._committed.load(deployment, self._logs)
+            self._epochs.load(deployment.group("learn"))
+            truncated = {self._logs[t].key(p): end for (t, p), end in self._epochs.truncated(partitions).items()}
             lowest: dict[Partition, int] = {}
             for name in self._models:
                 with self._giving_up_rebuild(name):
@@ -49,9 +57,13 @@ class Learner:
                     build = builds.learning_build(deployment, name)
                     if build.plan.control != deployment.control.log.name:
                         raise history_lost(name, "the control topic was deleted and made again")
+                    self._committed.require_untruncated(name, build.plan.origin, truncated)
                     stored = self._readable(name, build, keys)
                 for key, partition in keys.items():
                     lowest[partition] = min(lowest.get(partition, stored[key].offset), stored[key].offset)
+            for key in truncated:  # the user has accepted the loss
+                self._epochs.forget(keys[key])
+                self._committed.forget(key)
             return lowest
 
     def learn(
@@ -59,6 +71,8 @@ class Learner:
     ) -> dict[Partition, CommittedOffset]:
         """Learn these fetches and return the offsets to commit. Raise `Behind` to read again from `positions`."""
         with self._working:
+            if self._epochs.truncated(self._epochs.with_new_leader(fetches)):
+                raise Behind
             for topic in dict.fromkeys(fetch.topic for fetch in fetches):
                 whole = Slice.merging(self._logs[topic], [fetch for fetch in fetches if fetch.topic == topic])
                 is_own = topic == self._deployment.settings.topic("labeled")
@@ -73,7 +87,9 @@ class Learner:
                     if at.offset == fetch.end
                 }
                 self._committed.advance(key, CommittedOffset(fetch.end, records))
-            return {(fetch.topic, fetch.partition): self._committed[key] for key, fetch in keyed.items()}
+            self._epochs.note(fetches)
+            commits = {(fetch.topic, fetch.partition): self._committed[key] for key, fetch in keyed.items()}
+            return {p: at._replace(records={**at.records, **self._epochs.metadata(p)}) for p, at in commits.items()}
 
     def _learn(self, whole: Slice, still_assigned: Callable[[], bool]) -> None:
         left: Slice | None = whole
@@ -91,6 +107,8 @@ class Learner:
             else:
                 self._sizes.grow_past(part.size)
                 left = rest
+                if part.size:
+                    self._on_progress()
         metrics.records.labels("labeled").inc(whole.size)
 
     def _readable(self, name: str, build: Build, keys: Collection[str]) -> dict[str, Progress]:

@@ -11,7 +11,6 @@ import logging
 import time
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import islice
 from typing import Any
 
 import msgspec
@@ -21,6 +20,7 @@ from stream_nb.clock import now
 from stream_nb.errors import InvalidInput, StreamNBError, Unavailable
 from stream_nb.kafka.client import Outgoing, TooLarge, partition_of
 from stream_nb.kafka.control import Purge
+from stream_nb.kafka.paging import in_pages
 from stream_nb.service.deployment import Deployment
 from stream_nb.service.erased_records import Identifier
 from stream_nb.service.learning.copies import COPY_HEADER, ORIGINAL_HEADER, Copy, Original, parse_copy
@@ -30,7 +30,6 @@ from stream_nb.spec import milliseconds
 log = logging.getLogger(__name__)
 
 PAGE = 2000
-PAGE_BYTES = 4_000_000
 LONGEST_KEY = 8000  # bytes; a longer key is no id, and could keep its copy from fitting
 IN_FLIGHT = 60_000  # milliseconds after an erasure in which a worker may still publish a copy that it had prepared
 RETRY_SECONDS = 5.0, 3600.0  # after the first failure, and at most
@@ -105,15 +104,7 @@ def purge_steps(deployment: Deployment) -> Iterator[None]:
 
 def pages(records: Iterator[tuple[str, Any]]) -> Iterator[list[tuple[str, Any]]]:
     """Group what `Cluster.read` yields into pages of bounded size."""
-    while True:
-        page, size = [], 0
-        for pair in islice(records, PAGE):
-            page.append(pair)
-            if (size := size + len(pair[1].value or b"")) >= PAGE_BYTES:
-                break
-        if not page:
-            return
-        yield page
+    return in_pages(records, PAGE, lambda pair: pair[1])
 
 
 def _copy_survivors(
