@@ -15,6 +15,7 @@ COUNTING_VERSION = 1
 MethodName = Literal["calibrated", "multinomial", "bernoulli", "complement", "gaussian", "categorical"]
 Tokenizer = Literal["unicode", "whitespace"]
 Share = Annotated[float, Meta(ge=0, le=1)]
+Target = Annotated[float, Meta(gt=0, lt=1)]  # no number of labels could show a share of 1
 Positive = Annotated[int, Meta(gt=0)]
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
@@ -62,6 +63,17 @@ class Policy(Table, frozen=True):
     block: dict[str, Share] = {}
     review: dict[str, Share] = {}
     audit: Share = 0.0
+    block_precision: Target | None = None
+    review_recall: Target | None = None
+
+    def __post_init__(self) -> None:
+        for fixed, target in (("block", "block_precision"), ("review", "review_recall")):
+            if getattr(self, fixed) and getattr(self, target) is not None:
+                raise ValueError(f"`{target}` stands in place of `{fixed}`; keep one of them")
+
+    @property
+    def has_targets(self) -> bool:
+        return self.block_precision is not None or self.review_recall is not None
 
 
 class ModelSpec(Table, frozen=True):
@@ -77,6 +89,7 @@ class ModelSpec(Table, frozen=True):
     categorical: tuple[str, ...] = ()
     window: str | None = None
     policy: Policy | None = None
+    harmless: str | int | bool | tuple[str | int | bool, ...] = ()
 
     def __post_init__(self) -> None:
         if self.window is not None:
@@ -86,6 +99,31 @@ class ModelSpec(Table, frozen=True):
             for name in (*self.policy.block, *self.policy.review):
                 if class_key(name) not in allowed:
                     raise ValueError(f"the policy names {name!r}, which is not in `classes`")
+        self._check_harmless()
+
+    def _check_harmless(self) -> None:
+        harmless, classes = set(self.harmless_keys), set(map(class_key, self.classes))
+        if "" in harmless:
+            raise ValueError("`harmless` has an empty name; name a class")
+        if self.targets and not harmless:
+            raise ValueError('`block_precision` and `review_recall` need `harmless`, as in harmless = "ham"')
+        if classes and (unknown := harmless - classes):
+            raise ValueError(f"`harmless` names {min(unknown)!r}, which is not in `classes`")
+        if classes and classes == harmless:
+            raise ValueError("`harmless` names every one of `classes`; leave out the harmful ones")
+        if self.policy and (blocked := harmless.intersection(map(class_key, self.policy.block))):
+            raise ValueError(f"the policy blocks {min(blocked)!r}, which is `harmless`")
+
+    @property
+    def harmless_keys(self) -> tuple[str, ...]:
+        """The keys of the harmless classes, sorted. As in a label, a number or a boolean names a class too."""
+        names = self.harmless if isinstance(self.harmless, tuple | list) else (self.harmless,)
+        return tuple(sorted({class_key(str(name)) for name in names})) if names else ()
+
+    @property
+    def targets(self) -> Policy | None:
+        """The policy, if the service has to find its thresholds."""
+        return self.policy if self.policy and self.policy.has_targets else None
 
     @property
     def traits(self) -> Traits:

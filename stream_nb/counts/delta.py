@@ -71,10 +71,26 @@ class Calibration(Struct, frozen=True):
     placeholders: list[Placeholder] = []
     discounts: Discounts = Discounts()
     cross_fitted: list[bytes] = []  # `corrections` as fitted without each part of the sample, for held-out scores
+    harmless: tuple[str, ...] = ()  # the setting, as class keys, that `windows` was fitted by
+
+
+class HeldOutRisks(Struct, frozen=True):
+    """What the labels' held-out risks say about thresholds, and the state of the model that they were scored by."""
+
+    settings: int  # a hash of those that the risks depend on
+    classes: list[str]  # class keys, sorted
+    documents: list[int]
+    turnover: int
+    fitted_at: int | None  # the `turnover` of the calibration
+    harmless: int  # how many labels the cutoffs rest on
+    harmful: int
+    cutoffs: list[float]  # see `thresholds.levels`
+    review: float | None  # the threshold that meets `review_recall`, if the labels support one
+    withdrawn: bool = False  # labels have been rolled back or erased since
 
 
 class Delta(Struct, eq=False):
-    """A change to the statistics. Deltas add up in any order; only the last calibration counts."""
+    """A change to the statistics. Deltas add up in any order; only the last calibration and risks count."""
 
     classes: list[str] = []
     documents: list[int] = []
@@ -84,6 +100,7 @@ class Delta(Struct, eq=False):
     cells: Cells = field(default_factory=Cells)
     moments: list[MomentDelta] = []
     calibration: Calibration | None = None
+    risks: HeldOutRisks | None = None
 
     def encode(self) -> bytes:
         cells = self.cells
@@ -98,6 +115,7 @@ class Delta(Struct, eq=False):
             _sized(cells.counts),
             [(m.column, m.class_number, m.rows, _pack(m.total), _pack(m.squares)) for m in self.moments],
             self.calibration,
+            self.risks,
         )
         return msgspec.msgpack.encode(stored)
 
@@ -123,6 +141,7 @@ class Delta(Struct, eq=False):
             cells,
             moments,
             stored.calibration,
+            stored.risks,
         )
 
 
@@ -130,7 +149,7 @@ _Sized = tuple[int, bytes]
 _MOST_ZEROS = 10_000  # more than any sum of squared floats has; a damaged number could ask for gigabytes
 
 
-class _Stored(Struct, array_like=True):
+class _Stored(Struct, array_like=True, omit_defaults=True):
     classes: list[str]
     documents: list[int]
     texts: list[int]
@@ -141,6 +160,7 @@ class _Stored(Struct, array_like=True):
     counts: _Sized
     moments: list[tuple[int, int, int, _Sized, _Sized]]
     calibration: Calibration | None
+    risks: HeldOutRisks | None = None
 
 
 _DECODER = msgspec.msgpack.Decoder(_Stored)

@@ -4,7 +4,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from stream_nb.arrays import Bytes, Floats, Ints
+from stream_nb.arrays import Bytes, Flags, Floats, Ints
 from stream_nb.features.text.hashing import absorb
 from stream_nb.messages.policy import (
     ACTION,
@@ -20,7 +20,7 @@ from stream_nb.native.jit import jit_helper, kernel, signed, unsigned
 
 # The numbers of the pieces of JSON: one per status, one per action, these, and then each class's quoted name.
 ACTION_PIECES = 5
-OPENING, NULL, PROBABILITIES, AUDIT, EVIDENCE, CLASS_PIECES = range(9, 15)
+OPENING, NULL, PROBABILITIES, RISK, AUDIT, EVIDENCE, CLASS_PIECES = range(9, 16)
 
 LONGEST_NUMBER = 14
 
@@ -38,6 +38,7 @@ _FOUR_DIGITS = np.frombuffer(b"".join(b"%04d" % number for number in range(10_00
 @kernel
 def write(
     probabilities: Floats,
+    risks: Floats,
     decisions: Ints,
     listed: int,
     pieces: Bytes,
@@ -45,16 +46,14 @@ def write(
     text: Bytes,
     ids_start: int,
     evidence_starts: Ints,
-    audit_share: float,
-    audit_seed: int,
-    audit_draws: Floats,
+    drawn: Flags,
     out: Bytes,
     ends: Ints,
 ) -> int:
     """Write a prediction for each row to `out`, and its end offset to `ends`. Return the number of bytes written.
 
     `text` holds the model and version fields, then a JSON array of the ids, then each row's evidence, if any.
-    A row is drawn for audit by a hash of its id, unless `audit_draws` has a number from 0 to 1 for it.
+    `risks` and `drawn`, which says which rows are drawn for audit, may be empty.
     """
     classes = probabilities.shape[1]
     end = signed(0)
@@ -80,11 +79,12 @@ def write(
                 end += 1
             end -= 1
         out[unsigned(end)] = _CLOSE
-        end = _piece(out, end + 1, pieces, piece_starts, ACTION_PIECES + action)
-        if audit_share and action != REVIEW:
-            given = len(audit_draws) and audit_draws[row] >= 0
-            if (audit_draws[row] if given else _draw(text, id_start, id_end, audit_seed)) < audit_share:
-                end = _piece(out, end, pieces, piece_starts, AUDIT)
+        end += 1
+        if len(risks) and status < NOT_READY:
+            end = _probability(out, _piece(out, end, pieces, piece_starts, RISK), risks[row])
+        end = _piece(out, end, pieces, piece_starts, ACTION_PIECES + action)
+        if len(drawn) and drawn[row] and action != REVIEW:
+            end = _piece(out, end, pieces, piece_starts, AUDIT)
         if len(evidence_starts) and evidence_starts[row + 1] > evidence_starts[row]:
             end = _piece(out, end, pieces, piece_starts, EVIDENCE)
             end = _copy(out, end, text, evidence_starts[row], evidence_starts[row + 1])
@@ -92,6 +92,16 @@ def write(
         end += 2
         ends[row] = end
     return end
+
+
+@kernel
+def draw_ids(quoted_ids: Bytes, seed: int, draws: Floats) -> None:
+    """Fill `draws` with a number in [0, 1) for each id of a JSON array, from a hash of the id."""
+    end = signed(0)
+    for row in range(len(draws)):
+        start = end + 1
+        end = _string_end(quoted_ids, start)
+        draws[row] = _draw(quoted_ids, start, end, seed)
 
 
 @jit_helper

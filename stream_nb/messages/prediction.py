@@ -24,6 +24,7 @@ class Prediction(msgspec.Struct, omit_defaults=True):
     shadow_action: Action | None = None
     audit: bool = False
     evidence: list[Evidence] | None = None
+    risk: float | None = None
 
 
 _DECODER = msgspec.json.Decoder(Prediction)

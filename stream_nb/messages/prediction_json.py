@@ -6,12 +6,12 @@ from typing import NamedTuple, get_args
 
 import numpy as np
 from msgspec.json import encode
-from xxhash import xxh32_intdigest
 
-from stream_nb.arrays import Bytes, Floats, Ints
-from stream_nb.documents import class_key, text_hash
+from stream_nb.arrays import Bytes, Flags, Ints
+from stream_nb.documents import class_key
 from stream_nb.features.batch import Batch
 from stream_nb.messages import json_kernels as kernels
+from stream_nb.messages.audit import audit_draws
 from stream_nb.messages.policy import (
     ACTION,
     EXPLAINED,
@@ -27,10 +27,12 @@ from stream_nb.messages.policy import (
 from stream_nb.messages.prediction import Action, Encoded, EvidenceMode, Status
 from stream_nb.model.model import Model
 from stream_nb.native.intrinsics import CHUNK
+from stream_nb.thresholds.levels import harmful_columns, risks_of
 
 _SPARE = bytes(CHUNK)
 _NO_EVIDENCE = np.empty(0, np.int64)
-_NO_DRAWS = np.empty(0)
+_NO_NUMBERS = np.empty(0)
+_NONE_DRAWN = np.empty(0, bool)
 
 
 class _JsonPieces(NamedTuple):
@@ -41,14 +43,15 @@ class _JsonPieces(NamedTuple):
     fixed_bytes: int
     longest_class: int
     class_indexes: dict[str, int]
+    harmful: Flags
 
 
 @lru_cache(maxsize=64)
-def _json_pieces(classes: tuple[str, ...], shadow: bool) -> _JsonPieces:
+def _json_pieces(classes: tuple[str, ...], shadow: bool, harmless: tuple[str, ...]) -> _JsonPieces:
     field = "shadow_action" if shadow else "action"
     fixed = [f'"status":"{status}","label":' for status in get_args(Status)]
     fixed += ["", *(f',"{field}":"{action}"' for action in get_args(Action))]
-    fixed += ['{"id":', "null", ',"probabilities":{', ',"audit":true', ',"evidence":']
+    fixed += ['{"id":', "null", ',"probabilities":{', ',"risk":', ',"audit":true', ',"evidence":']
     names = [encode(name) for name in classes]
     pieces = [*map(str.encode, fixed), *names]
     return _JsonPieces(
@@ -57,6 +60,7 @@ def _json_pieces(classes: tuple[str, ...], shadow: bool) -> _JsonPieces:
         sum(map(len, fixed)),
         max(map(len, names), default=0),
         {class_key(name): index for index, name in enumerate(classes)},
+        harmful_columns(classes, harmless),
     )
 
 
@@ -73,16 +77,6 @@ def _evidence(model: Model, batch: Batch, decisions: Ints, always: bool) -> tupl
     lengths = np.zeros(len(decisions) + 1, np.int64)
     lengths[explained_rows + 1] = list(map(len, found.values()))
     return b"".join(found.values()), lengths.cumsum()
-
-
-def _content_draws(batch: Batch, rows: Sequence[int], seed: int) -> Floats:
-    """Return audit draws in [0, 1) for these rows, from a hash of their documents, and -1 for the other rows."""
-    draws = np.full(len(batch), -1.0)
-    for row in rows:
-        document = batch.documents[row]
-        content = f"{document.text or ''}{sorted((document.features or {}).items())}"
-        draws[row] = (text_hash(content, seed) >> 11) / 2**53
-    return draws
 
 
 def predict_json(
@@ -103,12 +97,15 @@ def predict_json(
     count = len(batch)
     if len(ids) != count:
         raise ValueError(f"{count} documents need as many ids, not {len(ids)}")
-    policy = model.spec.policy
+    policy, harmless = model.spec.policy, model.spec.harmless_keys
+    quoted_ids = encode(ids if isinstance(ids, list) else list(ids))
+    draws = audit_draws(name, quoted_ids, batch, unnamed) if policy and policy.audit else _NO_NUMBERS
     explanations, evidence_starts = b"", _NO_EVIDENCE
     with model.lock:
         classes, probabilities, informed = model.score(batch)
         version = model.version
-        json_pieces = _json_pieces(classes, model.spec.shadow)
+        json_pieces = _json_pieces(classes, model.spec.shadow, harmless)
+        risks = risks_of(probabilities, json_pieces.harmful) if harmless else _NO_NUMBERS
         listed = max(0, min(listed_classes, len(classes)))
         ranked = max(2, listed) if listed < len(classes) else 2  # a full list keeps the classes' own order
         decisions = np.zeros((count, RANKED + ranked), np.int64)
@@ -119,10 +116,7 @@ def predict_json(
         decide(probabilities, informed, rules, policy is not None, keys, decisions)
         if evidence == "always" or (evidence == "flagged" and policy):
             explanations, evidence_starts = _evidence(model, batch, decisions, evidence == "always")
-    quoted_name = encode(name)
-    audit_seed = xxh32_intdigest(quoted_name)
-    head = b',"model":%b,"version":%d,' % (quoted_name, version)
-    quoted_ids = encode(ids if isinstance(ids, list) else list(ids))
+    head = b',"model":%b,"version":%d,' % (encode(name), version)
     text = b"".join((head, quoted_ids, explanations, _SPARE))
     if explanations:
         evidence_starts += len(head) + len(quoted_ids)
@@ -133,6 +127,7 @@ def predict_json(
     ends = np.empty(count, np.int64)
     size = kernels.write(
         probabilities,
+        risks,
         decisions,
         listed,
         json_pieces.pieces,
@@ -140,9 +135,7 @@ def predict_json(
         np.frombuffer(text, np.uint8),
         len(head),
         evidence_starts,
-        float(policy.audit) if policy else 0.0,
-        audit_seed,
-        _content_draws(batch, unnamed, audit_seed) if unnamed and policy and policy.audit else _NO_DRAWS,
+        draws < policy.audit if policy and policy.audit else _NONE_DRAWN,
         out,
         ends,
     )

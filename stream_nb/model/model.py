@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from stream_nb.arrays import Flags, Floats
 from stream_nb.counts.counts import Counts
-from stream_nb.counts.delta import Calibration, Delta
+from stream_nb.counts.delta import Calibration, Delta, HeldOutRisks
 from stream_nb.documents import Document
 from stream_nb.features.batch import Batch, word_id
 from stream_nb.features.extract import text_tokens
@@ -50,6 +50,7 @@ class Model:
         self.version = 0
         self.counts = counts or Counts(spec)
         self.calibration = calibration
+        self.risks: HeldOutRisks | None = None
         self._method = _METHODS[spec.method](spec, self.counts)
         if counts:
             self._method.on_delta(Delta(calibration=calibration), classes_changed=True)
@@ -67,12 +68,13 @@ class Model:
     def apply(self, delta: Delta) -> None:
         classes_changed = self.counts.apply(delta)
         self.calibration = delta.calibration or self.calibration
+        self.risks = delta.risks or self.risks
         self._method.on_delta(delta, classes_changed)
 
     def snapshot(self) -> Iterator[Delta]:
         """Yield deltas of about 1 MB that add up to this model. The model must not change meanwhile."""
         deltas = self.counts.snapshot()
-        yield replace(next(deltas), calibration=self.calibration)
+        yield replace(next(deltas), calibration=self.calibration, risks=self.risks)
         yield from deltas
 
     @property

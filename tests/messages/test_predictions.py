@@ -147,3 +147,12 @@ def test_with_a_real_model():
     assert [evidence.feature for evidence in spam.evidence] == ["free"]
     assert (unknown.status, unknown.evidence, unknown.action) == ("no_evidence", [], None)
     assert predict_json("m", model, Batch([]), [], evidence="always", listed_classes=10).as_array() == b"[]"
+
+
+def test_risk_is_the_probability_of_every_harmful_class_listed_or_not():
+    rows, classes = [[0.5, 0.1, 0.3, 0.1], [1.0, 0.0, 1e-30, 0.0], [0.25] * 4], ("Ham", "news", "scam", "spam")
+    model = ChosenScores(rows, classes, None, ModelSpec(harmless=("ham ", "NEWS")))
+    batch = Batch([Document()] * 3)
+    found = predict_json("m", model, batch, ["a", "b", "c"], evidence="never", listed_classes=1, invalid=[2]).decode()
+    assert [prediction.risk for prediction in found] == [0.4, 1e-30, None]
+    assert "risk" not in predicted([[0.5, 0.5]])[0]

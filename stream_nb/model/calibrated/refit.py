@@ -34,7 +34,7 @@ def refit_due(model: Model, quiet: bool = False) -> bool:
     counts, fitted = model.counts, model.calibration
     if not model.spec.traits.calibrated or len(counts.keys) < 2:
         return False
-    if fitted is None or fitted.formulas != FORMULAS_VERSION:
+    if fitted is None or fitted.formulas != FORMULAS_VERSION or fitted.harmless != model.spec.harmless_keys:
         return True
     turnover = abs(counts.turnover - fitted.turnover) / max(sum(fitted.documents), 1)
     if turnover >= (_QUIET_REFIT_AFTER if quiet else _REFIT_AFTER):
@@ -79,6 +79,7 @@ def refit(model: Model, documents: Sequence[Content], classes: Sequence[str]) ->
         size_factors=(basis.sizes / counted).tolist(),
         placeholders=list(placeholders.values()),
         discounts=basis.discounts,
+        harmless=model.spec.harmless_keys,
     )
     if documents and len(keys) > 1:
         fitted = _fit(model, basis, fitted, documents, labels, class_weight[labels], placeholders)
@@ -140,23 +141,29 @@ def _fit(
             corrected=ids.astype("<u8").tobytes(),
             corrections=corrections,
             cross_fitted=cross_fitted,
-            windows=_fit_windows(basis, own_texts, labels, scores, score),
+            windows=_fit_windows(model.spec, basis, own_texts, labels, scores, score),
         )
     return replace(fitted, weights=(weights * scale).tolist(), biases=(biases * scale).tolist(), limits=limits.tolist())
 
 
 def _fit_windows(
+    spec: ModelSpec,
     basis: Basis,
     documents: list[Content],
     labels: Ints,
     scores: Floats,
     score: Callable[[Sequence[Content], Ints], Floats],
 ) -> Windows | None:
-    """Return how to score long texts, or None if no class seems to be the harmless one."""
+    """Return how to score long texts, or None if no class is, or seems to be, the harmless one."""
     lengths = np.array([len(document.text or "") for document in documents])
     tried = np.concatenate([np.flatnonzero((labels == c) & (lengths > 0))[:PLACES] for c in range(len(basis.keys))])
     if not len(tried):
         return None
+    if spec.harmless_keys:
+        # Windows are weighed against one class. Of several harmless ones, that is the largest.
+        named = [index for index, key in enumerate(basis.keys) if key in spec.harmless_keys and index in labels]
+        largest = max(named, key=lambda index: basis.sizes[index], default=None)
+        return None if largest is None else size_windows(basis.keys[largest], largest, True, lengths, labels, scores)
     fragments = [
         Document(text=fragment(documents[at].text or ""), features=dict(documents[at].features or {})) for at in tried
     ]

@@ -1,0 +1,69 @@
+"""Choosing the block threshold: the Benjamini-Hochberg procedure, on the levels of `levels.py`.
+
+If a level flags the share b of traffic and at most the share a of harmless documents, its precision is at least
+1 - a / b, whatever share of traffic is harmful.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from stream_nb.arrays import Floats
+from stream_nb.thresholds.bounds import most_events
+from stream_nb.thresholds.levels import FALSE_ALARM_ERROR, FALSE_ALARMS, LEVELS, cutoffs_of
+
+NO_BLOCKS = -1  # in place of a level
+_LABEL_COUNTS = np.geomspace(10, 1e7, 146).astype(np.int64)  # that `labels_needed` tries, 10% apart
+
+
+class Outlook(NamedTuple):
+    """What `block_precision` comes to at a steady share of harmful traffic."""
+
+    threshold: float | None  # None: nothing is blocked
+    best_precision: float  # the highest target at which anything would be blocked
+    more_harmless: int | None  # labels; see `labels_needed`
+
+
+def least_precisions(cutoffs: Floats, flagged: Floats, dilution: float = 1.0) -> Floats:
+    """Return a lower bound on each level's precision, given the share of traffic that it flags."""
+    usable = (cutoffs[:LEVELS] <= 1) & (flagged > 0)
+    return np.where(usable, np.maximum(1 - dilution * FALSE_ALARMS / np.where(usable, flagged, 1), 0), 0)
+
+
+def block_level(cutoffs: Floats, flagged: Floats, precision: float, dilution: float = 1.0) -> int:
+    """Return the level to block at, or NO_BLOCKS.
+
+    Of the levels that reach `precision`, it is the one that flags the most beyond its false alarms. A looser one would
+    add little but harmless documents, only because the target leaves room for them.
+    """
+    reached = least_precisions(cutoffs, flagged, dilution) >= precision
+    return int(np.where(reached, flagged - FALSE_ALARMS, -1).argmax()) if reached.any() else NO_BLOCKS
+
+
+def labels_needed(labels: int, cutoffs: Floats, flagged: Floats, precision: float) -> int | None:
+    """Return about how many more harmless labels, like the `labels` so far, would let some level reach `precision`.
+
+    Return None if no number would: next to nothing in traffic is riskier than the harmless labels.
+    """
+    alarms = most_events(labels, FALSE_ALARMS, FALSE_ALARM_ERROR)
+    levels = np.flatnonzero((cutoffs[:LEVELS] <= 1) & (flagged > 0))
+    more = _LABEL_COUNTS[:, None]
+    rates = alarms[levels] / max(labels, 1)
+    allowed = most_events(labels + more, (1 - precision) * flagged[levels], FALSE_ALARM_ERROR)
+    # With no false alarm so far, a level still flags one harmless document in `labels`. That much is not harm.
+    enough = (allowed >= rates * (labels + more)) & (flagged[levels] > FALSE_ALARMS[levels])
+    return int(_LABEL_COUNTS[enough.any(axis=1)][0]) if enough.any() else None
+
+
+def outlook(harmless_risks: Floats, harmful_risks: Floats, prevalence: float, precision: float) -> Outlook:
+    """Return what the service would do with these held-out risks, if the share `prevalence` of traffic is harmful."""
+    cutoffs = cutoffs_of(harmless_risks)
+    harmless, harmful = (
+        (len(risks) - np.sort(risks).searchsorted(cutoffs[:LEVELS])) / max(len(risks), 1)
+        for risks in (harmless_risks, harmful_risks)
+    )
+    flagged = (1 - prevalence) * harmless + prevalence * harmful
+    level, best = block_level(cutoffs, flagged, precision), float(least_precisions(cutoffs, flagged).max())
+    if level == NO_BLOCKS:
+        return Outlook(None, best, labels_needed(len(harmless_risks), cutoffs, flagged, precision))
+    return Outlook(float(cutoffs[level]), best, 0)
