@@ -86,6 +86,7 @@ class ControlLog:
         self._position = self._first = self._accepted_first = 0
         self._removals = Removals()
         self.removed_below = 0  # one past the offset of the last removal
+        self.only_undos_from = 0  # any removal from this offset on takes back a single label
         self.origins: dict[str, tuple[int, Origin]] = {}  # by model, with the offset of the record that began it
         self.short_labels: list[ShortLabel] = []
         self.purged: dict[str, Span] = {}  # by partition key
@@ -192,6 +193,8 @@ class ControlLog:
         elif not isinstance(record, Origin):
             if isinstance(record, Erasure):
                 self._unpurged.append((record.at, offset))
+            if isinstance(record, Erasure) or not record.is_undo:
+                self.only_undos_from = offset + 1
             self._removals.add(record)
             self.removed_below = offset + 1
         elif record.resets or record.model not in self.origins:

@@ -63,11 +63,27 @@ def _completeness(claim: Claim) -> tuple[bool, bool, bytes]:
     return claim.has_document, claim.author is not None, _encode(claim)
 
 
+def rank_of(source: str | None, ranks: Mapping[str, int]) -> int:
+    """Return a source's rank: its own, else that of its group, else 0.
+
+    >>> [rank_of(source, {"console:*": 10, "console:bo": 2}) for source in ("console:ada", "console:bo", "console")]
+    [10, 2, 0]
+    """
+    if not source:
+        return 0
+    group, colon, _ = source.partition(":")
+    return ranks.get(source, ranks.get(f"{group}:*", 0) if colon else 0)
+
+
+def deciding(history: list[Claim], ranks: Mapping[str, int]) -> Claim | None:
+    """Return the highest-ranked source's latest claim, which may be a withdrawal."""
+    if len(history) == 1:  # nearly every id
+        return None if history[0].waits else history[0]
+    candidates = (claim for claim in reversed(history) if not claim.waits)
+    return max(candidates, key=lambda claim: rank_of(claim.source, ranks), default=None)
+
+
 def counted(history: list[Claim], ranks: Mapping[str, int]) -> Claim | None:
-    """Return the claim that counts: the highest-ranked source's latest, unless that withdraws the label."""
-    winner, best = None, 0
-    for claim in history:
-        rank = ranks.get(claim.source, 0) if claim.source else 0
-        if (winner is None or rank >= best) and not claim.waits:
-            winner, best = claim, rank
+    """Return the claim that counts: the deciding one, unless that withdraws the label."""
+    winner = deciding(history, ranks)
     return winner if winner is not None and winner.label is not None else None

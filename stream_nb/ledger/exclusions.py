@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable
 from itertools import zip_longest
+from typing import Any
 
 import numpy as np
 from msgspec import Struct
@@ -40,6 +41,11 @@ class Rollback(Removal, frozen=True, tag="rollback"):
     until: int | None = None
     ids: tuple[str, ...] = ()  # pseudonyms; with none, it applies to every id
 
+    @property
+    def is_undo(self) -> bool:
+        """True if it takes back a single label."""
+        return len(self.ids) == 1 and self.since is not None and self.since == self.until
+
     def spans(self, timestamp: int) -> bool:
         return (self.since is None or timestamp >= self.since) and (self.until is None or timestamp <= self.until)
 
@@ -58,14 +64,18 @@ class Removals:
         self._by_id: dict[str, list[Erasure]] = {}
         self._by_author: dict[str, list[Erasure]] = {}
         self._latest = -1
-        self._ends: dict[str, list[int]] = {}  # the highest end offsets of any removal
+        self._ends: dict[str, list[int]] = {}  # the highest end offsets of any removal but an undo
+        self._undone: set[Any] = set()  # the timestamps of the labels that were undone
         for removal in removals:
             self.add(removal)
 
     def add(self, removal: Rollback | Erasure) -> None:
-        self._latest = max(self._latest, removal.at)
-        for log, ends in removal.ends.items():
-            self._ends[log] = list(map(max, zip_longest(self._ends.get(log, ()), ends, fillvalue=0)))
+        if isinstance(removal, Rollback) and removal.is_undo:
+            self._undone.add(removal.since)
+        else:
+            self._latest = max(self._latest, removal.at)
+            for log, ends in removal.ends.items():
+                self._ends[log] = list(map(max, zip_longest(self._ends.get(log, ()), ends, fillvalue=0)))
         if isinstance(removal, Rollback):
             for name in removal.ids:
                 self._by_source_and_id.setdefault(removal.source, {}).setdefault(name, []).append(removal)
@@ -80,13 +90,16 @@ class Removals:
         return bool(self._by_source or self._by_source_and_id or self._by_id or self._by_author)
 
     def may_cover(self, claims: Claims) -> NDArray[np.bool_]:
-        """Return a quick mask that is false only for claims that arrived after every removal."""
+        """Return a quick mask that is false only for claims that no removal reaches."""
         log, numbers = claims.logs[0], claims.numbers
         if claims.logs.count(log) < len(claims) or numbers.min() < 0:
             return np.ones(len(claims), bool)
         ends = np.array([*self._ends.get(log, ()), 0])
         before_end = numbers[:, OFFSET] < ends[numbers[:, PARTITION].clip(max=len(ends) - 1)]
-        return np.asarray(np.logical_or(before_end, numbers[:, TIMESTAMP] <= self._latest))
+        reached = np.asarray(np.logical_or(before_end, numbers[:, TIMESTAMP] <= self._latest))
+        if self._undone and (undone := self._undone.intersection(numbers[:, TIMESTAMP].tolist())):
+            reached |= np.isin(numbers[:, TIMESTAMP], list(undone))
+        return reached
 
     def cover(self, id: str, claim: Claim) -> bool:
         rollbacks = self._by_source.get(claim.source, [])

@@ -17,7 +17,7 @@ from stream_nb.spec import ModelSpec
 
 _RANKED = (WORD, PAIR, CATEGORY)
 _LEAST_ALPHA = 1e-3  # keeps the ratios finite
-_SCAN_CELLS = 200_000
+_SCAN_CELLS = 50_000  # read in one hold of the model's lock
 _NAMING_BATCH = 1000
 
 
@@ -26,9 +26,11 @@ def top_features(model: Model, documents: Iterable[Content], limit: int) -> dict
 
     No name is stored, so `documents` is read until all are found; a feature that none of them has is left out.
     """
-    with model.lock:
-        classes = model.counts.names
-        ids, indexes, ratios = _rank(model, limit)
+    ranking = _rank(model, limit) or _rank(model, limit)
+    while ranking is None:
+        with model.lock:  # the table keeps growing under the scan, so hold it still
+            ranking = _rank(model, limit)
+    classes, ids, indexes, ratios = ranking
     names = _name(model.spec, ids, documents)
     top: dict[str, list[Evidence]] = {name: [] for name in classes}
     for id_, index, ratio in zip(ids.tolist(), indexes.tolist(), ratios.tolist(), strict=True):
@@ -37,19 +39,30 @@ def top_features(model: Model, documents: Iterable[Content], limit: int) -> dict
     return top
 
 
-def _rank(model: Model, limit: int) -> tuple[Ids, Ints, Floats]:
-    """Return the id, class index and log ratio of each class's best `limit` features."""
+def _rank(model: Model, limit: int) -> tuple[tuple[str, ...], Ids, Ints, Floats] | None:
+    """Return the classes, then the id, class index and log ratio of each one's best `limit` features.
+
+    Scoring and learning go on meanwhile. Return None if the classes change, or the table is rehashed.
+    """
     counts, alpha = model.counts, max(model.spec.alpha, _LEAST_ALPHA)
-    totals, smoothing = counts.totals, alpha * np.maximum(counts.vocabulary_sizes, 1)[:, None]
-    offsets = np.log(totals.sum(axis=1, keepdims=True) - totals + smoothing) - np.log(totals + smoothing)
+    with model.lock:
+        names, slots, pieces = counts.names, len(counts.table.slots), counts.table.scan(_SCAN_CELLS)
+        totals, smoothing = counts.totals, alpha * np.maximum(counts.vocabulary_sizes, 1)[:, None]
+        offsets = np.log(totals.sum(axis=1, keepdims=True) - totals + smoothing) - np.log(totals + smoothing)
     ids, indexes, ratios = np.empty(0, np.uint64), np.empty(0, np.int64), np.empty(0)
-    floors = np.zeros(len(counts.names))  # the ratio that a feature must now reach to be among a class's best
-    for piece, found in counts.table.scan(_SCAN_CELLS):
-        owners, classes, own = counts.by_index(found)
+    floors = np.zeros(len(names))  # the ratio that a feature must now reach to be among a class's best
+    while True:
+        with model.lock:
+            if (counts.names, len(counts.table.slots)) != (names, slots):
+                return None
+            if (scanned := next(pieces, None)) is None:
+                return names, ids, indexes, ratios
+            piece, (owners, classes, own) = scanned[0], counts.by_index(scanned[1])
         kinds = kind_of(piece)[owners]
         rest = np.bincount(owners, own)[owners] - own
         ratio = np.log(own + alpha) - np.log(rest + alpha) + offsets[kinds, classes]
         candidates = np.isin(kinds, _RANKED) & (ratio > 0) & (ratio >= floors[classes])
+        candidates[candidates] = ~np.isin(piece[owners[candidates]], ids)  # a deletion can move one between pieces
         ids = np.append(ids, piece[owners[candidates]])
         indexes, ratios = np.append(indexes, classes[candidates]), np.append(ratios, ratio[candidates])
         order = np.lexsort((ids, -ratios, indexes))
@@ -58,7 +71,6 @@ def _rank(model: Model, limit: int) -> tuple[Ids, Ints, Floats]:
         floors[indexes[last]] = ratios[last]
         kept = order[ranks < limit]
         ids, indexes, ratios = ids[kept], indexes[kept], ratios[kept]
-    return ids, indexes, ratios
 
 
 def _name(spec: ModelSpec, ids: Ids, documents: Iterable[Content]) -> dict[int, str]:

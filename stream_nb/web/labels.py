@@ -62,4 +62,4 @@ class Labeler:
         claims = known_claims(self._deployment, [receipt.id])
         if not any((claim.source, claim.timestamp) == (receipt.source, receipt.timestamp) for _, claim in claims):
             raise Refused(404, NO_SUCH_LABEL)
-        self._deployment.control.publish(plan_undo(self._deployment, receipt.source, receipt.id, receipt.timestamp))
+        self._deployment.control.publish(plan_undo(self._deployment, [(receipt.id, receipt.source, receipt.timestamp)]))

@@ -1,6 +1,6 @@
 """Looks up the claims on some ids, whether a worker has learned them yet or not."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from itertools import groupby
 
@@ -15,7 +15,9 @@ from stream_nb.store.page_index import PageIndex
 READ_AT_ONCE = 2000
 
 
-def known_claims(deployment: Deployment, ids: Collection[str]) -> Iterator[tuple[str, Claim]]:
+def known_claims(
+    deployment: Deployment, ids: Collection[str], index_of: Callable[[Build], PageIndex] = PageIndex
+) -> Iterator[tuple[str, Claim]]:
     """Yield each claim on these ids that a model holds, or will learn from `<name>.labeled`. Some come twice."""
     builds: list[Build | None] = [None]
     with suppress(Unavailable):  # without Redis, the topic is read from its start
@@ -28,7 +30,7 @@ def known_claims(deployment: Deployment, ids: Collection[str]) -> Iterator[tuple
         if not removals.cover(id, claim):
             yield id, claim
     for build in filter(None, builds):
-        for histories in PageIndex(build).read_all(list(wanted)):
+        for histories in index_of(build).read_all(list(wanted)):
             for id, history in histories.items():
                 yield from ((id, claim) for claim in history if not removals.cover(id, claim))
 

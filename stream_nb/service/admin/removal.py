@@ -1,7 +1,7 @@
 """Rollback and erasure: preview, record in the control topic, then sweep."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
 
 from msgspec import Struct
@@ -49,9 +49,13 @@ def plan_rollback(deployment: Deployment, source: str, since: int | None, until:
     return [Rollback(now(), _ends(deployment), source, since, until)]
 
 
-def plan_undo(deployment: Deployment, source: str, id: str, timestamp: int) -> list[Rollback]:
-    """Plan the rollback of one claim. Unlike a withdrawal, it lets what that claim overruled count again."""
-    return [Rollback(now(), _ends(deployment), source, timestamp, timestamp, (pseudonym(id),))]
+def plan_undo(deployment: Deployment, labels: Iterable[tuple[str, str, int]]) -> list[Rollback]:
+    """Plan the rollback of single claims, each given by its id, source and timestamp.
+
+    Unlike a withdrawal, it lets what they overruled count again.
+    """
+    at, ends = now(), _ends(deployment)
+    return [Rollback(at, ends, source, timestamp, timestamp, (pseudonym(id),)) for id, source, timestamp in labels]
 
 
 def plan_erasure(deployment: Deployment, ids: list[str], authors: list[str]) -> list[Erasure]:

@@ -1,6 +1,6 @@
 """Finding documents of the unlabeled topics by their ids."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from stream_nb.errors import InvalidInput
 from stream_nb.ledger.claim import Claim
@@ -13,8 +13,14 @@ def scored_documents(deployment: Deployment, ids: Sequence[str], keys: Sequence[
     """Yield each id's documents from the partitions `keys`, as claims with no label, for erasures to apply to."""
     if not ids or not deployment.recent.capacity:
         return
-    requested, decoders = set(ids), deployment.decoders("unlabeled", Unlabeled)
-    for key, record in deployment.cluster.read_at(deployment.recent.find(ids, keys)):
+    requested = set(ids)
+    yield from (pair for pair in documents_at(deployment, deployment.recent.find(ids, keys)) if pair[0] in requested)
+
+
+def documents_at(deployment: Deployment, offsets: Mapping[str, Iterable[int]]) -> Iterator[tuple[str, Claim]]:
+    """Yield the id and document of each valid record at these offsets, by partition key. Needs no Redis."""
+    decoders = deployment.decoders("unlabeled", Unlabeled)
+    for key, record in deployment.cluster.read_at(offsets):
         try:
             message = decoders[record.topic].decode(record.key, record.value or b"")
         except InvalidInput:
@@ -23,5 +29,5 @@ def scored_documents(deployment: Deployment, ids: Sequence[str], keys: Sequence[
         place = PartitionKey.parse(key).instance, record.partition, record.offset
         content = message.text, message.features, as_name(message.author)
         document = Claim(record.timestamp, *place, record.timestamp, None, None, *content)
-        if id in requested and document.has_document:
+        if document.has_document:
             yield id, document

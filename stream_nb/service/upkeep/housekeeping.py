@@ -37,6 +37,7 @@ class Housekeeper:
         self._evictor, self._meter = upkeep.Evictor(), QualityMeter(len(deployment.catalogs))
         self._stamp, self._changed, self._next_refit, self._next_round = 0, 0.0, 0.0, 0.0
         self._budget_full_at, self._refit_duty = 0.0, REFIT_DUTY * len(deployment.catalogs)
+        self._forgotten_below = 0  # the removals below this control offset have had their refit and checkpoint
 
     def run(self, in_command: bool = False) -> None:
         """Do one round. In a command, refit at once, and leave eviction to the workers, whose budgets apply."""
@@ -114,12 +115,14 @@ class Housekeeper:
 
     def _refit(self, ledger: RedisLedger, urgent: bool, quiet: bool) -> None:
         state, began = ledger.build.state(), time.monotonic()
-        undone = state.meta.removed != state.meta.removed_at_refit
+        # An undo is no more pressing than a correction, so it waits for the usual refit and checkpoint.
+        pressing = urgent or self._deployment.control.only_undos_from > self._forgotten_below
+        removed = pressing and state.meta.removed != state.meta.removed_at_refit
         model = ledger.follower.reach(state)
         with model.lock:
             due, stale = refit_due(model), refit_due(model, quiet=self._may_refit_small)
         on_schedule = due and began >= self._next_refit
-        if not (undone or on_schedule or (stale and (urgent or (quiet and self._has_read_everything(state))))):
+        if not (removed or on_schedule or (stale and (urgent or (quiet and self._has_read_everything(state))))):
             return
         release_buffers()
         upkeep.refit(ledger)
@@ -128,9 +131,10 @@ class Housekeeper:
         self._next_refit = began + pause
         if not due:
             self._budget_full_at = max(self._budget_full_at, began) + pause
-        if undone:
+        if removed:
             ledger.follower.compact(force=True)  # the journal still holds the removed documents' features
             ledger.build.update_meta(state, removed_at_refit=state.meta.removed)
+            self._forgotten_below = state.swept.control
 
     def _measure(self, ledger: RedisLedger, urgent: bool, quiet: bool) -> None:
         state = ledger.build.state()
