@@ -75,6 +75,12 @@ class AdminClient(KafkaAdminClient):  # type: ignore[misc]
                     ends[topic.topic, answer.partition] = answer.end_offset
         return ends
 
+    async def _async_get_leader_for_partitions(self, partitions: Any) -> Any:
+        leaders, cluster = await super()._async_get_leader_for_partitions(partitions), self._manager.cluster
+        if not all(map(cluster.broker_metadata, leaders)):  # the library lists the brokers only every five minutes
+            await cluster.refresh_metadata()
+        return leaders
+
     async def _find_coordinator_ids(self, *arguments: Any, **options: Any) -> Any:
         self._manager.cluster._coordinators.clear()  # the library would keep a group's first coordinator for good
         return await super()._find_coordinator_ids(*arguments, **options)

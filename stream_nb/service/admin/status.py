@@ -115,12 +115,12 @@ def settled_status(deployment: Deployment) -> Status:
 
 
 def read_lag(deployment: Deployment) -> Lag:
-    # The copier comes first: what it has copied by then is among what the learners have yet to read.
-    return Lag(max(uncopied_records(deployment), labeled_lag(deployment)), unlabeled_lag(deployment))
+    return Lag(labeled_lag(deployment), unlabeled_lag(deployment))
 
 
 def labeled_lag(deployment: Deployment) -> int:
-    cluster, lag = deployment.cluster, 0
+    # The copier comes first: what it has copied by then is among what the learners have yet to read.
+    cluster, lag = deployment.cluster, uncopied_records(deployment)
     logs = deployment.logs("labeled")
     first, ends = cluster.offsets(logs, "first"), cluster.offsets(logs, "end")
     for catalog in deployment.catalogs.values():
