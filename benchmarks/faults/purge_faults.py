@@ -1,12 +1,15 @@
 """Erasures that also purge Kafka, while labels keep coming."""
 
-from contextlib import closing
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from typing import Any
 
 from kafka import KafkaConsumer
 
 from benchmarks.faults.scene import Scene
 from benchmarks.faults.waiting import Violation, wait_until_none
 from stream_nb.local.own_process import OwnProcess
+from stream_nb.service.learning.copies import COPY_HEADER
 
 
 class _Command(OwnProcess):
@@ -26,27 +29,42 @@ def purged(scene: Scene) -> None:
 
 
 def purge_killed(scene: Scene) -> None:
-    """Kill `erase --now` soon after it has recorded the erasure, and leave its work unfinished."""
-    author, recorded = scene.load.retire_author(), _control_end(scene)
+    """Kill `erase --now` once it has copied a record, or recorded that it has copied all, and leave it unfinished."""
+    author, while_copying = scene.load.retire_author(), scene.random.random() < 0.7
     arguments = "erase", "--author", author, "--yes", "--now", "--config", str(scene.config)
-    command = _Command(scene.directory / f"erase-{author}", arguments, {}).start()
-    try:
-        wait_until_none(lambda: command.running and _control_end(scene) == recorded and "the erasure is not recorded")
-        scene.linger(0, 1)
-        scene.note("killed midway" if command.running else "it had ended")
-    finally:
-        command.kill()
-    scene.command("erase", "--author", author, "--yes")  # in case the new control record was not the erasure
+    command, seen = _Command(scene.directory / f"erase-{author}", arguments, {}), []
+
+    def complaint() -> str | None:
+        seen.extend(record for records in consumer.poll(50).values() for record in records)
+        # The first control record is the erasure.
+        reached = any(COPY_HEADER in dict(record.headers) for record in seen) if while_copying else len(seen) > 1
+        return "the purge has not got far enough" if command.running and not reached else None
+
+    with _consumer(scene, ends := scene.ends("labeled" if while_copying else "control")) as consumer:
+        for partition, end in ends.items():
+            consumer.seek(partition, end)
+        try:
+            command.start()
+            wait_until_none(complaint)
+            killed = command.running
+        finally:
+            command.kill()
+    scene.note(("killed while copying" if while_copying else "killed after copying") if killed else "it had ended")
+    if not killed:  # perhaps by an outage, before it recorded the erasure
+        scene.command("erase", "--author", author, "--yes")
     scene.load.forget_author(author)
 
 
-def _control_end(scene: Scene) -> int:
-    return sum(scene.ends("control").values())
+@contextmanager
+def _consumer(scene: Scene, partitions: Iterable[Any]) -> Iterator[Any]:
+    with closing(KafkaConsumer(bootstrap_servers=scene.kafka.address, fetch_max_wait_ms=20)) as consumer:
+        consumer.assign(list(partitions))
+        yield consumer
 
 
 def _require_purged(scene: Scene) -> None:
     ends, names = scene.ends("labeled"), [f'"{author}"'.encode() for author in scene.load.retired]
-    with closing(KafkaConsumer(bootstrap_servers=scene.kafka.address, fetch_max_wait_ms=20)) as consumer:
+    with _consumer(scene, ends) as consumer:
 
         def complaint() -> str | None:
             for records in consumer.poll(100, max_records=100_000).values():
@@ -54,6 +72,5 @@ def _require_purged(scene: Scene) -> None:
                     raise Violation(f"Kafka still holds erased text after a purge: {kept[0]}")
             return "labels are unread" if any(consumer.position(p) < end for p, end in ends.items()) else None
 
-        consumer.assign(list(ends))
         consumer.seek_to_beginning()
         wait_until_none(complaint)
