@@ -25,8 +25,12 @@ from stream_nb.ledger.claim import Claim
 from stream_nb.ledger.claim_batch import OFFSET, PARTITION, Claims
 from stream_nb.ledger.counts_file import load_counts
 from stream_nb.ledger.exclusions import Erasure, Removals, Rollback, pseudonym
+from stream_nb.ledger.history import ClaimRecord, describe_history
 from stream_nb.ledger.late_labels import document_for
 from stream_nb.ledger.memory import PAGE, MemoryLedger
+from stream_nb.ledger.source_records import SourceRecord
+from stream_nb.ledger.sources import review_sources
+from stream_nb.ledger.suspects import Suspect, find_suspects
 from stream_nb.messages.inputs import NO_CONTENT, Labeled, Message, Unlabeled, as_name, convert
 from stream_nb.messages.labeling import Arrival, Labeling
 from stream_nb.messages.prediction import Prediction
@@ -152,6 +156,23 @@ class Classifier:
         self._settle()
         claims = upkeep.counted_claims(self._ledger.scan(), self._ledger.ranks)
         return top_features(self._ledger.model, (claim for _, claim in claims), limit)
+
+    def sources(self) -> dict[str, SourceRecord]:
+        """Return each source's record, the flagged ones first. Labels without a source are under the empty name."""
+        self._require_ledger()
+        self._evictor.run(self._ledger)
+        return review_sources(self._ledger)
+
+    def suspects(self, limit: int = 20) -> list[Suspect]:
+        """Return the labels likeliest to be wrong, worst first."""
+        self._require_ledger()
+        self._settle()
+        return find_suspects(self._ledger, limit)
+
+    def history(self, id: str | int) -> list[ClaimRecord]:
+        """Return every claim on an id, oldest first."""
+        self._require_ledger()
+        return describe_history(self._ledger.histories.get(as_ids(id)[0], []), self._ledger.ranks)
 
     def save(self, path: str | PathLike[str], *, counts_only: bool = False) -> None:
         """Write the file that `stream-nb import` reads. With `counts_only` it holds no text, and can only score."""

@@ -4,7 +4,7 @@ This is cross-validation by subtraction. A small fold of the labels is unlearned
 copy of the model. Near-copies share a fold, or each would give the others' label away.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import compress
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from stream_nb.documents import class_key
 from stream_nb.features.batch import Batch
 from stream_nb.features.extract import mix
 from stream_nb.features.near_copies import group_near_copies, signatures
-from stream_nb.ledger.claim import Claim
+from stream_nb.ledger.claim import Claim, Histories
 from stream_nb.ledger.claim_batch import hash_ids
 from stream_nb.ledger.upkeep import Ledger, counted_claims
 from stream_nb.model.calibrated.regression import PARTS, part_of
@@ -82,7 +82,9 @@ def held_out_scores(
             learned = [label.claim for label in fold if not (without and without(label.claim))]
             scored = [label for label in fold if plan.scored[label.row]]
             batch, claims = Batch(learned), [label.claim for label in scored]
-            scores = model.score_without(batch, _classes(learned), batch if claims == learned else Batch(claims), part)
+            scores = model.score_without(
+                batch, classes_of(learned), batch if claims == learned else Batch(claims), part
+            )
             distinct = plan.distinct[[label.row for label in scored]]
             yield HeldOutFold([label.id for label in scored], claims, scores, distinct)
 
@@ -103,10 +105,10 @@ def _survey(
 ) -> _Plan:
     """Scan the ledger to group its near-copies, and meanwhile leave the labels of `without` out of `model`."""
     pages, tokenizer = [], ledger.model.spec.tokenizer
-    for ids, claims in _pages(ledger):
+    for ids, claims in counted_pages(ledger.scan(), ledger.ranks):
         if without and (left_out := list(filter(without, claims))):
-            model.leave_out(Batch(left_out), _classes(left_out))
-        sizes = np.array(list(map(_size, claims)), np.int64)
+            model.leave_out(Batch(left_out), classes_of(left_out))
+        sizes = np.array(list(map(size_of, claims)), np.int64)
         scored = np.array(list(map(only, claims)) if only else [True] * len(claims), bool)
         pages.append((hash_ids(ids), sizes, scored, signatures(Batch(claims), tokenizer)))
     order = np.argsort(np.concatenate([page[0] for page in pages]))
@@ -171,19 +173,19 @@ def _read_groups(ledger: Ledger, plan: _Plan) -> Iterator[list[list[_Label]]]:
 
 
 def _labels(ledger: Ledger, plan: _Plan, wanted: Flags) -> Iterator[_Label]:
-    for ids, claims in _pages(ledger):
+    for ids, claims in counted_pages(ledger.scan(), ledger.ranks):
         hashes = hash_ids(ids)
         rows = np.searchsorted(plan.hashes[:-1], hashes)
         found = (plan.hashes[rows] == hashes) & wanted[rows]
         yield from map(_Label._make, compress(zip(rows.tolist(), ids, claims, strict=True), found.tolist()))
 
 
-def _pages(ledger: Ledger) -> Iterator[tuple[list[str], list[Claim]]]:
+def counted_pages(pages: Iterator[Histories], ranks: Mapping[str, int]) -> Iterator[tuple[list[str], list[Claim]]]:
     """Yield the ids and the claims that count, a page at a time. The last page may be empty."""
     ids: list[str] = []
     claims: list[Claim] = []
     characters = 0
-    for id, claim in counted_claims(ledger.scan(), ledger.ranks):
+    for id, claim in counted_claims(pages, ranks):
         ids.append(id)
         claims.append(claim)
         characters += len(claim.text or "")
@@ -193,10 +195,10 @@ def _pages(ledger: Ledger) -> Iterator[tuple[list[str], list[Claim]]]:
     yield ids, claims
 
 
-def _classes(claims: Sequence[Claim]) -> list[str]:
+def classes_of(claims: Sequence[Claim]) -> list[str]:
     return [claim.label or "" for claim in claims]
 
 
-def _size(claim: Claim) -> int:
+def size_of(claim: Claim) -> int:
     """Return roughly how many bytes a label takes in memory."""
     return _CLAIM_OVERHEAD + len(claim.text or "") + 100 * len(claim.features or ())

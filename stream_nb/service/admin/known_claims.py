@@ -26,7 +26,7 @@ def known_claims(
     offsets = [build.state().offsets if build else {} for build in builds]
     deployment.control.refresh()
     removals, wanted = deployment.control.removals(), set(ids)
-    for id, claim in _unread(deployment, offsets, wanted):
+    for id, claim in unread_claims(deployment, offsets, wanted, deployment.label_keys):
         if not removals.cover(id, claim):
             yield id, claim
     for build in filter(None, builds):
@@ -35,14 +35,17 @@ def known_claims(
                 yield from ((id, claim) for claim in history if not removals.cover(id, claim))
 
 
-def _unread(deployment: Deployment, offsets: list[dict[str, int]], ids: set[str]) -> Iterator[tuple[str, Claim]]:
+def unread_claims(
+    deployment: Deployment, offsets: list[dict[str, int]], ids: set[str], label_keys: set[str]
+) -> Iterator[tuple[str, Claim]]:
+    """Yield the claims on these ids that `<name>.labeled` holds beyond the lowest of these offsets."""
     settings, cluster, reader = deployment.settings, deployment.cluster, LabelReader(deployment)
     ends = cluster.offsets(cluster.logs([settings.topic("labeled")]), "end")
     ranges = [(key, min(reached.get(key, 0) for reached in offsets), end) for key, end in ends.items()]
     for key, pairs in groupby(cluster.read(ranges), key=lambda pair: pair[0]):
         for records in in_pages((record for _, record in pairs), READ_AT_ONCE):
             labeling = reader.read_parsed(key, records)
-            for label_key in set(map(settings.learns, settings.models)):
+            for label_key in label_keys:
                 claims = labeling.claims(label_key)[1]
                 claims = claims.where(claims.among(ids))
                 yield from zip(claims.ids, claims, strict=True)
