@@ -3,9 +3,9 @@
 import os
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 import msgspec
 from msgspec import Meta, field
@@ -39,8 +39,11 @@ class Topics(Table, frozen=True):
 class Input(Table, frozen=True):
     topic: Name
     kind: Literal["labeled", "unlabeled"]
+    format: Literal["json", "registry"] = "json"
+    where: dict[str, Any] = {}
     id_prefix: Annotated[str, Meta(max_length=200)] = ""
     fields: dict[MessageField, str | list[str] | dict[str, str]] = {}
+    values: dict[Literal["label", "labels", "source"], dict[str, str | int | bool]] = {}
 
     def __post_init__(self) -> None:
         for name, path in self.fields.items():
@@ -48,6 +51,38 @@ class Input(Table, frozen=True):
                 raise ValueError(f"`{name}` takes one field; only `text` and `features` take a list")
             if isinstance(path, dict) and name not in ("features", "labels"):
                 raise ValueError(f"`{name}` takes a field's name; only `features` and `labels` take a table")
+        for path, accepted in self.conditions.items():
+            if not accepted or not all(isinstance(value, str | int | float) for value in accepted):
+                raise ValueError(f"`where` needs a string, a number or a boolean for `{path}`, or a list of them")
+
+    @property
+    def conditions(self) -> dict[str, tuple[Any, ...]]:
+        """Return the values that `where` accepts, by path."""
+        return dict(_flattened(self.where))
+
+
+def _flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, tuple[Any, ...]]]:
+    for name, value in table.items():
+        if value and isinstance(value, dict):  # TOML reads a dotted key without quotes as a table
+            yield from _flattened(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, tuple(value) if isinstance(value, list) else (value,)
+
+
+class SchemaRegistry(Table, frozen=True):
+    url: str | None = None
+    username: str | None = None
+    password: str | None = None
+    ca_file: str | None = None
+
+    def __post_init__(self) -> None:
+        if bool(self.username) != bool(self.password):
+            raise ValueError("a username and a password go together")
+        for url in map(str.strip, self.url.split(",")) if self.url else ():
+            if not re.fullmatch(r"https?://[^/@\s]+(/[^@\s]*)?", url):
+                raise ValueError("url must be http://HOST:PORT or https://HOST, with no username or password in it")
+            if self.password and not re.match(rf"https://|http://{LOOPBACK}(:\d+)?(/|$)", url):
+                raise ValueError("url must be https://HOST, since the password is sent to it")
 
 
 class KafkaSecurity(Table, frozen=True):
@@ -102,6 +137,7 @@ class Settings(Table, frozen=True):
     evidence: Literal["flagged", "always", "never"] = "flagged"
     listed_classes: Positive = 10
     pass_headers: tuple[str, ...] = ("traceparent",)
+    pass_fields: tuple[Annotated[str, Meta(min_length=1)], ...] = ()
     late_documents: Annotated[int, Meta(ge=0)] = 5_000_000
     late_wait: str = "10m"
     purge_after: str = "6d"
@@ -113,6 +149,7 @@ class Settings(Table, frozen=True):
     topics: Topics = Topics()
     inputs: tuple[Input, ...] = ()
     kafka: KafkaSecurity = KafkaSecurity()
+    schema_registry: SchemaRegistry = SchemaRegistry()
     models: Annotated[dict[Name, ModelSpec], Meta(min_length=1)] = field(
         default_factory=lambda: {"default": ModelSpec()}
     )
@@ -124,23 +161,40 @@ class Settings(Table, frozen=True):
             raise ValueError("`brokers` must be HOST:PORT, or several of those with commas between")
         if self.kafka.sasl_mechanism == "AWS_MSK_IAM" and not self.aws_region:
             raise ValueError("`brokers` does not show the AWS region; set aws_region in [kafka]")
-        topics = [*self.topics_of("labeled"), *self.topics_of("unlabeled")]
-        topics += [self.topic("predictions"), self.topic("dead-letters"), self.topic("control")]
+        topics = [*map(self.topic, get_args(Role)), *dict.fromkeys(source.topic for source in self.inputs)]
         for topic in topics:
             if topics.count(topic) > 1:
                 raise ValueError(f"the topic {topic} has two jobs; give each its own topic")
+        for number, source in enumerate(self.inputs):
+            if source.format == "registry" and not self.schema_registry.url:
+                raise ValueError('an input with format = "registry" needs `url` in [schema_registry]')
+            for earlier in (other for other in self.inputs[:number] if other.topic == source.topic):
+                if earlier.format != source.format:
+                    raise ValueError(f"the inputs of {source.topic} differ in `format`; give them the same one")
+                if earlier.kind == source.kind and earlier.conditions.items() <= source.conditions.items():
+                    raise ValueError(
+                        f"an earlier {source.kind} input takes every record of {source.topic} that a later one "
+                        "would; tell them apart with `where`, the narrower one first"
+                    )
 
     @property
     def aws_region(self) -> str | None:
         in_host = re.search(r"\.kafka(?:-serverless)?\.([a-z0-9-]+)\.amazonaws\.com", self.brokers)
         return self.kafka.aws_region or (in_host[1] if in_host else None)
 
+    @property
+    def uses_registry(self) -> bool:
+        return any(source.format == "registry" for source in self.inputs)
+
     def topic(self, role: Role) -> str:
         return getattr(self.topics, role.replace("-", "_")) or f"{self.name}.{role}"
 
     def topics_of(self, kind: Literal["labeled", "unlabeled"]) -> list[str]:
         """Return the deployment's own topic of that kind, then the topics of its `inputs`."""
-        return [self.topic(kind), *(source.topic for source in self.inputs if source.kind == kind)]
+        return [self.topic(kind), *dict.fromkeys(source.topic for source in self.inputs if source.kind == kind)]
+
+    def inputs_of(self, kind: Literal["labeled", "unlabeled"], topic: str) -> list[Input]:
+        return [source for source in self.inputs if (source.kind, source.topic) == (kind, topic)]
 
     def learns(self, model: str) -> str:
         return self.models[model].learns or model

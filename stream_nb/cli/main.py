@@ -7,7 +7,19 @@ from pathlib import Path
 
 import click
 
-from stream_nb.cli import backups, evaluate, local, operations, queries, removals, serve, status, topics, worker
+from stream_nb.cli import (
+    backups,
+    evaluate,
+    local,
+    operations,
+    preview,
+    queries,
+    removals,
+    serve,
+    status,
+    topics,
+    worker,
+)
 from stream_nb.cli.common import say
 from stream_nb.errors import StreamNBError
 
@@ -19,7 +31,7 @@ def cli(config: Path | None) -> None:
     """Streaming Naive Bayes on Kafka and Redis."""
 
 
-for module in (backups, evaluate, local, operations, queries, removals, serve, status, topics, worker):
+for module in (backups, evaluate, local, operations, preview, queries, removals, serve, status, topics, worker):
     for command in vars(module).values():
         if isinstance(command, click.Command):
             cli.add_command(command)

@@ -94,6 +94,7 @@ def dead_letters(
 def _fields(letter: DeadLetter) -> dict[str, object]:
     """Return the letter's fields for JSON. The key and value may be any bytes, so each comes as text and as base64."""
     fields: dict[str, object] = letter._asdict()
+    del fields["headers"]
     for name, data in (("key", letter.key), ("value", letter.value)):
         fields[name] = None if data is None else data.decode(errors="replace")
         fields[f"{name}_base64"] = None if data is None else base64.b64encode(data).decode()

@@ -33,6 +33,8 @@ def status(deployment: Deployment, as_json: bool) -> None:
         say()
     say(f"Lag: {found.lag.labeled:,} labeled and {found.lag.unlabeled:,} unlabeled records")
     say(f"Dead letters: {found.records.dead_letters:,}")
+    if found.unlabeled_skipped:
+        say(f"Unlabeled records skipped by `where`: {found.unlabeled_skipped:,}")
     index = found.late_index
     if index.capacity:
         reach = f", back to {moment(index.since)}" if index.since else ""
@@ -59,6 +61,7 @@ def _model_lines(name: str, model: ModelStatus) -> Iterator[str]:
         "dead-lettered": model.dead_letters,
         "learned by no model": model.unused,
         "tombstones": model.tombstones,
+        "skipped by `where`": model.skipped,
     }
     if any(set_aside.values()):
         yield "  Set aside  " + ", ".join(f"{count:,} {what}" for what, count in set_aside.items() if count)

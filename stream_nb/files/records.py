@@ -9,7 +9,7 @@ from msgspec import UNSET
 
 from stream_nb.files.columns import ALL_OTHERS, ColumnError, Columns, dotted_paths, find_columns, plain_name
 from stream_nb.files.options import BadFile, BadRow, FileOptions
-from stream_nb.messages.field_mapping import follow_path
+from stream_nb.messages.paths import follow_path
 
 Names = tuple[str, ...]
 Record = tuple[int, Names, Sequence[Any]]  # its number in the file, then its fields' names and values
@@ -79,7 +79,7 @@ class RecordReader:
             record = dict(zip(names, values, strict=False))
             values = list(values)
             for path in plan.paths:
-                value = follow_path(record, None, path)
+                value = follow_path(record, path)
                 self._path_found[path] = value is not UNSET or self._path_found.get(path, False)
                 absent = "" if len(values) in columns.label else None  # a null label would withdraw
                 values.append(absent if value is UNSET else value)

@@ -1,6 +1,6 @@
 """Kafka's record batch format: reading fetched batches into columns, and writing batches of predictions."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple, Protocol
 
@@ -37,8 +37,9 @@ from stream_nb.kafka.record_kernels import (
     write_lines,
     write_replies,
 )
-from stream_nb.messages.decoding import MAX_NESTING, Decoder, JsonDecoder
-from stream_nb.messages.inputs import Message, Unlabeled
+from stream_nb.messages.decoding import MAX_NESTING, Decoded, Decoder
+from stream_nb.messages.inputs import Message
+from stream_nb.messages.raw_records import Headers, Lines
 
 _APPEND_TIME_BIT = 0x08
 _OMITTED = f"the record decompresses to over {MAX_RECORD_BYTES:,} bytes; shorten it"
@@ -107,6 +108,10 @@ class Records(NamedTuple):
     data: bytes
     table: Ints  # a row for each record, which says where its parts are in `data`
 
+    @property
+    def size(self) -> int:
+        return len(self.table)
+
     def keys(self) -> list[bytes | None]:
         spans = zip(self.table[:, KEY].tolist(), self.table[:, KEY_END].tolist(), strict=True)
         return [None if start < 0 else self.data[start:end] for start, end in spans]
@@ -122,17 +127,28 @@ class Records(NamedTuple):
     def value(self, row: int) -> bytes:
         return self.data[self.table.item(row, VALUE) : self.table.item(row, VALUE_END)]
 
-    def decode(self, decoder: Decoder[Message]) -> tuple[list[Message], dict[int, str]]:
-        """Return what `Decoder.decode_all` would, where possible without copying each value."""
+    def longest(self) -> int:
+        return int((self.table[:, VALUE_END] - self.table[:, VALUE]).max(initial=0))
+
+    def lines(self) -> Lines | None:
         sizes = self.table[:, VALUE_END] - self.table[:, VALUE]
         lines, brackets = np.empty(sizes.sum() + len(sizes), np.uint8), np.empty(len(sizes), np.int64)
-        if not decoder.reads_keys and write_lines(np.frombuffer(self.data, np.uint8), self.table, lines, brackets):
-            bracketed = {row: self.value(row) for row in np.flatnonzero(brackets > MAX_NESTING).tolist()}
-            if messages := decoder.decode_lines(lines.data, len(sizes), sizes.max(initial=0), bracketed):
-                return messages, {}
-        values = self.values()
-        messages, errors = decoder.decode_all(self.keys() if decoder.reads_keys else None, values)
-        return messages, {row: _OMITTED if values[row] == OMITTED_VALUE else why for row, why in errors.items()}
+        if not write_lines(np.frombuffer(self.data, np.uint8), self.table, lines, brackets):
+            return None
+        return Lines(lines.data, {row: self.value(row) for row in np.flatnonzero(brackets > MAX_NESTING).tolist()})
+
+    def decode(self, decoder: Decoder[Message]) -> Decoded[Message]:
+        """Return what `Decoder.decode_all` does, with the true reason for a record whose value was left out."""
+        decoded = decoder.decode_all(self)
+        for index in decoded.errors:
+            if self.value(decoded.rows[index]) == OMITTED_VALUE:
+                decoded.errors[index] = _OMITTED
+        return decoded
+
+    def headers(self, row: int, names: Iterable[str]) -> Headers:
+        """Return those of a record's headers that have these names."""
+        record = self.part(row, row + 1)
+        return [(name, value) for name in names for value in record.headers_named(name).values()]
 
     def headers_named(self, name: str) -> dict[int, bytes]:
         """Return, by row, the value of the last header with this name. Null values are left out."""
@@ -200,7 +216,7 @@ def warm_up_records() -> None:
     empty = np.frombuffer(b"", np.uint8)
     read_records(empty, np.empty((0, 6), np.int64), NO_RECORDS.table, np.empty(0, np.int64))
     NO_RECORDS.headers_named("")
-    NO_RECORDS.decode(JsonDecoder(Unlabeled, 0))
+    NO_RECORDS.lines()
     BatchWriter((), 0).write(Replies(Records(b"", np.zeros((1, END + 1), np.int64)), b"\n", np.arange(2)), 0)
 
 

@@ -1,131 +1,125 @@
-"""From a record's bytes to a message. To add an input format, implement `Decoder`; `Deployment.decoders` picks one."""
+"""From records to messages. `JsonDecoder` reads stream-nb's own layout, and `InputDecoder` anyone else's."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from itertools import accumulate
-from typing import Any, Protocol
+from typing import Any, Generic, NamedTuple, Protocol
 
 import msgspec
 
 from stream_nb.errors import InvalidInput
-from stream_nb.messages.field_mapping import KEY_PATH, Paths, follow_path, map_fields
 from stream_nb.messages.inputs import Message, Unlabeled, check_integer_names, convert
-from stream_nb.messages.surrogates import decode_json
+from stream_nb.messages.raw_records import Headers, ListedRecords, RawRecords
+from stream_nb.messages.surrogates import Value, decode_json
 
 MAX_NESTING = 256
 DEEP_BYTES = 2 * MAX_NESTING  # JSON must be longer than this to be nested too deeply
-_TOO_DEEP = f"the message is nested more than {MAX_NESTING} levels deep; flatten it"
+TOO_DEEP = f"the message is nested more than {MAX_NESTING} levels deep; flatten it"
+SKIPPED = "it matches the `where` of no input"
+_FRAMED = 'it may be in a schema registry\'s framing, which needs an input with format = "registry"'
 _OBJECT_DECODER = msgspec.json.Decoder(dict[str, Any])
 _STRINGS_AND_SCALARS = re.compile(rb'"(?:[^"\\]++|\\.)*+"|[^"\[\]{}]++', re.DOTALL)
 
 
+class Skipped(InvalidInput):
+    """The record is of another kind than its topic's inputs take."""
+
+
+class Decoded(NamedTuple, Generic[Message]):
+    """A message for each record that is not skipped. An invalid one's has no content, but its id if that was read."""
+
+    messages: list[Message]
+    errors: dict[int, str]  # why a message is invalid, by its index
+    rows: Sequence[int]  # of each message's record
+    passed: Sequence[bytes] = ()  # each message's `pass_fields`, as JSON
+
+
 class Decoder(Protocol[Message]):
-    """Reads one topic's records. A subclass needs only `decode` and `stand_in`; the rest it may make faster."""
+    """Reads one topic's records. Both methods raise `Unavailable` while a schema cannot be fetched."""
 
-    reads_keys: bool  # if false, callers need not extract the records' keys
+    header_names: Collection[str] = ()  # of the headers that it reads, which a dead letter has to keep
+    may_wait: bool = False  # for a server, so it must not run on an event loop
 
-    def decode(self, key: bytes | None, value: bytes) -> Message:
-        """Return the record's message, or raise `InvalidInput`."""
+    def decode_all(self, records: RawRecords) -> Decoded[Message]: ...
 
-    def stand_in(self, key: bytes | None, value: bytes) -> Message:
-        """Return an empty message for an invalid record, with the record's id if that much can be read."""
-
-    def decode_all(
-        self, keys: Sequence[bytes | None] | None, values: Sequence[bytes]
-    ) -> tuple[list[Message], dict[int, str]]:
-        """Return a message for each record, and by index the reason why a record is invalid."""
-        messages, errors = [], {}
-        for index, (key, value) in enumerate(zip(keys or [None] * len(values), values, strict=True)):
-            try:
-                messages.append(self.decode(key, value))
-            except InvalidInput as error:
-                messages.append(self.stand_in(key, value))
-                errors[index] = str(error)
-        return messages, errors
-
-    def decode_lines(
-        self, lines: memoryview, count: int, longest: int, bracketed: Mapping[int, bytes]
-    ) -> list[Message] | None:
-        """Decode `count` records joined as JSON Lines, or return None to have `decode_all` called instead.
-
-        `longest` is the largest record's size. `bracketed` has, by row, those with over `MAX_NESTING` opening brackets.
-        """
-        return None
+    def decode(self, key: bytes | None, value: bytes, headers: Headers = ()) -> Message:
+        """Return the record's message, or raise `InvalidInput`, of which `Skipped` is one kind."""
+        messages, errors, *_ = self.decode_all(ListedRecords([value], [key], [headers]))
+        if errors:
+            raise InvalidInput(errors[0])
+        if not messages:
+            raise Skipped(SKIPPED)
+        return messages[0]
 
 
 class JsonDecoder(Decoder[Message]):
-    """`paths` says where a topic with a layout of its own keeps each field."""
-
-    def __init__(self, shape: type[Message], max_bytes: int, paths: Paths | None = None) -> None:
+    def __init__(self, shape: type[Message], max_bytes: int) -> None:
         self._shape: type[Message] = shape
-        self._max_bytes, self._paths = max_bytes, paths
-        self.reads_keys = bool(paths)
-        self._json: Any = msgspec.json.Decoder(dict[str, Any] if paths else shape)
+        self._max_bytes = max_bytes
+        self._json: msgspec.json.Decoder[Message] = msgspec.json.Decoder(shape)
 
-    def decode(self, key: bytes | None, value: bytes) -> Message:
+    def decode(self, key: bytes | None, value: bytes, headers: Headers = ()) -> Message:
         if len(value) > self._max_bytes:
-            raise InvalidInput(
-                f"the message has {len(value)} bytes, over the limit of {self._max_bytes}; "
-                "shorten it, or raise `limits.document_bytes`"
-            )
-        try:
-            parsed = decode_json(self._json, value)
-            fields = self._paths and map_fields(parsed, key, self._paths, self._shape.__struct_fields__)
-        except RecursionError:
-            raise InvalidInput(_TOO_DEEP) from None
-        except msgspec.ValidationError as error:
-            raise InvalidInput(f"wrong type: {error}") from None
-        except (msgspec.DecodeError, UnicodeError) as error:
-            raise InvalidInput(f"not UTF-8 JSON: {error}") from None
-        if _too_deep(value, None if self._paths else parsed.text):
-            raise InvalidInput(_TOO_DEEP)
-        if self._paths:
-            return convert(fields, self._shape)
-        message: Message = parsed
+            raise InvalidInput(too_large(len(value), self._max_bytes))
+        message = parse_json(self._json, value)
+        if too_deep(value, message.text):
+            raise InvalidInput(TOO_DEEP)
         check_integer_names([message], len(value))
         return message
 
-    def stand_in(self, key: bytes | None, value: bytes) -> Message:
-        path = str((self._paths or {}).get("id", "id"))
+    def decode_all(self, records: RawRecords) -> Decoded[Message]:
+        if (longest := records.longest()) <= self._max_bytes:
+            with suppress(ValueError, RecursionError):
+                messages, suspects = parse_all(self._json, records)
+                check_integer_names(messages, longest)
+                if not any(too_deep(value, messages[row].text) for row, value in suspects.items()):
+                    return Decoded(messages, {}, range(records.size))
+        messages, errors = [], {}
+        for row, value in enumerate(records.values()):
+            try:
+                messages.append(self.decode(None, value))
+            except InvalidInput as error:
+                messages.append(self._stand_in(value))
+                errors[row] = str(error)
+        return Decoded(messages, errors, range(records.size))
+
+    def _stand_in(self, value: bytes) -> Message:
         try:
-            fields = {} if path == KEY_PATH else decode_json(_OBJECT_DECODER, value)
-            return self._shape(id=convert({"id": follow_path(fields, key, path)}, Unlabeled).id)
-        except (ValueError, RecursionError):
+            return self._shape(id=convert({"id": parse_json(_OBJECT_DECODER, value).get("id")}, Unlabeled).id)
+        except InvalidInput:
             return self._shape()
 
-    def decode_all(
-        self, keys: Sequence[bytes | None] | None, values: Sequence[bytes]
-    ) -> tuple[list[Message], dict[int, str]]:
-        longest = max(map(len, values), default=0)
-        messages = self._parse_all(lambda: list(map(self._json.decode, values)), longest)
-        if messages and (longest <= DEEP_BYTES or not any(map(_too_deep, values, [m.text for m in messages]))):
-            return messages, {}
-        return super().decode_all(keys, values)
 
-    def decode_lines(
-        self, lines: memoryview, count: int, longest: int, bracketed: Mapping[int, bytes]
-    ) -> list[Message] | None:
-        # Each line begins with `{` and ends with `}`. A line break between those two is valid only outside every
-        # value, so no record can reach into the next.
-        messages = self._parse_all(lambda: self._json.decode_lines(lines), longest)
-        if len(messages) != count or any(_too_deep(value, messages[row].text) for row, value in bracketed.items()):
-            return None
-        return messages
-
-    def _parse_all(self, parse: Callable[[], list[Message]], longest: int) -> list[Message]:
-        """Return what `parse` does, or no messages if any record is invalid or needs its fields mapped."""
-        if not self._paths and longest <= self._max_bytes:
-            with suppress(ValueError, RecursionError):
-                messages = parse()
-                check_integer_names(messages, longest)
-                return messages
-        return []
+def parse_json(decoder: "msgspec.json.Decoder[Value]", value: bytes) -> Value:
+    try:
+        return decode_json(decoder, value)
+    except RecursionError:
+        raise InvalidInput(TOO_DEEP) from None
+    except msgspec.ValidationError as error:
+        raise InvalidInput(f"wrong type: {error}") from None
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise InvalidInput(f"not UTF-8 JSON: {_FRAMED if value.startswith(bytes(1)) else error}") from None
 
 
-def _too_deep(value: bytes, text: str | None) -> bool:
+def parse_all(decoder: "msgspec.json.Decoder[Value]", records: RawRecords) -> tuple[list[Value], dict[int, bytes]]:
+    """Return each value parsed, and by row the values that may be nested too deeply. Raise if any is invalid."""
+    if lines := records.lines():
+        if len(parsed := decoder.decode_lines(lines.content)) != records.size:
+            raise ValueError("a record holds several JSON values")
+        return parsed, dict(lines.bracketed)
+    values = records.values()
+    parsed = list(map(decoder.decode, values))
+    return parsed, dict(enumerate(values)) if records.longest() > DEEP_BYTES else {}
+
+
+def too_large(size: int, limit: int) -> str:
+    return f"the message has {size} bytes, over the limit of {limit}; shorten it, or raise `limits.document_bytes`"
+
+
+def too_deep(value: bytes, text: str | None = None) -> bool:
     """Return whether valid JSON is nested past `MAX_NESTING`. Most messages have too few bytes outside `text`."""
     if len(value) - len(text or "") <= DEEP_BYTES or value.count(b"[") + value.count(b"{") <= MAX_NESTING:
         return False
     brackets = _STRINGS_AND_SCALARS.sub(b"", value)
-    return max(accumulate(1 if bracket in b"[{" else -1 for bracket in brackets)) > MAX_NESTING
+    return max(accumulate(1 if bracket in b"[{" else -1 for bracket in brackets), default=0) > MAX_NESTING

@@ -1,6 +1,7 @@
 """The prediction message. Importable without numba."""
 
-from typing import Literal, NamedTuple
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 import numpy as np
@@ -24,6 +25,7 @@ class Prediction(msgspec.Struct, omit_defaults=True):
     shadow_action: Action | None = None
     audit: bool = False
     evidence: list[Evidence] | None = None
+    fields: dict[str, Any] | None = None
     risk: float | None = None
 
 
@@ -35,6 +37,16 @@ class Encoded(NamedTuple):
 
     buffer: bytes
     ends: NDArray[np.int64]
+
+    def with_fields(self, passed: Sequence[bytes]) -> "Encoded":
+        """Return the predictions with `fields` added, given each one's as JSON, or as they are if given none."""
+        if not passed:
+            return self
+        opening = b',"fields":'
+        pieces = [b"", opening, b"", b"}\n"] * len(passed)
+        pieces[::4], pieces[2::4] = self.buffer.split(b"}\n")[:-1], passed
+        added = np.fromiter(map(len, passed), np.int64, len(passed)) + len(opening)
+        return Encoded(b"".join(pieces), self.ends + added.cumsum())
 
     def values(self) -> list[bytes]:
         return self.buffer.split(b"\n")[:-1]

@@ -1,13 +1,16 @@
 """A deployment's connections. None is opened until it is used."""
 
+from collections.abc import Mapping
 from contextlib import suppress
+from functools import cached_property
 from types import TracebackType
-from typing import Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
+from stream_nb.errors import StreamNBError
 from stream_nb.kafka.client import Cluster, MissingTopic, TopicInstance
 from stream_nb.kafka.control import ControlLog
-from stream_nb.messages.decoding import Decoder, JsonDecoder
-from stream_nb.messages.id_prefix import PrefixedDecoder
+from stream_nb.messages.decoding import Decoder
+from stream_nb.messages.input_decoder import topic_decoder
 from stream_nb.messages.inputs import Message
 from stream_nb.messages.labeling import short_label_key
 from stream_nb.settings import Settings
@@ -16,6 +19,9 @@ from stream_nb.store.catalog import Catalog
 from stream_nb.store.connection import Database
 from stream_nb.store.counters import Counters
 from stream_nb.store.document_index import DocumentIndex
+
+if TYPE_CHECKING:
+    from stream_nb.messages.registry.client import Registry
 
 Kind = Literal["labeled", "unlabeled"]
 
@@ -30,6 +36,7 @@ class Deployment:
         self.recent = DocumentIndex(self.database, settings.name, settings.late_documents)
         self.counters = Counters(self.database, settings.name)
         self.label_keys = {settings.learns(name) for name in settings.models}
+        self._decoders: dict[tuple[object, ...], dict[str, Any]] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -37,6 +44,19 @@ class Deployment:
     def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
         self.cluster.close()
         self.database.close()
+        if registry := vars(self).get("registry"):
+            registry.close()
+
+    @cached_property
+    def registry(self) -> "Registry | None":
+        """The schema registry, if any input needs one."""
+        if not self.settings.uses_registry:
+            return None
+        try:
+            from stream_nb.messages.registry.client import Registry
+        except ImportError:
+            raise StreamNBError('format = "registry" needs an extra; run pip install "stream-nb[registry]"') from None
+        return Registry(self.settings.schema_registry)
 
     def short_label(self) -> str:
         """Return the label key that a message's `label` stands for. With several keys, Kafka says which it has been."""
@@ -61,12 +81,18 @@ class Deployment:
     def recipe(self, model: str) -> Recipe:
         return Recipe.of(self.settings.models[model], model, self.settings.ranks)
 
-    def decoders(self, kind: Kind, shape: type[Message], max_bytes: int | None = None) -> dict[str, Decoder[Message]]:
-        """Return a decoder for each topic of this kind. `max_bytes` replaces `limits.document_bytes`."""
-        limit = max_bytes or self.settings.limits.document_bytes
-        decoders: dict[str, Decoder[Message]] = {self.settings.topic(kind): JsonDecoder(shape, limit)}
-        for source in self.settings.inputs:
-            if source.kind == kind:
-                decoder = JsonDecoder(shape, limit, source.fields)
-                decoders[source.topic] = PrefixedDecoder(decoder, source.id_prefix) if source.id_prefix else decoder
+    def decoders(
+        self, kind: Kind, shape: type[Message], max_bytes: int | None = None, passing: bool = False
+    ) -> Mapping[str, Decoder[Message]]:
+        """Return a decoder for each topic of this kind.
+
+        `max_bytes` replaces `limits.document_bytes`. With `passing`, they also read the `pass_fields`.
+        """
+        if (decoders := self._decoders.get(key := (kind, shape, max_bytes, passing))) is None:
+            settings = self.settings
+            options = max_bytes or settings.limits.document_bytes, self.registry, settings.pass_fields * passing
+            decoders = self._decoders[key] = {
+                topic: topic_decoder(settings.inputs_of(kind, topic), shape, *options)
+                for topic in settings.topics_of(kind)
+            }
         return decoders

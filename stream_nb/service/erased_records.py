@@ -2,7 +2,7 @@
 
 import re
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -12,13 +12,17 @@ from stream_nb.errors import InvalidInput
 from stream_nb.kafka.dead_letters import DeadLetter
 from stream_nb.ledger.claim import Claim
 from stream_nb.ledger.exclusions import Removals
+from stream_nb.messages.decoding import Decoder, Skipped
 from stream_nb.messages.inputs import Unlabeled, as_name, position_id
+from stream_nb.messages.raw_records import ListedRecords
 from stream_nb.partitions import topic_of
 from stream_nb.service.deployment import Deployment
 from stream_nb.service.learning.copies import Original, first_arrival
 
 ERASED = "it has since been erased, so it is not shown"
 _FIELD_VALUES = re.compile(rb""":\s*+(?:"([^"]{1,2000}+)"|'([^']{1,2000}+)'|(-?\d++))""")
+_AFTER_A_BYTE = re.compile(rb".(?=([!-~]{1,127}))", re.DOTALL)
+SEARCHED_BYTES = 10_000
 
 
 class Identity(NamedTuple):
@@ -37,8 +41,8 @@ class Identity(NamedTuple):
 class Identifier:
     def __init__(self, deployment: Deployment) -> None:
         self._deployment = deployment
-        self._decoders = deployment.decoders("labeled", Unlabeled, sys.maxsize)
-        self._decoders |= deployment.decoders("unlabeled", Unlabeled, sys.maxsize)
+        self._labeled = deployment.decoders("labeled", Unlabeled, sys.maxsize)
+        self._unlabeled = deployment.decoders("unlabeled", Unlabeled, sys.maxsize)
         self._own_topic = deployment.settings.topic("labeled")
         self._prefixes = {"", *(source.id_prefix for source in deployment.settings.inputs)}
 
@@ -46,38 +50,56 @@ class Identifier:
         """Identify one of kafka-python's records of a labeled topic, given its partition key."""
         headers = dict(record.headers) if record.topic == self._own_topic else {}
         arrival = first_arrival(headers, Original.place_of(key, record))
-        return self._identify(record.topic, arrival, record.key, record.value)
+        return self._identify([self._labeled[record.topic]], arrival, record)
 
     def of_dead_letter(self, letter: DeadLetter, timestamp: int) -> Identity:
+        """Identify a record as any input of its topic would."""
         log = self._log_names.get(letter.topic, letter.topic)
         arrival = Original(log, max(letter.partition, 0), letter.offset, timestamp)
-        return self._identify(letter.topic, arrival, letter.key, letter.value)
+        decoders = [own[letter.topic] for own in (self._labeled, self._unlabeled) if letter.topic in own]
+        return self._identify(decoders, arrival, letter)
 
     @cached_property
     def _log_names(self) -> dict[str, str]:
         cluster = self._deployment.cluster
-        topics = self._decoders.keys() & cluster.topic_names()
+        topics = {*self._labeled, *self._unlabeled} & cluster.topic_names()
         return {log.topic: log.name for log in cluster.logs(list(topics))} if topics else {}
 
-    def _identify(self, topic: str, arrival: Original, key: bytes | None, value: bytes | None) -> Identity:
-        with suppress(InvalidInput, KeyError):
-            message = self._decoders[topic].decode(key, value or b"")
-            id, author = as_name(message.id), as_name(message.author)
-            return Identity(arrival, [id or _position(arrival)], [author] if author else [])
+    def _identify(self, decoders: list[Decoder[Unlabeled]], arrival: Original, record: Any) -> Identity:
+        messages, invalid, value = [], False, record.value or b""
+        for decoder in decoders:
+            try:
+                messages.append(decoder.decode(record.key, value, record.headers))
+            except Skipped:
+                pass
+            except InvalidInput:
+                messages += decoder.decode_all(ListedRecords.of([record])).messages
+                invalid = True
+        ids = [*{as_name(message.id) or _position(arrival) for message in messages}]
+        authors = [*{author for message in messages if (author := as_name(message.author))}]
+        if messages and not invalid:
+            return Identity(arrival, ids, authors)
         # Any field of a broken record may be its id or author. Hiding one too many does no harm: it teaches nothing.
-        found = [key or b"", *map(b"".join, _FIELD_VALUES.findall(value or b""))]
+        found = [record.key or b"", *map(b"".join, _FIELD_VALUES.findall(value)), *_binary_strings(value)]
         names = list(map(_unescaped, filter(None, set(found))))
-        ids = [prefix + name for prefix in self._prefixes for name in names]
-        return Identity(arrival, [_position(arrival), *ids], names)
+        ids += [prefix + name for prefix in self._prefixes for name in names]
+        return Identity(arrival, [_position(arrival), *ids], [*authors, *names])
 
 
 def without_content(letter: DeadLetter) -> DeadLetter:
     """Return an erased record's dead letter as it may be shown. Its reason goes too, since that can quote it."""
-    return letter._replace(error=ERASED, key=None, value=None)
+    return letter._replace(error=ERASED, key=None, value=None, headers=())
 
 
 def _position(arrival: Original) -> str:
     return position_id(topic_of(arrival.log), arrival.partition, arrival.offset)
+
+
+def _binary_strings(value: bytes) -> Iterator[bytes]:
+    """Yield what may be short strings. In Protobuf one follows a byte with its length; in Avro, with twice that."""
+    for found in () if value.startswith(b"{") else _AFTER_A_BYTE.finditer(value, 0, SEARCHED_BYTES):
+        size, text = found[0][0], found[1]
+        yield from (text[:length] for length in (size // 2, size) if length <= len(text))
 
 
 def _unescaped(name: bytes) -> str:

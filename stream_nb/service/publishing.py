@@ -5,6 +5,7 @@ from functools import cache
 from typing import Any
 
 import msgspec
+from msgspec import UNSET
 
 from stream_nb.clock import now
 from stream_nb.documents import class_key
@@ -12,6 +13,7 @@ from stream_nb.errors import InvalidInput
 from stream_nb.kafka.client import Outgoing
 from stream_nb.messages.inputs import NO_CONTENT, Labeled, Unlabeled, as_name
 from stream_nb.messages.labeling import check_labeled
+from stream_nb.messages.paths import follow_path
 from stream_nb.service.deployment import Deployment
 
 
@@ -38,7 +40,9 @@ class Publisher:
         return Outgoing(self._labeled_topic, _key(decoded), value)
 
     def unlabeled(self, message: Mapping[str, Any]) -> Outgoing:
-        value = _encode({field: message[field] for field in Unlabeled.__struct_fields__ if field in message})
+        # A top-level name with dots in it is read as that path, so each passed field can be written flat.
+        paths = (*Unlabeled.__struct_fields__, *self._settings.pass_fields)
+        value = _encode({path: found for path in paths if (found := follow_path(message, path)) is not UNSET})
         decoded = self._unlabeled.decode(None, value)
         if decoded.text is None and decoded.features is None:
             raise InvalidInput(NO_CONTENT)

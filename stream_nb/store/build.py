@@ -117,6 +117,7 @@ class Meta(Struct):
     unmatched: int = 0
     unused: int = 0
     tombstones: int = 0
+    skipped: int = 0  # records that match no input's `where`
     seal: str = ""
     counts_check: str = ""  # a checkpoint's version, and its checksum
     damaged: str = ""  # a key and the cause, once damage has been confirmed

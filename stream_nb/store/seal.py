@@ -13,7 +13,10 @@ if TYPE_CHECKING:
     from stream_nb.store.build import Keys, Progress, State
 
 # The counters of `Meta` that only commits change.
-SEALED_TALLIES = "ids", "evicted", "expired", "ignored", "removed", "dead_letters", "unmatched", "unused", "tombstones"
+SEALED_TALLIES = (
+    *("ids", "evicted", "expired", "ignored", "removed"),
+    *("dead_letters", "unmatched", "unused", "tombstones", "skipped"),
+)
 LARGEST_STAMP = 2**53  # Lua's numbers are exact up to here
 
 

@@ -5,10 +5,12 @@ from collections.abc import Mapping
 
 from stream_nb.errors import Unavailable
 from stream_nb.features.batch import Batch
-from stream_nb.messages.decoding import JsonDecoder
+from stream_nb.messages.decoding import Decoded
+from stream_nb.messages.input_decoder import topic_decoder
 from stream_nb.messages.inputs import NO_CONTENT, Unlabeled
 from stream_nb.messages.prediction import EvidenceMode
 from stream_nb.messages.prediction_json import predict_json
+from stream_nb.messages.raw_records import ListedRecords
 from stream_nb.model.model import Model
 from stream_nb.settings import Settings
 from stream_nb.store.replica import Replica
@@ -20,7 +22,7 @@ INLINE_BYTES = 65_536  # scored in about a millisecond
 class Scorer:
     def __init__(self, settings: Settings, replicas: Mapping[str, Replica]) -> None:
         self._settings, self._replicas = settings, replicas
-        self._decoder = JsonDecoder(Unlabeled, settings.limits.document_bytes)
+        self._decoder = topic_decoder((), Unlabeled, settings.limits.document_bytes, None, settings.pass_fields)
 
     def models(self, only: str | None = None) -> dict[str, Model]:
         models = {}
@@ -33,12 +35,15 @@ class Scorer:
         return models
 
     def documents(self, body: bytes) -> list[Unlabeled]:
+        return self._decode(body).messages
+
+    def _decode(self, body: bytes) -> Decoded[Unlabeled]:
         values = split_messages(body, self._settings)
-        documents, errors = self._decoder.decode_all(None, values)
+        documents, errors, *_ = decoded = self._decoder.decode_all(ListedRecords(values))
         for index in [index for index, document in enumerate(documents) if document.text is None]:
             if documents[index].features is None:
                 raise invalid_item(index, len(values), errors.get(index, NO_CONTENT))
-        return documents
+        return decoded
 
     async def answer(self, body: bytes, only: str | None, evidence: EvidenceMode) -> bytes:
         """Return the predictions as JSON. Score on the event loop, unless the body is large or a model is busy."""
@@ -54,7 +59,7 @@ class Scorer:
         return await asyncio.to_thread(self._answer, body, models, evidence)
 
     def _answer(self, body: bytes, models: Mapping[str, Model], evidence: EvidenceMode) -> bytes:
-        documents = self.documents(body)
+        documents, *_, passed = self._decode(body)
         ids = [str(index if document.id in (None, "") else document.id) for index, document in enumerate(documents)]
         unnamed = [index for index, document in enumerate(documents) if document.id in (None, "")]
         batch, listed = Batch(documents), self._settings.listed_classes
@@ -62,6 +67,7 @@ class Scorer:
             predict_json(name, model, batch, ids, evidence=evidence, listed_classes=listed, unnamed=unnamed)
             for name, model in models.items()
         ]
+        encoded = [found.with_fields(passed) for found in encoded]
         if len(encoded) == 1:
             return b'{"predictions":%b}' % encoded[0].as_array()
         by_document = zip(*(found.values() for found in encoded), strict=True)

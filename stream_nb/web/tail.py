@@ -39,8 +39,8 @@ class Tail(Generic[Value]):
         self._held = {key: self._held.get(key, deque(maxlen=share)) for key in ends}
         unread = [(key, max(self._reached.get(key, 0), end - share), end) for key, end in ends.items()]
         for key, record in self._cluster.read(unread):
-            self._reached[key] = record.offset + 1
             with suppress(ValueError):
                 self._held[key].append(Seen(record.timestamp, record.offset, record.partition, self._parse(record)))
+            self._reached[key] = record.offset + 1  # only now, since `parse` may meet an outage
         self._reached = ends
         return sorted((seen for held in self._held.values() for seen in held), key=lambda seen: seen[:3], reverse=True)

@@ -4,7 +4,7 @@ import asyncio
 import time
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
@@ -17,12 +17,13 @@ from stream_nb.kafka.dead_letters import DeadLetter, send_dead_letters
 from stream_nb.kafka.record_kernels import OFFSET, TIMESTAMP, VALUE, VALUE_END
 from stream_nb.kafka.records import Partition, PartitionFetch, Records, Replies, read_runs
 from stream_nb.ledger.claim_batch import hash_ids
+from stream_nb.messages.decoding import Decoded
 from stream_nb.messages.inputs import NO_CONTENT, Unlabeled, as_name, position_id
 from stream_nb.messages.prediction import Encoded
 from stream_nb.messages.prediction_json import predict_json
 from stream_nb.model.model import Model
 from stream_nb.service import metrics
-from stream_nb.service.background import Background, Stopped
+from stream_nb.service.background import Background, Result, Stopped
 from stream_nb.service.deployment import Deployment
 from stream_nb.service.late_labels.indexer import Indexer
 from stream_nb.service.learning.slices import Behind
@@ -46,6 +47,13 @@ class Fetched(NamedTuple):
         run = self.runs[bisect_right(self.run_ends, row)]
         return run.topic, run.partition, self.records.table.item(row, OFFSET)
 
+    def without(self, rows: Ints) -> "Fetched":
+        """Return the fetch without these rows, which are in order."""
+        if not len(rows):
+            return self
+        records = Records(self.records.data, np.delete(self.records.table, rows, axis=0))
+        return Fetched(records, self.runs, (self.run_ends - rows.searchsorted(self.run_ends)).tolist())
+
 
 class Predictor:
     def __init__(
@@ -59,16 +67,16 @@ class Predictor:
     ) -> None:
         self._deployment, self._settings = deployment, deployment.settings
         self._replicas, self._indexer, self._background = replicas, indexer, background
-        self._decoders = deployment.decoders("unlabeled", Unlabeled)
+        self._decoders = deployment.decoders("unlabeled", Unlabeled, passing=True)
         self._producer = PredictionProducer(deployment, progress.task)
         self._offsets, self._progress = offsets, progress
 
     async def predict(self, runs: list[PartitionFetch], still_assigned: StillAssigned) -> dict[Partition, Commit]:
         epochs = self._offsets.epochs
-        if (moved := epochs.with_new_leader(runs)) and await self._retry(
-            lambda: epochs.truncated(moved), still_assigned
-        ):
-            raise Behind
+        if moved := epochs.with_new_leader(runs):
+            truncated = await self._retry(lambda: epochs.truncated(moved), still_assigned)
+            if truncated:
+                raise Behind
         by_topic: dict[str, list[PartitionFetch]] = defaultdict(list)
         for run in runs:
             if run.batches:
@@ -82,7 +90,7 @@ class Predictor:
         epochs.note(runs)
         return self._offsets.commits(runs)
 
-    async def _retry(self, work: Callable[[], object], still_assigned: StillAssigned) -> object:
+    async def _retry(self, work: Callable[[], Result], still_assigned: StillAssigned) -> Result:
         return await asyncio.to_thread(self._background.retry, work, still_assigned, self._progress.task)
 
     async def _ready_models(self, still_assigned: StillAssigned) -> dict[str, Model]:
@@ -99,24 +107,34 @@ class Predictor:
         self, models: Mapping[str, Model], runs: list[PartitionFetch], still_assigned: StillAssigned
     ) -> None:
         """Score one topic's partitions together, so that many quiet ones cost no more than a busy one."""
-        fetched = self._without_tombstones(*read_runs(runs), runs)
+        records, run_ends = read_runs(runs)
+        fetched = Fetched(records, runs, run_ends).without(np.flatnonzero(records.table[:, VALUE] < 0))
+        decoder, tombstones = self._decoders[runs[0].topic], records.size - fetched.records.size
         table, settings = fetched.records.table, self._settings
         encoded: dict[str, list[Encoded]] = {name: [] for name in models}
         predict = partial(predict_json, evidence=settings.evidence, listed_classes=settings.listed_classes)
         dead: list[DeadLetter] = []
-        hashes = np.zeros(len(table), np.uint64)
+        hashes, skipped = np.zeros(len(table), np.uint64), np.ones(len(table), bool)
         for start, end in _chunks(table):
-            documents, ids, invalid = self._decode(fetched, start, end, dead)
-            batch = Batch(documents)
+            decode = partial(fetched.records.part(start, end).decode, decoder)
+            decoded = await self._retry(decode, still_assigned) if decoder.may_wait else decode()
+            rows = np.arange(start, end) if len(decoded.rows) == end - start else np.array(decoded.rows, int) + start
+            ids = _checked_ids(fetched, rows, decoded, decoder.header_names, dead)
+            batch, invalid, skipped[rows] = Batch(decoded.messages), list(decoded.errors), False
             for name, model in models.items():
-                encoded[name].append(predict(name, model, batch, ids, invalid=invalid))
+                encoded[name].append(predict(name, model, batch, ids, invalid=invalid).with_fields(decoded.passed))
             if settings.late_documents:
-                hashes[start:end] = hash_ids(ids)
+                hashes[rows] = hash_ids(ids)
             self._progress.advance()
             await asyncio.sleep(0)
         if dead:
             await self._retry(lambda: self._dead_letter(dead), still_assigned)
 
+        metrics.records.labels("unlabeled").inc(records.size)
+        self._indexer.count("tombstones", tombstones)
+        self._indexer.count("skipped", int(skipped.sum()))
+        fetched, hashes = fetched.without(np.flatnonzero(skipped)), hashes[~skipped]
+        table = fetched.records.table
         replies = [_joined(fetched.records, parts) for parts in encoded.values()]
         output = {}
         for run, (start, end) in zip(runs, pairwise([0, *fetched.run_ends]), strict=True):
@@ -129,41 +147,33 @@ class Predictor:
         for name in models:
             metrics.predictions.labels(name).inc(len(table))
 
-    def _without_tombstones(self, records: Records, run_ends: list[int], runs: list[PartitionFetch]) -> Fetched:
-        metrics.records.labels("unlabeled").inc(len(records.table))
-        tombstones = np.flatnonzero(records.table[:, VALUE] < 0)
-        if len(tombstones):
-            self._indexer.count("tombstones", len(tombstones))
-            records = Records(records.data, np.delete(records.table, tombstones, axis=0))
-            run_ends = (run_ends - tombstones.searchsorted(run_ends)).tolist()
-        return Fetched(records, runs, run_ends)
-
-    def _decode(
-        self, fetched: Fetched, start: int, end: int, dead: list[DeadLetter]
-    ) -> tuple[list[Unlabeled], list[str], list[int]]:
-        """Return the documents, their ids and the invalid rows. Add the invalid rows' dead letters to `dead`."""
-        records, decoder = fetched.records.part(start, end), self._decoders[fetched.runs[0].topic]
-        documents, errors = records.decode(decoder)
-        ids: list[Any] = [document.id for document in documents]
-        for row in [row for row, d in enumerate(documents) if d.text is None or type(d.id) is not str or not d.id]:
-            document = documents[row]
-            ids[row] = as_name(document.id) or position_id(*fetched.position(start + row))
-            if document.text is None and document.features is None:
-                errors.setdefault(row, NO_CONTENT)
-        overloaded = np.flatnonzero(records.carried_bytes() > MAX_CARRIED_BYTES).tolist()
-        for row in overloaded:
-            errors[row] = f"the key and headers are over {MAX_CARRIED_BYTES} bytes; shorten them"
-        if errors:
-            dead += [
-                DeadLetter(why, *fetched.position(start + row), records.key(row), records.value(row))
-                for row, why in errors.items()
-            ]
-            records.unload(overloaded)
-        return documents, ids, list(errors)
-
     def _dead_letter(self, letters: list[DeadLetter]) -> None:
         send_dead_letters(self._deployment.cluster, self._settings.topic("dead-letters"), letters)
         metrics.dead_letters.labels("unlabeled").inc(len(letters))
+
+
+def _checked_ids(
+    fetched: Fetched, rows: Ints, decoded: Decoded[Unlabeled], header_names: Collection[str], dead: list[DeadLetter]
+) -> list[str]:
+    """Return the ids of the documents at these rows. Add invalid ones to the errors, and their letters to `dead`."""
+    records, documents, errors = fetched.records, decoded.messages, decoded.errors
+    ids: list[Any] = [document.id for document in documents]
+    for index in [index for index, d in enumerate(documents) if d.text is None or type(d.id) is not str or not d.id]:
+        document = documents[index]
+        ids[index] = as_name(document.id) or position_id(*fetched.position(rows.item(index)))
+        if document.text is None and document.features is None:
+            errors.setdefault(index, NO_CONTENT)
+    carried = Records(records.data, records.table.take(rows, axis=0)).carried_bytes()
+    overloaded = np.flatnonzero(carried > MAX_CARRIED_BYTES).tolist()
+    for index in overloaded:
+        errors[index] = f"the key and headers are over {MAX_CARRIED_BYTES} bytes; shorten them"
+    for index, why in errors.items():
+        row = rows.item(index)
+        content = records.key(row), records.value(row), records.headers(row, header_names)
+        dead.append(DeadLetter(why, *fetched.position(row), *content))
+    if overloaded:
+        records.unload(rows[overloaded].tolist())
+    return ids
 
 
 def _chunks(table: Ints) -> Iterator[tuple[int, int]]:

@@ -13,6 +13,7 @@ from stream_nb.kafka.connection import TIMEOUT
 from stream_nb.kafka.diagnosis import failure_reason
 from stream_nb.kafka.records import BatchWriter, Replies
 from stream_nb.logs import warn_now_and_then
+from stream_nb.messages.registry.framing import KEY_HEADER
 from stream_nb.service.background import RETRY_INTERVAL, Stopped
 from stream_nb.service.deployment import Deployment
 from stream_nb.service.progress import Task
@@ -28,7 +29,8 @@ class PredictionProducer:
     def __init__(self, deployment: Deployment, task: Task) -> None:
         self._cluster, self._topic, self._task = deployment.cluster, deployment.settings.topic("predictions"), task
         self._producer: AIOKafkaProducer | None = None
-        self._writer = BatchWriter(deployment.settings.pass_headers, MAX_CARRIED_BYTES)
+        key_schema = (KEY_HEADER,) if deployment.registry else ()  # without it, the copied key could not be read
+        self._writer = BatchWriter((*deployment.settings.pass_headers, *key_schema), MAX_CARRIED_BYTES)
         self._batch_bytes, self._limited_at = BATCH_BYTES, 0.0
 
     async def send(self, by_input_partition: dict[int, list[Replies]], still_assigned: Callable[[], bool]) -> None:

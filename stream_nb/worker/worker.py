@@ -153,7 +153,7 @@ class Worker:
         deployment = self._deployment
         deployment.database.require_no_eviction()
         deployment.cluster.ensure_topics()
-        topics = [*self._settings.topics_of("labeled"), *self._settings.topics_of("unlabeled")]
+        topics = {*self._settings.topics_of("labeled"), *self._settings.topics_of("unlabeled")}
         self._logs = {found.topic: found for found in deployment.cluster.logs([*topics, deployment.control.log.topic])}
         deployment.control.refresh()
 

@@ -11,13 +11,15 @@ from stream_nb.errors import InvalidInput
 from stream_nb.messages.decoding import MAX_NESTING, JsonDecoder
 from stream_nb.messages.inputs import Labeled, Unlabeled
 from stream_nb.messages.labeling import Arrival, Labeling
+from stream_nb.messages.raw_records import ListedRecords
 from stream_nb.settings import load_settings
+from tests.messages.decoders import decoder_for
 
 NOW = 1_800_000_000_000
 
 
 def claims(message, paths=None, key=None):
-    decoded = JsonDecoder(Labeled, 10_000, paths).decode(key, json.dumps(message).encode())
+    decoded = decoder_for(paths).decode(key, json.dumps(message).encode())
     labeling = Labeling("default")
     labeling.add([decoded], Arrival(["log"], np.array([[0, 0, 0, NOW]]), str))
     if labeling.errors:
@@ -73,7 +75,7 @@ def test_foreign_fields():
 @pytest.mark.parametrize("depth", [MAX_NESTING - 1, MAX_NESTING, 100_000])
 def test_nesting_has_one_limit_and_brackets_in_text_are_text(depth):
     value = b'{"text": "%b", "x": %b%b}' % (b'[\\"' * 1000, b"[" * depth, b"]" * depth)
-    assert bool(JsonDecoder(Unlabeled, 10**6).decode_all([None], [value])[1]) == (depth >= MAX_NESTING)
+    assert bool(JsonDecoder(Unlabeled, 10**6).decode_all(ListedRecords([value])).errors) == (depth >= MAX_NESTING)
 
 
 json_values = st.recursive(
@@ -85,10 +87,10 @@ json_values = st.recursive(
 
 @given(st.lists(st.binary(max_size=20) | json_values.map(lambda value: json.dumps(value).encode()), max_size=5))
 def test_a_record_never_affects_its_neighbours(values):
-    for decoder in (JsonDecoder(Labeled, 10_000), JsonDecoder(Labeled, 10_000, {"text": ["text", "labels.text"]})):
-        messages, errors = decoder.decode_all([None] * len(values), values)
+    for decoder in (JsonDecoder(Labeled, 10_000), decoder_for({"text": ["text", "labels.text"]})):
+        messages, errors, *_ = decoder.decode_all(ListedRecords(values))
         for index, value in enumerate(values):
-            assert decoder.decode_all([None], [value]) == (
+            assert decoder.decode_all(ListedRecords([value]))[:2] == (
                 [messages[index]],
                 {0: errors[index]} if index in errors else {},
             )

@@ -8,9 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stream_nb import Classifier, InvalidInput
-from stream_nb.messages.decoding import JsonDecoder
 from stream_nb.messages.inputs import Labeled
+from stream_nb.messages.raw_records import ListedRecords
 from stream_nb.messages.surrogates import whole_text
+from tests.messages.decoders import decoder_for
 from tests.messages.test_messages import claims
 
 
@@ -47,7 +48,7 @@ def test_python_takes_numpys_labels_and_ids():
 def test_json_with_half_an_emoji_is_read_as_utf_16_would_be(text):
     value = json.dumps({"text": text, "label": "a"}).encode()
     for paths in (None, {"id": "key"}):
-        assert JsonDecoder(Labeled, 10_000, paths).decode_all(None, [value]) == (
+        assert decoder_for(paths).decode_all(ListedRecords([value]))[:2] == (
             [Labeled(text=whole_text(text), label="a")],
             {},
         )
@@ -65,7 +66,7 @@ def test_python_learns_half_an_emoji_as_a_space(tmp_path):
 def test_integers_have_the_length_limit_of_strings(field, digits):
     messages = [{"text": "a", "label": "b", field: n} for n in (10**digits - 1, 10**digits, -(10 ** (digits - 1)))]
     for paths in (None, {"text": "text"}):
-        errors = JsonDecoder(Labeled, 10_000, paths).decode_all(None, [json.dumps(m).encode() for m in messages])[1]
+        errors = decoder_for(paths).decode_all(ListedRecords([json.dumps(m).encode() for m in messages])).errors
         assert errors == dict.fromkeys((1, 2), f"`{field}` is over the limit of {digits} characters; shorten it")
     with pytest.raises(InvalidInput, match="over the limit"):
         Classifier().learn({**messages[0], field: 10**5000})

@@ -14,6 +14,7 @@ from stream_nb.kafka.record_kernels import OFFSET, TIMESTAMP, VALUE
 from stream_nb.kafka.records import BatchWriter, PartitionFetch, Records, Replies, decompressed_parts, read_runs
 from stream_nb.messages.decoding import JsonDecoder
 from stream_nb.messages.inputs import Unlabeled
+from stream_nb.messages.raw_records import ListedRecords
 from stream_nb.worker import compat
 
 
@@ -102,4 +103,4 @@ def test_records_decoded_together_are_read_as_each_would_be_alone(values):
     stored = stored_batch([(1, None, value, []) for value in values], 0, 0)
     found, _ = read_runs([PartitionFetch("topic", 0, 0, 0, fetched(stored, 0))])
     decoder = JsonDecoder(Unlabeled, 1000)
-    assert found.decode(decoder) == decoder.decode_all(None, values)
+    assert found.decode(decoder) == decoder.decode_all(ListedRecords(values))

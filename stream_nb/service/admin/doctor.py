@@ -9,6 +9,7 @@ from stream_nb.errors import HistoryLost, StreamNBError
 from stream_nb.kafka.client import ROLES, partition_of, topic_configs
 from stream_nb.service.admin import kafka_checks, redis_checks
 from stream_nb.service.admin.findings import Finding, Level, Results
+from stream_nb.service.admin.preview import preview
 from stream_nb.service.admin.removal import describe_retention
 from stream_nb.service.admin.stalls import JOBS, find_stalls
 from stream_nb.service.admin.status import model_status
@@ -33,6 +34,8 @@ def examine(deployment: Deployment) -> Iterator[Finding]:
         ("progress", _progress, ("topics",)),
         ("history", _history, ("topics",)),
         ("purge", _purge, ("topics",)),
+        *([("registry", _registry, ())] if deployment.settings.uses_registry else []),
+        *([("inputs", _inputs, ("topics", "registry"))] if deployment.settings.inputs else []),
         ("redis", redis_checks.servers, ()),
         ("eviction", redis_checks.eviction, ("redis",)),
         ("persistence", redis_checks.persistence, ("redis",)),
@@ -66,7 +69,7 @@ def _kafka(deployment: Deployment) -> Results:
 
 def _topics(deployment: Deployment) -> Results:
     settings, existing = deployment.settings, deployment.cluster.topic_names()
-    own, inputs = [settings.topic(role) for role in ROLES], [source.topic for source in settings.inputs]
+    own, inputs = [settings.topic(role) for role in ROLES], [*dict.fromkeys(one.topic for one in settings.inputs)]
     remedies = (own, "start `stream-nb worker`, which creates its own"), (inputs, "correct [[inputs]]")
     faults = [
         f"missing, or hidden from these credentials: {', '.join(missing)}; {remedy}"
@@ -106,6 +109,21 @@ def _retention(deployment: Deployment) -> Results:
         fine = "keeps every record" if topic in (labeled, control) else f"has its labels copied to {labeled}"
         for level, fault in faults or [("ok", fine)]:
             yield level, f"{topic} {fault}"
+
+
+def _registry(deployment: Deployment) -> Results:
+    if registry := deployment.registry:
+        subjects = registry.count_subjects()
+        yield "ok" if subjects else "warning", f"{registry.name} answers, and lists {subjects:,} subjects"
+
+
+def _inputs(deployment: Deployment) -> Results:
+    for found in preview(deployment):
+        counts = found.counts
+        summary = ", ".join(f"{count} {outcome}" for outcome, count in counts.items()) or "none"
+        useless = counts.get("invalid") and not counts.get("read")
+        advice = "; see `stream-nb preview`" if useless else ""
+        yield "warning" if useless else "ok", f"the latest records of {found.topic}, as {found.kind}: {summary}{advice}"
 
 
 def _workers(deployment: Deployment) -> Results:

@@ -13,8 +13,10 @@ from stream_nb.kafka.client import Outgoing, TooLarge
 from stream_nb.kafka.dead_letters import DeadLetter
 from stream_nb.kafka.paging import in_pages
 from stream_nb.ledger.claim import Claim
+from stream_nb.messages.decoding import SKIPPED
 from stream_nb.messages.inputs import Labeled, Unlabeled, as_name, position_id
-from stream_nb.service.deployment import Deployment
+from stream_nb.messages.raw_records import ListedRecords
+from stream_nb.service.deployment import Deployment, Kind
 from stream_nb.service.erased_records import Identifier, without_content
 from stream_nb.service.learning.copies import COPY_HEADER, ORIGINAL_HEADER, Original, parse_copy
 from stream_nb.service.learning.label_reader import LabelReader
@@ -80,7 +82,7 @@ class Resender:
         self._deployment, self._settings = deployment, deployment.settings
         self._publisher, self._reader = Publisher(deployment), LabelReader(deployment)
         self._labeled = deployment.decoders("labeled", Labeled)
-        self._unlabeled = deployment.decoders("unlabeled", Unlabeled)
+        self._unlabeled = deployment.decoders("unlabeled", Unlabeled, passing=True)
         self._moved: dict[str, dict[int, int]] = {}
 
     @cached_property
@@ -94,18 +96,29 @@ class Resender:
             originals, ready = self._originals(page), {}
             for letter in page:
                 position = position_of(letter)
-                try:
-                    ready[position] = self._outgoing(letter, originals.get(position))
-                except InvalidInput as error:
-                    outcome.held.append(Held(position, str(error)))
+                for kind in self._kinds(letter):
+                    try:
+                        ready[position, kind] = self._outgoing(letter, kind, originals.get(position))
+                    except InvalidInput as error:
+                        if (held := Held(position, str(error))) not in outcome.held[-1:]:
+                            outcome.held.append(held)
             refused = self._publish(ready) if apply else {}
-            outcome.held += [Held(*refusal) for refusal in refused.items()]
-            for position in ready.keys() - refused.keys():
-                outcome.sent[ready[position].topic] = outcome.sent.get(ready[position].topic, 0) + 1
+            outcome.held += [Held(position, reason) for (position, _), reason in refused.items()]
+            for sent in ready.keys() - refused.keys():
+                outcome.sent[ready[sent].topic] = outcome.sent.get(ready[sent].topic, 0) + 1
         return outcome
 
-    def _publish(self, records: dict[str, Outgoing]) -> dict[str, str]:
-        """Publish the records, and return the reasons, by position, for those that are too large."""
+    def _kinds(self, letter: DeadLetter) -> list[Kind]:
+        """Return what the record is to its topic's inputs: a document, a label or both. If neither, return one."""
+        decoders: dict[Kind, Any] = {"unlabeled": self._unlabeled, "labeled": self._labeled}
+        kinds = [kind for kind, own in decoders.items() if letter.topic in own] or ["labeled"]
+        if len(kinds) == 1:
+            return kinds
+        records = ListedRecords.of([letter])
+        return [kind for kind in kinds if decoders[kind][letter.topic].decode_all(records).rows] or kinds[:1]
+
+    def _publish(self, records: dict[tuple[str, Kind], Outgoing]) -> dict[tuple[str, Kind], str]:
+        """Publish the records, and return the reasons for those that are too large."""
         try:
             self._deployment.cluster.publish(records.values())
         except TooLarge as error:
@@ -141,10 +154,10 @@ class Resender:
             self._moved[key] = {copy.offset: offset for copy, offset in copies if copy and copy.key == key}
         return self._moved[key]
 
-    def _outgoing(self, letter: DeadLetter, original: tuple[str, Any] | None) -> Outgoing:
+    def _outgoing(self, letter: DeadLetter, kind: Kind, original: tuple[str, Any] | None) -> Outgoing:
         if letter.value is None:
             raise InvalidInput("its value was too large to keep here; send it again from where it came")
-        if letter.topic in self._unlabeled:
+        if kind == "unlabeled":
             return self._document(letter, letter.value)
         if letter.topic not in self._labeled:
             raise InvalidInput("its topic is not one that this deployment reads; name it in [[inputs]]")
@@ -153,7 +166,8 @@ class Resender:
         return self._label(*original)
 
     def _document(self, letter: DeadLetter, value: bytes) -> Outgoing:
-        document = self._unlabeled[letter.topic].decode(letter.key, value)
+        decoder = self._unlabeled[letter.topic]
+        document = decoder.decode(letter.key, value, letter.headers)
         document.id = as_name(document.id) or position_of(letter)
         author = as_name(document.author)
         first_seen = Claim(
@@ -161,17 +175,21 @@ class Resender:
         )
         if self._deployment.control.removals().cover(document.id, first_seen):
             raise InvalidInput("it has since been erased; if it should be scored, send it anew")
-        mapped = self._publisher.unlabeled(msgspec.to_builtins(document))
+        passed = msgspec.json.decode(next(iter(decoder.decode_all(ListedRecords.of([letter])).passed), b"{}"))
+        passed = {path: own for path, own in passed.items() if path not in Unlabeled.__struct_fields__}
+        mapped = self._publisher.unlabeled(passed | msgspec.to_builtins(document))
         return Outgoing(mapped.topic, letter.key, value if letter.topic == mapped.topic else mapped.value)
 
     def _label(self, key: str, record: Any) -> Outgoing:
         labeling = self._reader.read_parsed(key, [record])
+        if not labeling.ids:
+            raise InvalidInput(SKIPPED)
         if not labeling.label_keys(0):
             raise InvalidInput(labeling.errors.get(0, "its `labels` are empty, so there is nothing to learn"))
         (id,), (_, (claim,)) = labeling.ids, labeling.claims(min(labeling.label_keys(0)))
         if self._deployment.control.removals().cover(id, claim):
             raise InvalidInput("it has since been rolled back or erased; if it should count, send it anew")
-        message = self._labeled[record.topic].decode(record.key, record.value)
+        message = self._labeled[record.topic].decode(record.key, record.value, record.headers)
         named, message.id = as_name(message.id), id
         mapped = self._publisher.labeled(msgspec.to_builtins(message))
         # Left without an id, a label would take its new position for one, and count once more each time.

@@ -47,6 +47,7 @@ class ModelStatus(Struct):
     dead_letters: int = 0
     unused: int = 0  # messages that no model learns
     tombstones: int = 0
+    skipped: int = 0  # records that match no input's `where`
     notice: str | None = None
     quality: Estimate | None = None
     quality_note: str = QUALITY_CAVEAT
@@ -79,6 +80,7 @@ class Status(Struct):
     records: Records
     late_index: LateIndex
     unlabeled_tombstones: int
+    unlabeled_skipped: int = 0
 
 
 def read_status(deployment: Deployment) -> Status:
@@ -88,17 +90,18 @@ def read_status(deployment: Deployment) -> Status:
     except MissingTopic as error:
         if error.topic not in map(deployment.settings.topic, ROLES):  # a worker creates these at its first start
             raise
-    late_index, tombstones = LateIndex(0, None, deployment.recent.capacity), 0
+    late_index, counts = LateIndex(0, None, deployment.recent.capacity), {}
     with suppress(Damaged):  # a worker is about to clear them
         late_index.documents, late_index.since = deployment.recent.reach()
     with suppress(Damaged):
-        tombstones = deployment.counters.read().get("tombstones", 0)
+        counts = deployment.counters.read()
     return Status(
         {name: model_status(deployment, name) for name in deployment.settings.models},
         lag,
         records,
         late_index,
-        tombstones,
+        counts.get("tombstones", 0),
+        counts.get("skipped", 0),
     )
 
 

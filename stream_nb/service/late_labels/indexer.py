@@ -13,6 +13,7 @@ from stream_nb.kafka.paging import in_pages
 from stream_nb.kafka.records import PartitionFetch
 from stream_nb.ledger.claim_batch import hash_ids
 from stream_nb.messages.inputs import Unlabeled, as_name, position_id
+from stream_nb.messages.raw_records import ListedRecords
 from stream_nb.partitions import topic_of
 from stream_nb.service.deployment import Deployment
 from stream_nb.store.document_index import Documents, places_in
@@ -111,14 +112,13 @@ class Indexer:
             start = max(start, first[key], end - share)
         records = (record for _, record in cluster.read([(key, start, end)]) if record.value is not None)
         for page in in_pages(records, REREAD_PAGE):
-            decoder = self._decoders[topic_of(key)]
-            messages, _ = decoder.decode_all([r.key for r in page], [r.value for r in page])
-            offsets = [record.offset for record in page]
+            decoded = self._decoders[topic_of(key)].decode_all(ListedRecords.of(page))
+            offsets = [page[row].offset for row in decoded.rows]
             ids = [
-                as_name(m.id) or position_id(r.topic, r.partition, r.offset)
-                for m, r in zip(messages, page, strict=True)
+                as_name(message.id) or position_id(page[0].topic, page[0].partition, offset)
+                for message, offset in zip(decoded.messages, offsets, strict=True)
             ]
             yield IndexedRange(
-                key, start, offsets[-1] + 1, Documents(hash_ids(ids), places_in(key, offsets)), page[0].timestamp
+                key, start, page[-1].offset + 1, Documents(hash_ids(ids), places_in(key, offsets)), page[0].timestamp
             )
         yield IndexedRange(key, start, end)

@@ -22,7 +22,7 @@ def documents_at(deployment: Deployment, offsets: Mapping[str, Iterable[int]]) -
     decoders = deployment.decoders("unlabeled", Unlabeled)
     for key, record in deployment.cluster.read_at(offsets):
         try:
-            message = decoders[record.topic].decode(record.key, record.value or b"")
+            message = decoders[record.topic].decode(record.key, record.value or b"", record.headers)
         except InvalidInput:
             continue
         id = as_name(message.id) or position_id(record.topic, record.partition, record.offset)

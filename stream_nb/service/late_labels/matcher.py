@@ -15,7 +15,7 @@ from stream_nb.kafka.control import EVERY_MODEL, Refusal
 from stream_nb.kafka.dead_letters import DeadLetter, send_dead_letters
 from stream_nb.ledger.claim import Claim, Position
 from stream_nb.ledger.late_labels import clashing_logs, document_for
-from stream_nb.messages.inputs import is_learnable
+from stream_nb.messages.inputs import Labeled, is_learnable
 from stream_nb.partitions import PartitionKey, topic_of
 from stream_nb.service import metrics
 from stream_nb.service.deployment import Deployment
@@ -47,7 +47,6 @@ class LateLabels:
         self._wait = milliseconds(deployment.settings.late_wait)
         self._published: dict[Position, float] = {}
         self._reader, self._noticed = LabelReader(deployment), dict[str, float]()
-        self._prefixes = {source.topic: source.id_prefix for source in deployment.settings.inputs}
         self._goal: Goal | None = None
         self._next_search = 0.0
 
@@ -109,7 +108,7 @@ class LateLabels:
             scored.setdefault(id, []).append(replace(document, features=_learnable(document.features)))
         ambiguous: dict[str, dict[str, list[Claim]]] = {}  # by reason
         for id in list(claims):
-            if reason := self._ambiguity(documents[id], scored.get(id, [])):
+            if reason := self._ambiguity(id, documents[id], scored.get(id, [])):
                 ambiguous.setdefault(reason, {})[id] = list(claims.pop(id).values())
         for reason, refused in ambiguous.items():
             self._give_up(builds, refused, reason)
@@ -133,11 +132,13 @@ class LateLabels:
                     self._give_up(builds, {id: [claim]}, f"its document cannot be learned: {error}")
         return missing
 
-    def _ambiguity(self, labeled: list[Claim], scored: list[Claim]) -> str | None:
+    def _ambiguity(self, id: str, labeled: list[Claim], scored: list[Claim]) -> str | None:
         """Return why a late label cannot be matched, if its id names different documents in different topics."""
+        inputs = self._deployment.settings.inputs
         # A correction in `<name>.labeled` may well bring another text for the same document.
-        versions = scored or [claim for claim in labeled if topic_of(claim.log) in self._prefixes]
-        if any(self._prefixes.get(topic_of(version.log)) for version in versions):
+        versions = scored or [claim for claim in labeled if any(topic_of(claim.log) == one.topic for one in inputs)]
+        prefixed = {source.topic for source in inputs if source.id_prefix and id.startswith(source.id_prefix)}
+        if any(topic_of(version.log) in prefixed for version in versions):
             return None  # the prefix says which document it is, whichever topics carry it
         topics = sorted(set(map(topic_of, clashing_logs(versions))))
         if len(topics) < 2:
@@ -169,7 +170,10 @@ class LateLabels:
             offsets.setdefault(key, []).append(offset)
         readable = {key for found in deployment.logs("labeled") for key in found.keys}
         for key, record in deployment.cluster.read_at({key: offsets[key] for key in readable & offsets.keys()}):
-            letters[key, record.offset] = letters[key, record.offset]._replace(key=record.key, value=record.value)
+            names = deployment.decoders("labeled", Labeled)[record.topic].header_names
+            headers = [header for header in record.headers if header[0] in names]
+            letter = letters[key, record.offset]
+            letters[key, record.offset] = letter._replace(key=record.key, value=record.value, headers=headers)
         send_dead_letters(deployment.cluster, deployment.settings.topic("dead-letters"), list(letters.values()))
         metrics.dead_letters.labels("labeled").inc(len(letters))
         deployment.control.publish([Refusal(EVERY_MODEL, offsets, reason)] if offsets else [])

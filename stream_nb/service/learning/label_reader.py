@@ -15,7 +15,7 @@ from stream_nb.kafka.control import ShortLabel
 from stream_nb.kafka.records import PartitionFetch
 from stream_nb.ledger.claim import Claim
 from stream_nb.ledger.claim_batch import PARTITION, TIMESTAMP
-from stream_nb.messages.decoding import JsonDecoder
+from stream_nb.messages.decoding import Decoded, JsonDecoder
 from stream_nb.messages.inputs import Labeled, position_id
 from stream_nb.messages.labeling import Arrival, Labeling, check_labeled, short_label_key
 from stream_nb.partitions import PartitionKey, topic_of
@@ -46,17 +46,21 @@ class LabelReader:
         self._decoders = deployment.decoders("labeled", Labeled)
         self._copies = JsonDecoder(Labeled, deployment.settings.limits.document_bytes + ENVELOPE_BYTES)
 
-    def read(self, whole: Slice) -> Labeling:
-        """Decode a slice, which must hold no tombstones."""
-        meanings = list(self._control.short_labels)
+    def read(self, whole: Slice) -> tuple[Slice, Labeling]:
+        """Decode a slice, which must hold no tombstones. Return its records that are not skipped, and their claims."""
+        meanings, kept = list(self._control.short_labels), np.ones(whole.size, bool)
         labeling = Labeling(meanings[-1].entry if meanings else self._short_label)
         for start in range(0, whole.size, DECODED_AT_ONCE):
-            self._add(labeling, whole.rows(slice(start, start + DECODED_AT_ONCE)), meanings)
-        return labeling
+            part = whole.rows(rows := slice(start, start + DECODED_AT_ONCE))
+            decoded = part.records.decode(self._decoders[part.log.topic])
+            if len(decoded.rows) < part.size:
+                kept[rows] = np.isin(np.arange(part.size), decoded.rows)
+            if decoded.rows:
+                self._add(labeling, part.where(kept[rows]), decoded, meanings)
+        return whole.where(kept), labeling
 
-    def _add(self, labeling: Labeling, part: Slice, meanings: list[ShortLabel]) -> None:
-        records, topic = part.records, part.log.topic
-        messages, errors = records.decode(self._decoders[topic])
+    def _add(self, labeling: Labeling, part: Slice, decoded: Decoded[Labeled], meanings: list[ShortLabel]) -> None:
+        records, topic, messages, errors = part.records, part.log.topic, decoded.messages, decoded.errors
         logs, times = [part.log.name] * part.size, part.timestamps
         numbers = np.column_stack([times, part.partitions, part.offsets, times])
         if copies := part.copies:
@@ -82,12 +86,12 @@ class LabelReader:
         labeling.add(messages, Arrival(logs, numbers, position, errors, _earlier_meanings(part, meanings)))
 
     def read_parsed(self, key: str, records: Sequence[Any]) -> Labeling:
-        """Decode kafka-python's records of one partition, leaving out tombstones."""
+        """Decode kafka-python's records of one partition, leaving out tombstones and skipped records."""
         part = Slice.merging(
             TopicInstance(topic_of(key), PartitionKey.parse(key).instance, 0), [PartitionFetch.of(records)]
         )
         part = part.with_copies() if part.log.topic == self._own_topic else part
-        return self.read(part.where(part.has_value))
+        return self.read(part.where(part.has_value))[1]
 
     def check_copy(self, copy: Outgoing) -> None:
         """Raise if a learner would find this completed copy invalid."""

@@ -13,6 +13,7 @@ from stream_nb.ledger.exclusions import Exclusions
 from stream_nb.ledger.revision import Revision
 from stream_nb.ledger.upkeep import window_start
 from stream_nb.logs import warn_now_and_then
+from stream_nb.messages.inputs import Labeled
 from stream_nb.messages.labeling import Labeling
 from stream_nb.model.model import Model
 from stream_nb.model.quality import Quality
@@ -44,18 +45,18 @@ class Preparation:
         self.forget()
 
     def forget(self) -> None:
-        self._read: tuple[Slice, Labeling] | None = None
+        self._read: tuple[Slice, Slice, Labeling] | None = None
         self._shared: Revision | None = None
         self._reported: set[Place] = set()
 
     def fill(self, transaction: Transaction, name: str, build: Build, state: State, unread: Slice) -> None:
         follower, recipe = self._replicas[name].follower(build), build.plan.recipe
-        model, part = follower.model, unread.where(unread.has_value)
+        model, present = follower.model, unread.where(unread.has_value)
         if not build.plan.counts_only:
             _wait_for_eviction(name, follower, state)
         if self._read is None or self._read[0] is not unread:  # else another model has read them
-            self._read, self._shared = (unread, self._reader.read(part)), None
-        labeling = self._read[1]
+            self._read, self._shared = (unread, *self._reader.read(present)), None
+        _, part, labeling = self._read
         rows, claims = labeling.claims(recipe.learns)
         if build.plan.counts_only:
             rows, claims = rows[:0], NO_CLAIMS
@@ -84,7 +85,8 @@ class Preparation:
         transaction.tallies |= {
             "ignored": ignored,
             "dead_letters": len(dead),
-            "tombstones": unread.size - part.size,
+            "tombstones": unread.size - present.size,
+            "skipped": present.size - part.size,
             "unused": self._unused(labeling, np.delete(np.arange(part.size), rows).tolist()),
         }
 
@@ -106,7 +108,8 @@ class Preparation:
             if not self._committed.replayed(part, row) and place not in self._reported
         ]
         topic = self._deployment.settings.topic("dead-letters")
-        send_dead_letters(self._deployment.cluster, topic, [part.dead_letter(row, dead[row]) for row in new])
+        names = self._deployment.decoders("labeled", Labeled)[part.log.topic].header_names
+        send_dead_letters(self._deployment.cluster, topic, [part.dead_letter(row, dead[row], names) for row in new])
         self._reported.update(places.values())
         metrics.dead_letters.labels("labeled").inc(len(new))
 

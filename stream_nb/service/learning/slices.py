@@ -1,6 +1,6 @@
 """A fetch of labeled records, cut into slices that one commit each can take."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
@@ -102,11 +102,12 @@ class Slice(NamedTuple):
     def present_place(self, row: int) -> Place:
         return self.log.key(self.partitions.item(row)), self.records.table.item(row, OFFSET)
 
-    def dead_letter(self, row: int, error: str) -> DeadLetter:
+    def dead_letter(self, row: int, error: str, header_names: Iterable[str]) -> DeadLetter:
         position = self.log.topic, self.partitions.item(row), self.offsets.item(row)
         if copy := self.copy(row):
             position = topic_of(copy.log), copy.partition, copy.offset
-        return DeadLetter(error, *position, self.records.key(row), self.records.value(row))
+        records = self.records
+        return DeadLetter(error, *position, records.key(row), records.value(row), records.headers(row, header_names))
 
     def below(self, offsets: Mapping[int, int]) -> NDArray[np.bool_]:
         """Return which records come before these offsets, by partition."""

@@ -1,0 +1,63 @@
+"""Dotted paths into records. A format is read into a column of values for each path, with UNSET where one is absent."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from msgspec import UNSET
+
+from stream_nb.messages.raw_records import RawRecords
+
+WHOLE = ""  # the path of a record itself
+KEY_PATH, HEADER_PREFIX, TYPE_PATH = "@key", "@header.", "@type"
+
+
+class Columns(NamedTuple):
+    by_path: dict[str, list[Any]]
+    errors: dict[int, str]  # why a row cannot be read; all of its values are absent
+
+    @classmethod
+    def absent(cls, paths: Iterable[str], size: int, error: str | None = None) -> "Columns":
+        return cls({path: [UNSET] * size for path in paths}, dict.fromkeys(range(size), error) if error else {})
+
+    def fill(self, rows: Sequence[int], part: "Columns") -> None:
+        """Put the columns of some rows in their places."""
+        for path, values in part.by_path.items():
+            scatter(self.by_path[path], rows, values)
+        self.errors.update((rows[index], error) for index, error in part.errors.items())
+
+
+# Reads the paths that it was made for from each record. To add a format, write one.
+Reader = Callable[[RawRecords], Columns]
+
+
+def scatter(target: list[Any], rows: Iterable[int], values: Iterable[Any]) -> None:
+    for row, value in zip(rows, values, strict=True):
+        target[row] = value
+
+
+def steps_of(path: str) -> list[str]:
+    return path.split(".") if path else []
+
+
+def follow_path(record: Mapping[str, Any], path: str) -> Any:
+    """Return the value at a dotted path, or UNSET. A top-level name that contains the dots takes precedence.
+
+    A number steps into a list, counting from 0.
+
+    >>> follow_path({"verdicts": [{"code": "spam"}]}, "verdicts.0.code")
+    'spam'
+    """
+    return record[path] if path in record else follow_steps([record], path.split("."))[0]
+
+
+def follow_steps(values: list[Any], steps: Iterable[str]) -> list[Any]:
+    """Return what these steps lead to from each value, through dictionaries and lists."""
+    for step in steps:
+        index = int(step) if step.isdecimal() else None
+        values = [
+            value.get(step, UNSET)
+            if type(value) is dict
+            else (value[index] if index is not None and type(value) is list and index < len(value) else UNSET)
+            for value in values
+        ]
+    return values

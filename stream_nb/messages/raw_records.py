@@ -1,0 +1,68 @@
+"""Records before decoding, as decoders see them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Protocol, Self
+
+Headers = Sequence[tuple[str, bytes | None]]
+
+
+class Lines(NamedTuple):
+    """Values that each begin with `{` and end with `}`, joined as JSON Lines.
+
+    A line break between those two is valid only outside every JSON value, so no record can reach into the next.
+    """
+
+    content: memoryview
+    bracketed: Mapping[int, bytes]  # by row, the values that have enough brackets to be nested too deeply
+
+
+class RawRecords(Protocol):
+    """A batch of records, none of which is a tombstone."""
+
+    @property
+    def size(self) -> int: ...
+
+    def longest(self) -> int:
+        """Return the size of the largest value."""
+
+    def keys(self) -> Sequence[bytes | None]: ...
+
+    def values(self) -> Sequence[bytes]: ...
+
+    def headers_named(self, name: str) -> dict[int, bytes]:
+        """Return, by row, the value of the last header with this name. Null values are left out."""
+
+    def lines(self) -> Lines | None:
+        """Return the values as JSON Lines, if that is possible and cheaper than `values`."""
+
+
+class ListedRecords(RawRecords):
+    def __init__(
+        self, values: Sequence[bytes], keys: Sequence[bytes | None] = (), headers: Sequence[Headers] = ()
+    ) -> None:
+        self._values, self._keys, self._headers = values, keys, headers
+
+    @classmethod
+    def of(cls, records: Sequence[Any]) -> Self:
+        """Wrap kafka-python's records, or dead letters."""
+        return cls([r.value or b"" for r in records], [r.key for r in records], [r.headers for r in records])
+
+    @property
+    def size(self) -> int:
+        return len(self._values)
+
+    def longest(self) -> int:
+        return max(map(len, self._values), default=0)
+
+    def keys(self) -> Sequence[bytes | None]:
+        return self._keys or [None] * self.size
+
+    def values(self) -> Sequence[bytes]:
+        return self._values
+
+    def headers_named(self, name: str) -> dict[int, bytes]:
+        found = (dict(headers).get(name) for headers in self._headers)
+        return {row: value for row, value in enumerate(found) if value is not None}
+
+    def lines(self) -> None:
+        return None

@@ -1,0 +1,1 @@
+"""Avro, Protobuf and JSON Schema in Confluent's framing. Start at `framing`; the rest needs the extra `registry`."""
