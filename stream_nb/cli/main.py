@@ -13,6 +13,7 @@ from stream_nb.cli import (
     local,
     operations,
     preview,
+    provenance,
     queries,
     removals,
     serve,
@@ -31,7 +32,20 @@ def cli(config: Path | None) -> None:
     """Streaming Naive Bayes on Kafka and Redis."""
 
 
-for module in (backups, evaluate, local, operations, preview, queries, removals, serve, status, topics, worker):
+for module in (
+    backups,
+    evaluate,
+    local,
+    operations,
+    preview,
+    provenance,
+    queries,
+    removals,
+    serve,
+    status,
+    topics,
+    worker,
+):
     for command in vars(module).values():
         if isinstance(command, click.Command):
             cli.add_command(command)
