@@ -9,6 +9,7 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Produ
 from numpy.typing import NDArray
 
 from benchmarks.peers.common import CONSUMER, LISTED_CLASSES, PRODUCER, Document, Job, Prediction, announce_ready
+from benchmarks.peers.deserializers import deserializer
 
 
 def batches(job: Job, role: str, size: int) -> Iterator[tuple[list[Message], list[Document]]]:
@@ -16,11 +17,11 @@ def batches(job: Job, role: str, size: int) -> Iterator[tuple[list[Message], lis
     group = {"group.id": job.name, "enable.auto.commit": False, "auto.offset.reset": "earliest"}
     consumer = Consumer({"bootstrap.servers": job.brokers, **group, **CONSUMER})
     consumer.subscribe([f"{job.name}.{role}"])
-    decode = msgspec.json.Decoder(Document).decode
+    decode = deserializer(job)
     announce_ready()
     while True:
         if records := consumer.consume(size, timeout=0.1):
-            yield records, list(map(decode, map(Message.value, records)))  # type: ignore[arg-type]
+            yield records, list(map(decode, map(Message.value, records)))
             consumer.commit(asynchronous=True)
 
 

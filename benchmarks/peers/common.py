@@ -31,6 +31,8 @@ class Job(msgspec.Struct):
     redis_url: str
     texts: list[str]
     labels: list[str]
+    format: str = "native"  # of the documents: see `benchmarks.formats`
+    registry_url: str = ""
 
 
 class Document(msgspec.Struct, gc=False):
