@@ -88,7 +88,8 @@ class FieldMapping(Generic[Message]):
             return []
         default, column_type = self._defaults[field], _column_type(self._shape, field)
         with suppress(msgspec.ValidationError):
-            return list(msgspec.convert((values,), column_type).values)
+            whole: list[Any] = msgspec.convert((values,), column_type).values
+            return whole
         present = [value for value in values if value is not UNSET]
         with suppress(msgspec.ValidationError):
             converted = iter(msgspec.convert((present,), column_type).values)

@@ -2,10 +2,11 @@
 
 from collections.abc import Collection
 from itertools import repeat
-from typing import Any
+from operator import attrgetter
+from typing import Annotated, Any
 
 import msgspec
-from msgspec import UNSET, Raw
+from msgspec import UNSET, Meta, Raw
 
 from stream_nb.errors import InvalidInput
 from stream_nb.messages.decoding import TOO_DEEP, parse_all, parse_json, too_deep
@@ -13,64 +14,87 @@ from stream_nb.messages.paths import WHOLE, Columns, follow_steps, steps_of
 from stream_nb.messages.raw_records import RawRecords
 
 Route = tuple[str, ...]  # the names that lead to a value
+_NOTHING = Annotated[int, Meta(gt=0, lt=0)]  # no value has this type
 
 
 class JsonReader:
+    """Most top-level names that a path could mean never occur. Until one does, decoding itself proves it absent."""
+
     def __init__(self, paths: Collection[str]) -> None:
         self._paths = paths
         # A top-level name that contains the dots takes precedence, so a dotted path has two routes.
-        routes = {route for path in paths for route in (tuple(steps_of(path)), (path,))}
-        self._attributes = {name: f"field{n}" for n, name in enumerate({name for route in routes for name in route})}
-        self._plain: dict[Route, bool] = {}  # for each route that the struct has: whether it is decoded as it is
-        self._json = msgspec.json.Decoder(Any if WHOLE in paths else self._struct((), routes))
+        self._routes = {route for path in paths for route in (tuple(steps_of(path)), (path,))}
+        names = {name for route in self._routes for name in route}
+        self._attributes = {name: f"field{number}" for number, name in enumerate(names)}
+        self._in_struct: set[Route] = set()
+        self._json = self._decoder(())
+        self._expect_absent({(path,) for path in paths} & self._in_struct)
 
-    def _struct(self, at: Route, routes: Collection[Route]) -> Any:
+    def _expect_absent(self, unseen: set[Route]) -> None:
+        self._strict = self._decoder(unseen), unseen
+
+    def _decoder(self, refused: Collection[Route]) -> Any:
+        return msgspec.json.Decoder(Any if WHOLE in self._paths else self._struct((), self._routes, refused))
+
+    def _struct(self, at: Route, routes: Collection[Route], refused: Collection[Route]) -> Any:
         fields = []
         for name in sorted({route[len(at)] for route in routes}):
-            here = (*at, name)
+            self._in_struct.add(here := (*at, name))
             below = [route for route in routes if route[: len(here)] == here]
-            self._plain[here] = here in below or any(route[len(here)].isdecimal() for route in below)
-            # Another kind of event may have anything under this name.
-            kind = Any if self._plain[here] else self._struct(here, below) | list[Raw] | str | float | bool | None
+            kind: Any = _NOTHING if here in refused else Any
+            if here not in below and not any(route[len(here)].isdecimal() for route in below):
+                # Another kind of event may have anything under this name.
+                kind = self._struct(here, below, refused) | list[Raw] | str | float | bool | None
             fields.append((self._attributes[name], kind, msgspec.field(default=UNSET, name=name)))
         return msgspec.defstruct("Record", fields, gc=False)
 
     def __call__(self, records: RawRecords) -> Columns:
-        parsed, errors = self._parse(records)
-        found: dict[Route, list[Any]] = {(): parsed}
-
-        def column(route: Route) -> list[Any]:
-            if route not in found:
-                above, name = column(route[:-1]), route[-1]
-                if route in self._plain:
-                    found[route] = list(map(getattr, above, repeat(self._attributes[name]), repeat(UNSET)))
-                else:
-                    found[route] = follow_steps(above, [name])
-            return found[route]
-
-        by_path = {}
-        for path in self._paths:
-            by_path[path] = nested = column(tuple(steps_of(path)))
-            if "." in path and (flat := column((path,))).count(UNSET) < len(flat):
-                by_path[path] = [deep if top is UNSET else top for top, deep in zip(flat, nested, strict=True)]
-        found.clear()  # `column` refers to itself, so only the garbage collector would free this
-        return Columns(by_path, errors)
-
-    def _parse(self, records: RawRecords) -> tuple[list[Any], dict[int, str]]:
-        errors = {}
+        strict, unseen = self._strict
         try:
-            parsed, suspects = parse_all(self._json, records)
+            (parsed, suspects), errors = parse_all(strict, records), {}
+            found = {(): parsed, **dict.fromkeys(unseen, [UNSET] * records.size)}
         except (ValueError, RecursionError):
-            parsed, suspects = [UNSET] * records.size, {}
-            for row, value in enumerate(records.values()):
-                try:
-                    parsed[row], suspects[row] = parse_json(self._json, value), value
-                except InvalidInput as error:
-                    errors[row] = str(error)
+            parsed, suspects, errors = self._parse_each(records)
+            if seen := {route for route in unseen if _any_present(self._column(route, {(): parsed}))}:
+                self._expect_absent(unseen - seen)
+            found = {(): parsed}
         for row, value in suspects.items():
             if too_deep(value):
                 parsed[row], errors[row] = UNSET, TOO_DEEP
-        return parsed, errors
+        by_path = {}
+        for path in self._paths:
+            by_path[path] = nested = self._column(tuple(steps_of(path)), found)
+            if "." in path and _any_present(flat := self._column((path,), found)):
+                by_path[path] = [deep if top is UNSET else top for top, deep in zip(flat, nested, strict=True)]
+        return Columns(by_path, errors)
+
+    def _column(self, route: Route, found: dict[Route, list[Any]]) -> list[Any]:
+        """Return each record's value at this route. `found` holds the columns that are known so far."""
+        if route not in found:
+            above, attribute = self._column(route[:-1], found), self._attributes[route[-1]]
+            if route not in self._in_struct:
+                found[route] = follow_steps(above, route[-1:])
+            else:
+                try:
+                    found[route] = list(map(attrgetter(attribute), above))
+                except AttributeError:
+                    found[route] = list(map(getattr, above, repeat(attribute), repeat(UNSET)))
+        return found[route]
+
+    def _parse_each(self, records: RawRecords) -> tuple[list[Any], dict[int, bytes], dict[int, str]]:
+        """Return what `parse_all` would, with UNSET for an invalid record, and by row why one is."""
+        parsed: list[Any] = [UNSET] * records.size
+        suspects, errors = {}, {}
+        for row, value in enumerate(records.values()):
+            try:
+                parsed[row], suspects[row] = parse_json(self._json, value), value
+            except InvalidInput as error:
+                errors[row] = str(error)
+        return parsed, suspects, errors
+
+
+def _any_present(values: list[Any]) -> bool:
+    return values.count(UNSET) < len(values)
 
 
 def read_text(texts: Collection[bytes | None], what: str) -> tuple[list[Any], dict[int, str]]:
