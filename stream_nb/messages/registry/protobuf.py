@@ -17,7 +17,7 @@ from google.protobuf.descriptor_pool import DescriptorPool
 from google.protobuf.message import DecodeError
 from google.protobuf.message_factory import GetMessageClass
 
-from stream_nb.errors import InvalidInput
+from stream_nb.errors import InvalidInput, Unavailable
 from stream_nb.messages.paths import TYPE_PATH, Columns, Reader, steps_of
 from stream_nb.messages.raw_records import RawRecords
 from stream_nb.messages.registry.framing import Schema, UnusableSchema
@@ -75,6 +75,8 @@ class ProtobufSchema(Schema):
             options = ["--proto_path=.", "--descriptor_set_in=in", "--descriptor_set_out=out", _OWN_FILE]
             command = [sys.executable, "-m", "grpc_tools.protoc", *options]
             done = subprocess.run(command, cwd=directory, capture_output=True, text=True)
+            if done.returncode < 0 or "Traceback" in done.stderr:  # no fault of the schema's
+                raise Unavailable(f"cannot run protoc (status {done.returncode}); check the extra `registry`")
             if done.returncode:
                 raise ValueError(done.stderr.strip())
             return FileDescriptorSet.FromString(Path(directory, "out").read_bytes()).file[0]

@@ -121,7 +121,7 @@ def remaining_copies(deployment: Deployment, purged: bool) -> dict[str, str]:
     own, *inputs = settings.topics_of("labeled")
     holds = dict.fromkeys(inputs, "the labeled records and their text, never learned again")
     holds |= dict.fromkeys(settings.topics_of("unlabeled"), "the documents that were scored")
-    holds[settings.topic("predictions")] = "their ids, and words given as evidence"
+    holds[settings.topic("predictions")] = "their ids, any `pass_fields`, and words given as evidence"
     holds[settings.topic("dead-letters")] = "any of the records that were refused, no longer shown"
     holds[settings.topic("control")] = "hashes of the erased ids and authors"
     configs = topic_configs(deployment.cluster, list(holds))
