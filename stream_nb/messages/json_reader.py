@@ -28,7 +28,7 @@ class JsonReader:
         self._attributes = {name: f"field{number}" for number, name in enumerate(names)}
         self._in_struct: set[Route] = set()
         self._json = self._decoder(())
-        self._expect_absent({(path,) for path in paths} & self._in_struct)
+        self._expect_absent(self._in_struct.intersection((path,) for path in paths))
 
     def _expect_absent(self, unseen: set[Route]) -> None:
         self._strict = self._decoder(unseen), unseen
@@ -49,9 +49,9 @@ class JsonReader:
         return msgspec.defstruct("Record", fields, gc=False)
 
     def __call__(self, records: RawRecords) -> Columns:
-        strict, unseen = self._strict
+        (strict, unseen), errors = self._strict, dict[int, str]()
         try:
-            (parsed, suspects), errors = parse_all(strict, records), {}
+            parsed, suspects = parse_all(strict, records)
             found = {(): parsed, **dict.fromkeys(unseen, [UNSET] * records.size)}
         except (ValueError, RecursionError):
             parsed, suspects, errors = self._parse_each(records)
