@@ -33,8 +33,10 @@ from stream_nb.ledger.sources import review_sources
 from stream_nb.ledger.suspects import Suspect, find_suspects
 from stream_nb.messages.inputs import NO_CONTENT, Labeled, Message, Unlabeled, as_name, convert
 from stream_nb.messages.labeling import Arrival, Labeling
+from stream_nb.messages.local_policy import LocalPolicy
 from stream_nb.messages.prediction import Prediction
 from stream_nb.messages.prediction_json import predict_json
+from stream_nb.messages.risks import refit_with_risks
 from stream_nb.messages.surrogates import whole_text
 from stream_nb.model.calibrated.refit import refit_due
 from stream_nb.model.evidence import Evidence
@@ -42,6 +44,7 @@ from stream_nb.model.model import Scores
 from stream_nb.model.top_features import top_features
 from stream_nb.settings import Limits, Settings
 from stream_nb.spec import ModelSpec, Recipe
+from stream_nb.thresholds.report import PolicyStatus
 
 Document = str | Mapping[str, Any]
 ClassName = str | int | float | bool | None
@@ -77,7 +80,7 @@ class Classifier:
         self.name, self._listed_classes, self._max_classes = name, listed_classes, max_classes
         self._recipe = Recipe.of(self.spec, name, Settings(sources=dict(sources or {})).ranks)
         self._ledger = MemoryLedger(self.spec, self._recipe.ranks)
-        self._evictor = upkeep.Evictor()
+        self._evictor, self._policy = upkeep.Evictor(), LocalPolicy(name)
         self._log, self._offset, self._clock = f"python {secrets.token_hex(4)}", 0, 0
         self._counts_only = self._refit_wanted = False
 
@@ -174,6 +177,11 @@ class Classifier:
         self._require_ledger()
         return describe_history(self._ledger.histories.get(as_ids(id)[0], []), self._ledger.ranks)
 
+    def policy_status(self) -> PolicyStatus | None:
+        """Return the thresholds in force and what they rest on, or None if the policy has no targets or audits."""
+        self._settle()
+        return self._policy.status(self._ledger.model)
+
     def save(self, path: str | PathLike[str], *, counts_only: bool = False) -> None:
         """Write the file that `stream-nb import` reads. With `counts_only` it holds no text, and can only score."""
         self._settle()
@@ -184,7 +192,7 @@ class Classifier:
         if counts_only:
             write_archive(Path(path), header, counts=(delta.encode() for delta in model.snapshot()))
         else:
-            upkeep.refit(self._ledger)  # loading refits too, so both then give the same answers
+            refit_with_risks(self._ledger, self.name)  # loading refits too, so both then give the same answers
             write_archive(Path(path), replace(header, version=model.version), self._ledger.scan())
 
     @classmethod
@@ -201,7 +209,7 @@ class Classifier:
         else:
             for claims in archive.pages():
                 ledger.add(claims)
-            upkeep.refit(ledger)
+            refit_with_risks(ledger, classifier.name)
         ledger.model.version = header.version
         return classifier
 
@@ -262,6 +270,9 @@ class Classifier:
                 Batch(messages[page]),
                 ids[page],
                 evidence=evidence,
+                gate=self._policy.gate,
+                is_traffic=evidence
+                != "always",  # what is explained has mostly been flagged, so it would look like a wave
                 listed_classes=self._listed_classes,
                 unnamed=[row for row, message in enumerate(messages[page]) if message.id in (None, "")],
             ).decode()
@@ -274,8 +285,9 @@ class Classifier:
         if self.spec.window:
             self._evictor.run(self._ledger)
         if self._refit_wanted or refit_due(self._ledger.model):
-            upkeep.refit(self._ledger)
+            refit_with_risks(self._ledger, self.name)
             self._refit_wanted = False
+        self._policy.catch_up(self._ledger)
 
     def _require_ledger(self) -> None:
         if self._counts_only:

@@ -9,9 +9,10 @@ from stream_nb.features.batch import Batch
 from stream_nb.messages.prediction_json import predict_json
 from stream_nb.model.calibrated.refit import refit
 from stream_nb.model.model import Model
-from stream_nb.spec import MethodName, ModelSpec, Tokenizer
+from stream_nb.spec import MethodName, ModelSpec, Policy, Tokenizer
 
 _FEW_AND_MANY_CLASSES = 2, 30  # which are scored by different kernels
+_POLICY = Policy(audit=0.5, block_precision=0.9)
 
 
 def warm_up(specs: Iterable[ModelSpec], *, refits: bool = False) -> None:
@@ -20,7 +21,7 @@ def warm_up(specs: Iterable[ModelSpec], *, refits: bool = False) -> None:
     batch, ids = Batch(documents), [""] * len(documents)
     for method, tokenizer, smoothed in {(spec.method, spec.tokenizer, spec.alpha > 0) for spec in specs}:
         for size in _FEW_AND_MANY_CLASSES:
-            model = Model(ModelSpec(method, tokenizer, alpha=float(smoothed)))
+            model = Model(ModelSpec(method, tokenizer, alpha=float(smoothed), policy=_POLICY, harmless="0"))
             classes = [str(n % size) for n in range(len(documents))]
             tally = Tally(model.spec, batch, classes, [1] * len(documents))
             model.apply(tally.delta([0] * len(tally.fingerprints))[0])

@@ -25,7 +25,7 @@ def predict(deployment: Deployment, text: str | None, features: str | None, mode
     from stream_nb.documents import Document
     from stream_nb.features.batch import Batch
     from stream_nb.messages.prediction_json import predict_json
-    from stream_nb.service.admin.queries import load_model
+    from stream_nb.service.admin.queries import load_gate, load_model
 
     if text is None and features is None:
         raise InvalidInput("there is nothing to score; give TEXT, --features or both")
@@ -34,9 +34,17 @@ def predict(deployment: Deployment, text: str | None, features: str | None, mode
     except ValueError as error:
         raise InvalidInput(f"--features must be a JSON object ({error})") from None
     name, listed = deployment.settings.model_named(model), deployment.settings.listed_classes
-    live = load_model(deployment, name)
+    live, gate = load_model(deployment, name), load_gate(deployment, name)
     encoded = predict_json(
-        name, live, Batch([document]), ["cli"], evidence="always", listed_classes=listed, unnamed=[0]
+        name,
+        live,
+        Batch([document]),
+        ["cli"],
+        evidence="always",
+        listed_classes=listed,
+        unnamed=[0],
+        gate=gate,
+        is_traffic=False,
     )
     (found,) = encoded.decode()
     if as_json:

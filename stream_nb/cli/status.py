@@ -13,6 +13,7 @@ from stream_nb.cli.common import json_option, listing, moment, say, say_json, wi
 if TYPE_CHECKING:
     from stream_nb.service.admin.status import ModelStatus
     from stream_nb.service.deployment import Deployment
+    from stream_nb.thresholds.report import PolicyStatus
 
 SHOWN_CLASSES = 10
 
@@ -67,7 +68,25 @@ def _model_lines(name: str, model: ModelStatus) -> Iterator[str]:
         yield "  Set aside  " + ", ".join(f"{count:,} {what}" for what, count in set_aside.items() if count)
     if model.notice:
         yield f"  Notice     {model.notice}"
+    if model.policy:
+        yield from _policy_lines(model.policy)
     yield from _quality_lines(model)
+
+
+def _policy_lines(policy: PolicyStatus) -> Iterator[str]:
+    if policy.block_precision is not None:
+        block = "nothing" if policy.block_threshold is None else f"risk {policy.block_threshold:.6g} and up"
+        bound = f"; the labels show at least {policy.precision_at_least:.3f}" if policy.precision_at_least else ""
+        yield f"  Block      {block}, for a precision of {policy.block_precision:g}{bound}"
+    if policy.review_threshold is not None:
+        target = f", for a recall of {policy.review_recall:g}" if policy.review_recall else ""
+        yield f"  Review     risk {policy.review_threshold:.6g} and up{target}"
+    if policy.note:
+        yield f"  Policy     {policy.note}"
+    for what, rate in (("precision of blocks", policy.audited_blocks), ("harm among allows", policy.audited_allows)):
+        if rate:
+            share = f"{rate.share:.3f} ({rate.low:.3f} to {rate.high:.3f})"
+            yield f"  Audit      {what} {share}, from {rate.labels:,} labels"
 
 
 def _quality_lines(model: ModelStatus) -> Iterator[str]:

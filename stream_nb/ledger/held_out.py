@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_nb.arrays import Flags, Ids, Ints
+from stream_nb.counts.delta import Calibration
 from stream_nb.documents import class_key
 from stream_nb.features.batch import Batch
 from stream_nb.features.extract import mix
@@ -39,6 +40,7 @@ class HeldOutFold(NamedTuple):
     claims: list[Claim]
     scores: Scores  # without any class that had no other labels
     distinct: Flags  # true for one label of each group of near-copies
+    groups: Ints  # equal for near-copies
 
 
 class _Plan(NamedTuple):
@@ -46,9 +48,13 @@ class _Plan(NamedTuple):
 
     hashes: Ids  # of the ids
     groups: Ints  # the first row among the near-copies that are left out with it
-    distinct: Flags
+    leaders: Ints  # the first row among all of its near-copies
     sizes: Ints
     scored: Flags
+
+    @property
+    def distinct(self) -> Flags:
+        return np.asarray(self.leaders == np.arange(len(self.leaders)))
 
 
 class _Label(NamedTuple):
@@ -64,16 +70,18 @@ def held_out_scores(
     only: Filter | None = None,
     sample: int | None = None,
     near_copies: bool = True,
+    calibration: Calibration | None = None,
 ) -> Iterator[HeldOutFold]:
     """Yield the held-out scores of the labels that count, a fold at a time and in no set order.
 
     `without` picks labels that are left out of every score, such as one source's. `only` picks the labels to score.
     With `sample`, at most so many are scored, at random and one of each group of near-copies.
     With `near_copies` false, a label's near-copies stay in the model, and may speak against it.
+    `calibration` stands in for the model's own.
 
     It scans the ledger twice, or more if that is large and full of copies, and keeps about 100 bytes for each label.
     """
-    model = HeldOutModel(ledger.model, ledger.copies)
+    model = HeldOutModel(ledger.model, ledger.copies, calibration)
     plan = _survey(ledger, model, without, only, near_copies)
     if sample is not None:
         plan = plan._replace(scored=_sampled(plan, sample))
@@ -85,8 +93,9 @@ def held_out_scores(
             scores = model.score_without(
                 batch, classes_of(learned), batch if claims == learned else Batch(claims), part
             )
-            distinct = plan.distinct[[label.row for label in scored]]
-            yield HeldOutFold([label.id for label in scored], claims, scores, distinct)
+            rows = np.array([label.row for label in scored], np.int64)
+            leaders = plan.leaders[rows]
+            yield HeldOutFold([label.id for label in scored], claims, scores, leaders == rows, leaders)
 
 
 def _folds(groups: list[list[_Label]]) -> Iterator[tuple[int, list[_Label]]]:
@@ -119,7 +128,7 @@ def _survey(
     distinct = np.count_nonzero(groups == rows)
     if distinct < _MOST_TEMPLATES and len(rows) >= _COPIES_OF_TEMPLATES * distinct:
         groups = rows
-    return _Plan(hashes, _capped(groups, sizes), groups == rows, sizes, scored)
+    return _Plan(hashes, _capped(groups, sizes), groups, sizes, scored)
 
 
 def _capped(groups: Ints, sizes: Ints) -> Ints:

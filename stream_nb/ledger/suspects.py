@@ -31,7 +31,7 @@ def find_suspects(ledger: Ledger, limit: int) -> list[Suspect]:
         raise InvalidInput(f"the limit must be from 1 to {MOST_SUSPECTS:,}")
     worst: list[Suspect] = []
     # Near-copies stay in the model: one that is labeled otherwise is the best evidence there is.
-    for ids, claims, (classes, probabilities, _), _ in held_out_scores(ledger, near_copies=False):
+    for ids, claims, (classes, probabilities, _), _, _ in held_out_scores(ledger, near_copies=False):
         if len(classes) < 2:
             continue
         columns = {class_key(name): column for column, name in enumerate(classes)}

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from stream_nb.clock import now
-from stream_nb.counts.delta import Delta
+from stream_nb.counts.delta import Calibration, Delta
 from stream_nb.ledger.claim import Claim, Histories, counted
 from stream_nb.ledger.exclusions import Horizon
 from stream_nb.model.calibrated import refit as calibration
@@ -64,15 +64,21 @@ def counted_claims(pages: Iterator[Histories], ranks: Mapping[str, int]) -> Iter
 
 def refit(ledger: Ledger) -> None:
     """Fit the calibrated method's weights to the claims that count now."""
+    if fitted := fit_calibration(ledger):
+        ledger.append(Delta(calibration=fitted))
+
+
+def fit_calibration(ledger: Ledger) -> Calibration | None:
+    """Return the weights that a refit would give, or None if the method has none."""
     model = ledger.model
     if not model.spec.traits.calibrated:
-        return
+        return None
     turnover = model.counts.turnover  # labels that arrive during the scan may be missing from the sample
     chosen = _sample(ledger)
     claims = dict(counted_claims(ledger.read(chosen), ledger.ranks))
     sample = [claims[id] for id in chosen if id in claims]
     fitted = calibration.refit(ledger.model, sample, [claim.label or "" for claim in sample]).calibration
-    ledger.append(Delta(calibration=fitted and replace(fitted, turnover=turnover)))
+    return fitted and replace(fitted, turnover=turnover)
 
 
 def _sample(ledger: Ledger) -> list[str]:

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_nb.arrays import Floats, Ints
+from stream_nb.arrays import Flags, Floats, Ints
 from stream_nb.documents import class_key
 from stream_nb.native.jit import jit_helper, kernel, signed, unsigned
 from stream_nb.spec import Policy
@@ -41,6 +41,21 @@ def decide(
         decision[EXPLAINED] = decision[RANKED]
         if has_policy:
             decision[ACTION] = _apply_rules(own, rules, decision) if decision[STATUS] == OK else REVIEW
+
+
+@kernel
+def apply_thresholds(
+    probabilities: Floats, harmful: Flags, risks: Floats, block: float, review: float, decisions: Ints
+) -> None:
+    """Raise each action to what its risk calls for. The likeliest harmful class then explains it."""
+    for row in range(len(decisions)):
+        decision = decisions[row]
+        action = BLOCK if risks[row] >= block else REVIEW if risks[row] >= review else ALLOW
+        if decision[STATUS] == OK and action > decision[ACTION]:
+            decision[ACTION], strongest = action, -1.0
+            for index in range(len(harmful)):
+                if harmful[index] and probabilities[row, index] > strongest:
+                    decision[EXPLAINED], strongest = index, probabilities[row, index]
 
 
 @jit_helper

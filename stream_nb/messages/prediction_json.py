@@ -12,27 +12,33 @@ from stream_nb.documents import class_key
 from stream_nb.features.batch import Batch
 from stream_nb.messages import json_kernels as kernels
 from stream_nb.messages.audit import audit_draws
+from stream_nb.messages.gate import Gate
 from stream_nb.messages.policy import (
     ACTION,
+    BLOCK,
     EXPLAINED,
     INVALID,
     KEY_LANES,
+    OK,
     RANKED,
     REVIEW,
     STATUS,
     TIE,
+    apply_thresholds,
     decide,
     policy_rules,
 )
 from stream_nb.messages.prediction import Action, Encoded, EvidenceMode, Status
 from stream_nb.model.model import Model
 from stream_nb.native.intrinsics import CHUNK
+from stream_nb.thresholds.in_force import Thresholds
 from stream_nb.thresholds.levels import harmful_columns, risks_of
 
 _SPARE = bytes(CHUNK)
 _NO_EVIDENCE = np.empty(0, np.int64)
 _NO_NUMBERS = np.empty(0)
 _NONE_DRAWN = np.empty(0, bool)
+_NO_THRESHOLDS = Thresholds()
 
 
 class _JsonPieces(NamedTuple):
@@ -89,10 +95,14 @@ def predict_json(
     listed_classes: int,
     invalid: Sequence[int] = (),
     unnamed: Sequence[int] = (),
+    gate: Gate | None = None,
+    is_traffic: bool = True,
 ) -> Encoded:
     """Return a prediction for each document. `invalid` lists the rows that stand in for dead-lettered records.
 
     `unnamed` lists the rows whose id is only a placeholder. They are drawn for `audit` by their content.
+    `gate` gives the thresholds for a policy's targets; without one, they block nothing. It counts the documents and
+    notes their audits, unless `is_traffic` is false.
     """
     count = len(batch)
     if len(ids) != count:
@@ -114,8 +124,20 @@ def predict_json(
         rules = policy_rules(policy, json_pieces.class_indexes)
         keys = np.zeros(len(classes) + -len(classes) % KEY_LANES, np.int64)
         decide(probabilities, informed, rules, policy is not None, keys, decisions)
+        thresholds = _NO_THRESHOLDS
+        if policy and policy.has_targets:
+            counted = slice(count if is_traffic else 0)
+            thresholds = (gate or Gate(0)).thresholds(model, policy, risks[counted], informed[counted])
+            apply_thresholds(probabilities, json_pieces.harmful, risks, thresholds.block, thresholds.review, decisions)
         if evidence == "always" or (evidence == "flagged" and policy):
             explanations, evidence_starts = _evidence(model, batch, decisions, evidence == "always")
+    drawn = draws < policy.audit if policy and policy.audit else _NONE_DRAWN
+    if gate and is_traffic and harmless and drawn.any():
+        named = drawn.copy()
+        named[list(unnamed)] = False  # no label could name them
+        rows = np.flatnonzero(named)
+        held_back = (decisions[rows, STATUS] == OK) & (risks[rows] >= thresholds.block_before_audit)
+        gate.note_audited(draws[rows], decisions[rows, ACTION], risks[rows], held_back)
     head = b',"model":%b,"version":%d,' % (encode(name), version)
     text = b"".join((head, quoted_ids, explanations, _SPARE))
     if explanations:
@@ -135,8 +157,8 @@ def predict_json(
         np.frombuffer(text, np.uint8),
         len(head),
         evidence_starts,
-        draws < policy.audit if policy and policy.audit else _NONE_DRAWN,
+        drawn,
         out,
         ends,
     )
-    return Encoded(out[:size].tobytes(), ends)
+    return Encoded(out[:size].tobytes(), ends, np.bincount(decisions[:, ACTION], minlength=BLOCK + 1))

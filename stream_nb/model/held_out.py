@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from stream_nb.arrays import Ids, Ints
 from stream_nb.counts.counting import Tally
-from stream_nb.counts.delta import Cells, Delta
+from stream_nb.counts.delta import Calibration, Cells, Delta
 from stream_nb.counts.table import CountTable, LazyCountTable
 from stream_nb.documents import class_key
 from stream_nb.features.batch import Batch
@@ -31,13 +31,13 @@ class HeldOutModel:
     The count table is copied only as far as it is used, so memory follows the labels left out, not the model's size.
     """
 
-    def __init__(self, model: Model, copies: Copies) -> None:
+    def __init__(self, model: Model, copies: Copies, calibration: Calibration | None = None) -> None:
         self._source, self._copies = model, copies
         self._table = LazyCountTable(self._fetch)
         self._cells_left_out = CountTable()  # by position in `_keys`
         self._copies_left_out: Counter[bytes] = Counter()
         with model.lock:
-            self._keys, calibration = model.counts.keys, model.calibration
+            self._keys, calibration = model.counts.keys, calibration or model.calibration
             # The second argument makes the copy hold the lazy table in place of the real one.
             counts = copy.deepcopy(model.counts, {id(model.counts.table): self._table})
         self._model = Model(model.spec, counts, calibration)

@@ -39,9 +39,9 @@ class Head(Struct):
 
 class Catalog:
     def __init__(self, database: Database, deployment: str, model: str) -> None:
-        self._prefix = f"{{{deployment}:{model}}}"
-        self.database, self.model = database.shard_of(self._prefix), model
-        self._head, self._builds = f"{self._prefix}:head", f"{self._prefix}:builds"
+        self.prefix = f"{{{deployment}:{model}}}"
+        self.database, self.model = database.shard_of(self.prefix), model
+        self._head, self._builds = f"{self.prefix}:head", f"{self.prefix}:builds"
         self._opened: dict[str, Build] = {}
         self._staged_on: dict[str, object] = {}  # the server's run id, by build
 
@@ -99,7 +99,7 @@ class Catalog:
             self.database.call("ZADD", self._builds, "NX", time.time(), id)
 
     def build(self, id: str) -> Build:
-        return self._opened.get(id) or self._opened.setdefault(id, Build(self.database, self._prefix, id))
+        return self._opened.get(id) or self._opened.setdefault(id, Build(self.database, self.prefix, id))
 
     def learning(self) -> Build | None:
         id = self.head().learning
@@ -151,7 +151,7 @@ class Catalog:
 
     def drop(self) -> None:
         """Delete the model, even a damaged one. This only deletes, which a full Redis still allows."""
-        self.database.call("UNLINK", self._head, *self.database.keys_from(f"{self._prefix}:"))
+        self.database.call("UNLINK", self._head, *self.database.keys_from(f"{self.prefix}:"))
 
     def exists(self) -> bool:
         try:

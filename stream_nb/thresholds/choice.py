@@ -40,7 +40,7 @@ def block_level(cutoffs: Floats, flagged: Floats, precision: float, dilution: fl
     return int(np.where(reached, flagged - FALSE_ALARMS, -1).argmax()) if reached.any() else NO_BLOCKS
 
 
-def labels_needed(labels: int, cutoffs: Floats, flagged: Floats, precision: float) -> int | None:
+def labels_needed(labels: int, cutoffs: Floats, flagged: Floats, precision: float, dilution: float = 1.0) -> int | None:
     """Return about how many more harmless labels, like the `labels` so far, would let some level reach `precision`.
 
     Return None if no number would: next to nothing in traffic is riskier than the harmless labels.
@@ -49,8 +49,8 @@ def labels_needed(labels: int, cutoffs: Floats, flagged: Floats, precision: floa
     levels = np.flatnonzero((cutoffs[:LEVELS] <= 1) & (flagged > 0))
     more = _LABEL_COUNTS[:, None]
     rates = alarms[levels] / max(labels, 1)
-    allowed = most_events(labels + more, (1 - precision) * flagged[levels], FALSE_ALARM_ERROR)
-    # With no false alarm so far, a level still flags one harmless document in `labels`. That much is not harm.
+    allowed = most_events(labels + more, (1 - precision) * flagged[levels] / dilution, FALSE_ALARM_ERROR)
+    # A level that flags no more than its false alarms might hold no harm at all.
     enough = (allowed >= rates * (labels + more)) & (flagged[levels] > FALSE_ALARMS[levels])
     return int(_LABEL_COUNTS[enough.any(axis=1)][0]) if enough.any() else None
 

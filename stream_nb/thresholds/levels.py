@@ -18,7 +18,7 @@ LOW_SHARES = 0.5 ** np.arange(1, 9.5, 0.5)
 LEVELS = len(FALSE_ALARMS)
 NO_LEVEL = LEVELS  # the bin between the two kinds of cutoff; it also takes documents that could not be ranked
 BINS = LEVELS + 1 + len(LOW_SHARES)
-FALSE_ALARM_ERROR = 0.005  # the chance that a cutoff's true false-alarm rate is above its level
+FALSE_ALARM_ERROR = 0.01  # the chance that a cutoff's true false-alarm rate is above its level
 RECALL_ERROR = 0.05
 UNREACHABLE = 2.0  # a cutoff above every risk
 

@@ -11,6 +11,9 @@ from stream_nb.service.deployment import Deployment
 from stream_nb.service.upkeep.input_copies import uncopied_records
 from stream_nb.store.build import Build, QualityTotals, State, Superseded
 from stream_nb.store.damage import Damaged
+from stream_nb.store.policy_state import PolicyState
+from stream_nb.thresholds.in_force import is_watched
+from stream_nb.thresholds.report import PolicyStatus, report_policy
 
 QUALITY_CAVEAT = "estimated by scoring labels as if they were not learned; labels are not a random sample of traffic"
 SETTLING_SECONDS = 5.0
@@ -52,6 +55,7 @@ class ModelStatus(Struct):
     quality: Estimate | None = None
     quality_note: str = QUALITY_CAVEAT
     history: list[HistoryPoint] = []
+    policy: PolicyStatus | None = None
 
 
 class Lag(Struct):
@@ -185,7 +189,18 @@ def _model_status(deployment: Deployment, name: str) -> ModelStatus:
     status.evicted_before = state.fence.horizon[0] if state.fence.horizon[0] >= 0 else None
     status.quality = _estimate(build, state, status.documents)
     status.history = _history(build)
+    status.policy = policy_status(deployment, name)
     return status
+
+
+def policy_status(deployment: Deployment, name: str) -> PolicyStatus | None:
+    """Return the thresholds in force and what they rest on, or None if the policy has no targets or audits."""
+    catalog, spec = deployment.catalogs[name], deployment.settings.models[name]
+    if not is_watched(spec):
+        return None
+    shared, live = PolicyState(catalog, spec), catalog.head().live
+    classes, grounds = list(catalog.build(live).documents()) if live else [], shared.grounds(live)
+    return report_policy(spec, classes, grounds, shared.traffic(), shared.audit())
 
 
 def serving_quality(deployment: Deployment, name: str) -> Estimate | None:

@@ -7,10 +7,13 @@ from contextlib import suppress
 from stream_nb.counts.delta import Delta
 from stream_nb.errors import HistoryLost, StreamNBError
 from stream_nb.ledger import upkeep
+from stream_nb.messages.risks import DUE_AFTER, QUIET_DUE_AFTER, refit_with_risks, risks_due, withdraw_risks
 from stream_nb.model.calibrated.refit import refit_due
+from stream_nb.model.model import Model
 from stream_nb.native.allocator import release_buffers
 from stream_nb.service.deployment import Deployment
 from stream_nb.service.upkeep import builds
+from stream_nb.service.upkeep.policy_keeper import PolicyKeeper
 from stream_nb.service.upkeep.quality_meter import QualityMeter
 from stream_nb.spec import COUNTING_VERSION
 from stream_nb.store.build import Build, State, Superseded
@@ -35,6 +38,7 @@ class Housekeeper:
         self._deployment, self._name, self._replica = deployment, model, replica
         self._catalog = deployment.catalogs[model]
         self._evictor, self._meter = upkeep.Evictor(), QualityMeter(len(deployment.catalogs))
+        self._policy = PolicyKeeper(self._catalog, deployment.settings.models[model], len(deployment.catalogs))
         self._stamp, self._changed, self._next_refit, self._next_round = 0, 0.0, 0.0, 0.0
         self._budget_full_at, self._refit_duty = 0.0, REFIT_DUTY * len(deployment.catalogs)
         self._forgotten_below = 0  # the removals below this control offset have had their refit and checkpoint
@@ -71,6 +75,8 @@ class Housekeeper:
                 log.info("model %s is ready", self._name)
         ledger.follower.compact()
         if not head.next:
+            self._policy.store_grounds(ledger)
+            self._policy.judge_audits(ledger, urgent=in_command)
             self._measure(ledger, urgent=in_command, quiet=quiet)
             self._bring_back_evicted(head, build)
         self._store_summary(ledger)
@@ -97,6 +103,8 @@ class Housekeeper:
         return usable and build.state().swept.control < self._deployment.control.removed_below
 
     def _sweep(self, ledger: RedisLedger) -> None:
+        if self._deployment.control.only_undos_from > ledger.build.state().swept.control and withdraw_risks(ledger):
+            self._policy.store_grounds(ledger)
         tally, changed = ledger.remove(self._deployment.control.removed_below)
         if changed:
             log.info("model %s: %s claims on %d ids", self._name, tally, changed)
@@ -113,6 +121,11 @@ class Housekeeper:
         """Return whether a pause in the labels may start a refit. Without a budget, a trickle would refit nonstop."""
         return self._budget_full_at < time.monotonic() + self._refit_duty * SMALL_REFIT_BUDGET
 
+    def _is_stale(self, model: Model) -> bool:
+        """Return whether the weights or the held-out risks should catch up at the next pause in the labels."""
+        small = self._may_refit_small
+        return refit_due(model, quiet=small) or risks_due(model, QUIET_DUE_AFTER if small else DUE_AFTER)
+
     def _refit(self, ledger: RedisLedger, urgent: bool, quiet: bool) -> None:
         state, began = ledger.build.state(), time.monotonic()
         # An undo is no more pressing than a correction, so it waits for the usual refit and checkpoint.
@@ -120,12 +133,15 @@ class Housekeeper:
         removed = pressing and state.meta.removed != state.meta.removed_at_refit
         model = ledger.follower.reach(state)
         with model.lock:
-            due, stale = refit_due(model), refit_due(model, quiet=self._may_refit_small)
-        on_schedule = due and began >= self._next_refit
+            weights = removed or refit_due(model, quiet=self._may_refit_small)
+            due, stale = refit_due(model) or risks_due(model, DUE_AFTER), self._is_stale(model)
+            withdrawn = due and model.risks is not None and model.risks.withdrawn
+        on_schedule = withdrawn or (due and began >= self._next_refit)
         if not (removed or on_schedule or (stale and (urgent or (quiet and self._has_read_everything(state))))):
             return
+        self._policy.store_grounds(ledger)
         release_buffers()
-        upkeep.refit(ledger)
+        refit_with_risks(ledger, self._name, weights)
         release_buffers()
         pause = self._refit_duty * (time.monotonic() - began)
         self._next_refit = began + pause
@@ -173,9 +189,9 @@ class Housekeeper:
         state = ledger.build.state()
         model = ledger.follower.reach(state)
         with model.lock:
-            features, version, due = model.features, model.version, refit_due(model, quiet=self._may_refit_small)
+            features, version, due = model.features, model.version, self._is_stale(model)
         within_budgets = state.labels <= model.spec.max_labels and features <= model.spec.max_features
-        due = due or self._meter.is_due(ledger, state)
+        due = due or self._policy.is_behind(version) or self._meter.is_due(ledger, state)
         settled = (within_budgets and not due) or ledger.build.plan.counts_only
         ledger.build.update_meta(state, features=features, settled=version if settled else state.meta.settled)
 

@@ -1,0 +1,68 @@
+"""What the labels of audited documents say about the actions that were taken on them."""
+
+from typing import Any, Self
+
+import numpy as np
+from msgspec import Struct
+from numpy.typing import NDArray
+
+from stream_nb.arrays import Flags, Floats
+from stream_nb.thresholds.bounds import interval
+from stream_nb.thresholds.choice import NO_BLOCKS
+from stream_nb.thresholds.levels import LEVELS
+
+# A stored format. The draw, being a hash of the id, also identifies the document. The time is in seconds.
+AUDITED = np.dtype([("draw", "<f8"), ("time", "<u4"), ("level", "u1"), ("outcome", "u1")])
+Audited = NDArray[Any]
+ALLOWED, BLOCKED, HELD_BACK = range(3)  # the last went to review only because audits had raised the threshold
+KEPT_SECONDS = 30 * 86_400
+MOST_AUDITED = 500_000  # documents that are remembered while they wait for a label
+LATEST = 1000  # labeled audits of each outcome that count
+_WINDOWS = 30, 100, 300, LATEST  # a sudden miss shows in a short one, and a slight miss in a long one
+
+
+class Rate(Struct, frozen=True):
+    """The share of harmful documents among some labeled ones, with its 95% interval."""
+
+    labels: int
+    share: float
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, harmful: Flags) -> Self | None:
+        events, labels = int(harmful.sum()), len(harmful)
+        return cls(labels, events / labels, *interval(events, labels)) if labels else None
+
+
+class AuditResult(Struct, frozen=True):
+    blocks: Rate | None = None
+    allows: Rate | None = None
+    loosest_level: int = LEVELS  # that may block
+
+
+def judge_audits(audited: Audited, draws: Floats, harmful: Flags, precision: float | None, now: int) -> AuditResult:
+    """Return what the labels with these `draws` say about the `audited` documents, which are given oldest first."""
+    latest_first = audited[audited["time"] >= now - KEPT_SECONDS][::-1]
+    # A document that was scored again counts once, by its last outcome.
+    _, rows, labels = np.intersect1d(latest_first["draw"], draws, return_indices=True)
+    order = np.argsort(rows)
+    labeled, harmful = latest_first[rows[order]], harmful[labels[order]]
+    blocks, allows = (Rate.of(harmful[labeled["outcome"] == outcome][:LATEST]) for outcome in (BLOCKED, ALLOWED))
+    if precision is None:
+        return AuditResult(blocks, allows)
+    # Those held back keep the sample whole, so a raised threshold cannot hide the miss, and falls when that is over.
+    flagged = labeled["outcome"] != ALLOWED
+    levels, harmful = labeled["level"][flagged], harmful[flagged]
+    return AuditResult(blocks, allows, min(_loosest_level(levels[:n], harmful[:n], precision) for n in _WINDOWS))
+
+
+def _loosest_level(levels: NDArray[np.uint8], harmful: Flags, precision: float) -> int:
+    """Return LEVELS unless these blocks show a miss. If they do, return the loosest level at which they had none."""
+    rate = Rate.of(harmful)
+    if rate is None or rate.high >= precision:
+        return LEVELS
+    right, flagged = (np.bincount(levels, weights, LEVELS)[:LEVELS] for weights in (harmful, None))
+    # One more false alarm than was seen allows for picking the best of many levels.
+    met = np.flatnonzero((right > 0) & (right.cumsum() >= precision * (flagged.cumsum() + 1)))
+    return int(met[-1]) if len(met) else NO_BLOCKS

@@ -1,0 +1,56 @@
+"""The thresholds that a policy comes to, given the labels' risks, recent traffic and audits."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from stream_nb.counts.delta import HeldOutRisks
+from stream_nb.spec import ModelSpec, Policy
+from stream_nb.thresholds.choice import NO_BLOCKS, block_level
+from stream_nb.thresholds.levels import UNREACHABLE
+from stream_nb.thresholds.traffic import Traffic
+
+LIKELY_HARMFUL = 0.5  # a risk that is reviewed while nothing better is known
+
+
+class Grounds(NamedTuple):
+    """What the labels say of the serving model."""
+
+    risks: HeldOutRisks | None = None  # None if they were never measured under these settings
+    current: bool = False  # the model has changed little since
+
+
+class Thresholds(NamedTuple):
+    block: float = UNREACHABLE
+    review: float = UNREACHABLE
+    block_before_audit: float = UNREACHABLE
+    level: int = NO_BLOCKS
+
+
+def is_watched(spec: ModelSpec) -> bool:
+    """Return whether the model has a policy with targets, or with audits that `harmless` lets the service judge."""
+    return bool(spec.policy and spec.harmless_keys and (spec.policy.has_targets or spec.policy.audit))
+
+
+def thresholds_in_force(policy: Policy, grounds: Grounds, traffic: Traffic, loosest_level: int) -> Thresholds:
+    risks, review = grounds.risks, UNREACHABLE
+    if policy.review_recall is not None:
+        # Until enough harmful labels show what can be allowed, only reviewing everything meets the target.
+        review = risks.review if risks and risks.review is not None else 0.0
+        review = review if grounds.current else min(review, LIKELY_HARMFUL)
+    if policy.block_precision is None:
+        return Thresholds(review=review)
+
+    level, block, before_audit = NO_BLOCKS, UNREACHABLE, UNREACHABLE
+    if risks and grounds.current:
+        cutoffs, flagged, dilution = np.array(risks.cutoffs), traffic.flagged_shares(), traffic.dilution()
+        if (level := block_level(cutoffs, flagged, policy.block_precision, dilution)) != NO_BLOCKS:
+            before_audit = risks.cutoffs[level]
+        if level > loosest_level:
+            flagged[loosest_level + 1 :] = 0
+            level = block_level(cutoffs, flagged, policy.block_precision, dilution)
+        if level != NO_BLOCKS:
+            block = risks.cutoffs[level]
+    if level == NO_BLOCKS or (policy.review_recall is None and not policy.review):
+        review = min(review, LIKELY_HARMFUL)
+    return Thresholds(block, min(review, before_audit), before_audit, level)
