@@ -10,10 +10,11 @@ from msgspec.structs import replace
 from stream_nb.documents import class_key
 
 # Raise this whenever the same document would give other feature ids or counts: stored models are then recounted.
-COUNTING_VERSION = 1
+# `Recipe.applied_to` must still give the old ids, since an old build serves until then, and a counts-only one for good.
+COUNTING_VERSION = 2
 
 MethodName = Literal["calibrated", "multinomial", "bernoulli", "complement", "gaussian", "categorical"]
-Tokenizer = Literal["unicode", "whitespace"]
+Tokenizer = Literal["unicode", "unicode-1", "whitespace"]  # "unicode-1" is "unicode" of counting version 1
 Share = Annotated[float, Meta(ge=0, le=1)]
 Target = Annotated[float, Meta(gt=0, lt=1)]  # no number of labels could show a share of 1
 Positive = Annotated[int, Meta(gt=0)]
@@ -155,7 +156,17 @@ class Recipe(Struct, frozen=True):
 
     def applied_to(self, spec: ModelSpec) -> ModelSpec:
         """Return `spec` with this recipe's settings: counts are always used the way that they were made."""
-        return replace(spec, method=self.method, tokenizer=self.tokenizer, categorical=self.categorical)
+        tokenizer = "unicode-1" if (self.tokenizer, self.version) == ("unicode", 1) else self.tokenizer
+        return replace(spec, method=self.method, tokenizer=tokenizer, categorical=self.categorical)
+
+    @property
+    def is_known(self) -> bool:
+        """Whether this release can count by it, which is so unless a newer release made it."""
+        return self.version <= COUNTING_VERSION
+
+    def upgraded(self) -> "Recipe":
+        """Return the same settings at this release's counting version, for a ledger that is counted anew."""
+        return replace(self, version=COUNTING_VERSION)
 
     def admits_same_claims(self, other: "Recipe") -> bool:
         """Return whether both accept the same labels, so that recounting the ledger turns one into the other."""

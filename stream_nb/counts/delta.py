@@ -132,6 +132,11 @@ class Delta(Struct, eq=False):
         # The kernels index with these unchecked.
         if not (len(ids) == len(cells.classes) == len(cells.counts) and ids.all()):
             raise ValueError("the delta's cells are damaged")
+        classes, numbers = len(stored.classes), [moment.class_number for moment in moments]
+        numbers += [cells.classes.min(), cells.classes.max()] if len(ids) else []
+        sizes = {classes, len(stored.documents), len(stored.texts), len(stored.surplus)}
+        if len(sizes) > 1 or not all(0 <= number < classes for number in numbers):
+            raise ValueError("the delta's classes are damaged")
         return cls(
             stored.classes,
             stored.documents,
@@ -146,6 +151,7 @@ class Delta(Struct, eq=False):
 
 
 _Sized = tuple[int, bytes]
+_MOST_ZERO_BITS = 5000  # more than any sum of squares has; a damaged number could otherwise ask for all memory
 _MOST_ZEROS = 10_000  # more than any sum of squared floats has; a damaged number could ask for gigabytes
 
 
@@ -187,6 +193,8 @@ def _pack(number: int) -> _Sized:
 
 def _unpack(stored: _Sized) -> int:
     zeros, rest = stored
+    if not 0 <= zeros <= _MOST_ZERO_BITS:
+        raise ValueError("the delta's sums are damaged")
     if zeros > _MOST_ZEROS:
         raise ValueError("the delta's sums are damaged")
     return int.from_bytes(rest, "little", signed=True) << zeros

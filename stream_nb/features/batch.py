@@ -1,5 +1,6 @@
 """Documents and their features."""
 
+import re
 import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,11 +12,13 @@ from stream_nb.documents import Content, Contents
 from stream_nb.features.ids import GRAM, KIND_SHIFT, PAIR
 from stream_nb.features.text.characters import Characters, tables
 from stream_nb.features.text.feature_names import LONGEST_NAME, spell
+from stream_nb.features.text.masking import mask_numbers
 from stream_nb.features.text.repeats import new_sieve
-from stream_nb.features.text.tokenize import PLACE_COLUMNS, ROWS, SPARE, TEXT_END, TEXT_START, tokenize
+from stream_nb.features.text.tokenize import END, PLACE_COLUMNS, ROWS, SPARE, TEXT_END, TEXT_START, tokenize
 from stream_nb.spec import Tokenizer
 
 _HUGE = 1 << 15  # characters
+_REFERENCE = re.compile(r"&(?:#[xX][0-9a-fA-F]+;?|#[0-9]+;?|[0-9a-zA-Z]+;)")
 _NO_SIEVE = new_sieve(0, 0)
 _NO_NOTES = np.empty(0, np.int64), np.empty((0, PLACE_COLUMNS), np.int64), np.empty(0, np.uint32)
 
@@ -48,6 +51,12 @@ class TokensWithSpans(NamedTuple):
     places: NDArray[np.int64]  # see PLACE_COLUMNS
     letters: Characters
     tokenizer: Tokenizer
+
+    def masked(self) -> "TokensWithSpans":
+        """Return the same features, with # for each digit of a long number in their names."""
+        letters = self.letters[: self.places[:, END].max(initial=0)].copy()
+        mask_numbers(letters, self.places)
+        return self._replace(letters=letters)
 
     def names(self, positions: NDArray[np.int64]) -> list[str]:
         """Return the names of the ids at these positions. A 4-gram is named after its word."""
@@ -111,9 +120,8 @@ def _run(texts: list[str], tokenizer: Tokenizer, rich: bool, noted: bool) -> Tok
             notes, letters = np.empty(len(ids), np.int64), np.empty(most, np.uint32)
             places = np.empty((most, PLACE_COLUMNS), np.int64)
         starts = np.zeros(len(texts) + 1, np.int64)
-        words = tokenize(
-            identities, starts, *tables(tokenizer), rows, hashes, candidates, *sieve, ids, notes, places, letters
-        )
+        rules = *tables(tokenizer), tokenizer == "unicode"
+        words = tokenize(identities, starts, *rules, rows, hashes, candidates, *sieve, ids, notes, places, letters)
         if words >= 0:
             return TokensWithSpans(
                 Tokens(ids[: starts[-1]], starts), notes[: starts[-1]], places[:words], letters, tokenizer
@@ -121,8 +129,10 @@ def _run(texts: list[str], tokenizer: Tokenizer, rich: bool, noted: bool) -> Tok
         growth *= 3
 
 
-def describe(text: str, tokenizer: Tokenizer, rich: bool) -> list[FeatureSpan]:
+def describe(text: str, tokenizer: Tokenizer, rich: bool, masked: bool = False) -> list[FeatureSpan]:
     """Return the words of one text and, if `rich`, its pairs, in the order that `Batch` gives them.
+
+    With `masked`, they are named as in evidence, where long numbers are hidden.
 
     >>> [feature.name for feature in describe("FREE cash", "unicode", rich=True)]
     ['free', 'cash', 'free cash']
@@ -131,9 +141,12 @@ def describe(text: str, tokenizer: Tokenizer, rich: bool) -> list[FeatureSpan]:
     kinds = noted.tokens.ids >> np.uint64(KIND_SHIFT)
     positions = np.flatnonzero(kinds != GRAM)
     last = noted.words[positions]
-    starts, ends = noted.places[last - (kinds[positions] == PAIR), TEXT_START], noted.places[last, TEXT_END]
-    ids = noted.tokens.ids[positions]
-    return list(map(FeatureSpan, ids.tolist(), noted.names(positions), starts.tolist(), ends.tolist()))
+    both = noted.places[[last - (kinds[positions] == PAIR), last]]  # a pair's words, in either order in the text
+    starts, ends = both[..., TEXT_START].min(axis=0).tolist(), both[..., TEXT_END].max(axis=0).tolist()
+    if tokenizer == "unicode":  # a letter that came from a character reference has only the position of its "&"
+        ends = [found.end() if (found := _REFERENCE.match(text, end - 1)) else end for end in ends]
+    names = (noted.masked() if masked else noted).names(positions)
+    return list(map(FeatureSpan, noted.tokens.ids[positions].tolist(), names, starts, ends))
 
 
 def word_id(word: str, tokenizer: Tokenizer) -> int | None:
@@ -141,4 +154,6 @@ def word_id(word: str, tokenizer: Tokenizer) -> int | None:
     features = describe(word, tokenizer, rich=False)
     if len(features) > 1 and "." in word:
         features = describe(f"http://{word}", tokenizer, rich=False)
+    if len(features) == 2 and features[1].name.startswith(f"{features[0].name}/"):  # a host, and an account on it
+        return features[1].id
     return features[0].id if len(features) == 1 else None

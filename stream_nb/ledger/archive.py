@@ -15,7 +15,7 @@ from stream_nb.errors import InvalidInput
 from stream_nb.ledger.claim import Claim, Histories
 from stream_nb.ledger.claim_batch import Claims
 from stream_nb.ledger.exclusions import NO_HORIZON, Horizon
-from stream_nb.spec import COUNTING_VERSION, ModelSpec, Recipe
+from stream_nb.spec import ModelSpec, Recipe
 
 FORMAT = 1
 MAX_LINE_BYTES = 1 << 30
@@ -101,8 +101,8 @@ class Archive:
             self.header = msgspec.json.decode(first, type=Header)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             raise self.damaged(error) from None
-        if self.header.counts_only and self.header.recipe.version != COUNTING_VERSION:
-            raise InvalidInput(f"{path} holds only counts, from another tokenizer; use the release that wrote it")
+        if self.header.counts_only and not self.header.recipe.is_known:
+            raise InvalidInput(f"{path} holds only counts, from a newer release's tokenizer; upgrade stream-nb")
 
     def pages(self) -> Iterator[Claims]:
         ids: list[str] = []

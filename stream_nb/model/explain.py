@@ -10,6 +10,7 @@ from stream_nb.documents import Content, Document
 from stream_nb.features.batch import Batch, Tokens, TokensWithSpans
 from stream_nb.features.structured import code, read_fields
 from stream_nb.features.text.feature_names import SHOWN
+from stream_nb.features.text.masking import masked
 from stream_nb.features.text.tokenize import DOCUMENT
 from stream_nb.model.evidence import Evidence
 from stream_nb.model.explain_kernels import group_by_word, strongest
@@ -31,7 +32,10 @@ def field_name(document: Content, name: str) -> str:
 def explain(
     spec: ModelSpec, method: Method, columns: Container[int], batch: Batch, classes: Ints, limit: int
 ) -> list[list[Evidence]]:
-    """Return each document's strongest features. The weight of one is the `margin` that it adds for the class."""
+    """Return each document's strongest features. The weight of one is the `margin` that it adds for the class.
+
+    Their names go into the predictions topic, so long numbers, such as those of phones, are masked.
+    """
     grounds = method.grounds(batch.texts, classes)
     if grounds.texts != batch.texts:
         parts = zip(grounds.texts, batch.documents, strict=True)
@@ -44,11 +48,11 @@ def explain(
         owners = np.append(owners, fields.documents)
         weights = np.append(weights, method.explain_fields(fields, classes[fields.documents]))
     chosen, starts = strongest(weights, owners, len(batch), limit)
-    names = spans.names(firsts[chosen[chosen < len(firsts)]])
+    names = spans.masked().names(firsts[chosen[chosen < len(firsts)]])
     if fields:
         words, documents = iter(names), fields.documents.tolist()
         names = [
-            next(words) if position < 0 else field_name(batch.documents[documents[position]], fields.names[position])
+            next(words) if position < 0 else _masked_name(batch.documents[documents[position]], fields.names[position])
             for position in (chosen - len(firsts)).tolist()
         ]
     evidence = list(map(Evidence, names, _rounded(weights[chosen]).tolist()))
@@ -70,6 +74,13 @@ def _groups(spec: ModelSpec, spans: TokensWithSpans) -> tuple[Tokens, Ints, Ints
     repeats[firsts] = times
     firsts = np.flatnonzero(repeats)
     return Tokens(ids[firsts], np.arange(len(firsts) + 1)), firsts, 1 if spec.traits.binary else repeats[firsts]
+
+
+def _masked_name(document: Content, name: str) -> str:
+    """Return `field_name` with long numbers hidden. A number with a fraction is a measurement, and stays."""
+    value = (document.features or {})[name]
+    shown = code(value) if isinstance(value, float) and not value.is_integer() else masked(code(value))
+    return f"{_shortened(masked(name))}={_shortened(shown)}"
 
 
 def _rounded(weights: Floats) -> Floats:

@@ -11,7 +11,7 @@ import numpy as np
 from stream_nb.documents import class_key
 from stream_nb.features.ids import WORD, kind_of
 from stream_nb.ledger.claim_batch import Claims, hash_ids
-from stream_nb.spec import COUNTING_VERSION, ModelSpec
+from stream_nb.spec import ModelSpec
 from stream_nb.store import journal
 from stream_nb.store.build import Build, State
 from stream_nb.store.damage import Damaged, parsing, require, sum_of_copies, sum_of_counters
@@ -41,7 +41,7 @@ def audit(build: Build) -> Seal | None:
     state, documents = build.state_and_documents()
     classes = {class_key(name): count for name, count in documents.items()}
     has_words = False
-    if plan.recipe.version == COUNTING_VERSION:
+    if plan.recipe.is_known:
         with suppress(journal.Diverged):  # a new checkpoint has replaced the one being read
             has_words = _check_counts(build, state, classes)
     waiting = set(build.waiting(unsearched_only=False))

@@ -8,7 +8,7 @@ from xxhash import xxh3_64
 
 from stream_nb.errors import Unavailable
 from stream_nb.model.model import Model
-from stream_nb.spec import COUNTING_VERSION, ModelSpec
+from stream_nb.spec import ModelSpec
 from stream_nb.store import journal
 from stream_nb.store.build import Build, State
 from stream_nb.store.damage import parsing
@@ -22,8 +22,10 @@ UNFINISHED_SECONDS = 300  # until a half-written checkpoint expires
 
 class Follower:
     def __init__(self, build: Build, spec: ModelSpec) -> None:
-        if build.plan.recipe.version != COUNTING_VERSION:
-            raise Unavailable("another release counted this model; start a worker of this release to recount it")
+        if not build.plan.recipe.is_known:
+            raise Unavailable(
+                "a newer release counted this model; upgrade, or start a worker of this one to recount it"
+            )
         self.build, self._database = build, build.database
         self.model = Model(build.plan.recipe.applied_to(spec))
         self.pages = PageIndex(build)  # its index is loaded only when an id is first looked for

@@ -27,7 +27,7 @@ class _Stored(Struct, array_like=True, gc=False):
     logs: list[str]
     sources: list[str | None]
     labels: list[str | None]
-    texts: list[Any]  # a number n stands for the text of the same id, n rows earlier
+    texts: list[str | int | None]  # a number n stands for the text of the same id, n rows earlier
     features: list[dict[str, Any] | None]
     authors: list[str | None]
     message_labels: list[dict[str, str | None] | None]
@@ -78,10 +78,14 @@ def decode_pages(pages: Iterable[bytes]) -> Claims:
             np.frombuffer(packed, f"<i{len(packed) // (rows * len(least))}").reshape(rows, -1) + np.array(least)
         )
         for column, values in zip(columns, stored, strict=True):
+            if len(values) not in (1, rows):
+                raise ValueError("a page's columns differ in length")
             column += values if len(values) > 1 else values * rows
     claims = Claims(np.concatenate(numbers), *columns)
     texts: list[Any] = claims.texts
     for row in compress(range(len(texts)), map(isinstance, texts, repeat(int))):
+        if not 0 < texts[row] <= row:
+            raise ValueError("a page refers to a text that it lacks")
         texts[row] = texts[row - texts[row]]
     return claims
 

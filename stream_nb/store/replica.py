@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 
 from stream_nb.model.model import Model
-from stream_nb.spec import COUNTING_VERSION, ModelSpec
+from stream_nb.spec import ModelSpec
 from stream_nb.store.build import Build, State, Superseded
 from stream_nb.store.catalog import Catalog
 from stream_nb.store.damage import Damaged
@@ -70,7 +70,7 @@ class Replica:
             return None
         if self._serving is None and head.live and head.next:
             live = self._catalog.build(head.live)
-            if live.plan.recipe.version == COUNTING_VERSION:
+            if live.plan.recipe.is_known:
                 self._serving = Follower(live, self._spec)
         elif self._serving is not None and head.next and self._serving.build.id == head.live:
             with suppress(Diverged, Superseded, Damaged):  # removals still reach a build that is being replaced

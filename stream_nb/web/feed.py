@@ -159,7 +159,8 @@ class Feed:
             if model is not None:
                 item.current = self._score(name, model, item.prediction.id, item.document)
             evidence = item.prediction.evidence or (item.current and item.current.evidence) or []
-            item.pieces = mark(item.document.text or "", self._settings.models[name], evidence)
+            spec = self._settings.models[name] if model is None else model.spec  # they differ until a recount ends
+            item.pieces = mark(item.document.text or "", spec, evidence)
 
     def _score(self, name: str, model: Model, id: str, document: Unlabeled | Excerpt) -> Prediction:
         listed = self._settings.listed_classes

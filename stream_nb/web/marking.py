@@ -41,7 +41,7 @@ def excerpt_of(document: Content) -> Excerpt:
 def mark(text: str, spec: ModelSpec, evidence: list[Evidence]) -> list[Piece]:
     """Split the text into pieces of equal evidence weight. Offsets would not do, as JavaScript counts in UTF-16."""
     weights = {found.feature: found.weight for found in evidence}
-    named = describe(text, spec.tokenizer, rich=spec.traits.ngrams) if weights else []
+    named = describe(text, spec.tokenizer, rich=spec.traits.ngrams, masked=True) if weights else []
     spans = [(feature.start, feature.end, weights[feature.name]) for feature in named if feature.name in weights]
     changes = dict.fromkeys((0, len(text)), 0.0)
     for start, end, weight in spans:

@@ -12,12 +12,17 @@ from stream_nb import Classifier
 LOOK_ALIKES = str.maketrans("aceopxyABCEHKMOPTX", "асеорхуАВСЕНКМОРТХ")
 GREEK_LOOK_ALIKES = str.maketrans("ovABEHIKMNOPTXYZ", "ονΑΒΕΗΙΚΜΝΟΡΤΧΥΖ")
 FULL_WIDTH = {code: code + 0xFEE0 for code in range(33, 127)}
+INDICATORS = {ord("a") + number: 0x1F1E6 + number for number in range(26)}
 ACCENTS = [chr(code) for code in range(0x300, 0x370)]
 chance = random.Random()
 
 
 def each(pattern, change):
     return lambda text: re.sub(pattern, lambda match: change(match[0]), text)
+
+
+def inside_words(middle, end=""):
+    return each("[A-Za-z]{4,}", lambda word: word[:2] + middle + word[2:] + end)
 
 
 def spaced(between_words):
@@ -40,6 +45,19 @@ DISGUISES = {
     "vowels stretched": each("[aeiouAEIOU]", lambda letter: letter * 4),
     "last letters stretched": each(r"[A-Za-z]\b", lambda letter: letter * 5),
     "all letters stretched": each("[A-Za-z]", lambda letter: letter * 3),
+    "empty tags": inside_words("<b></b>"),
+    "tags with attributes": inside_words('<span class="see you at home">', "</span>"),
+    "comments": inside_words("<!-- ok -->"),
+    "Markdown": inside_words("**", "**"),
+    "Markdown italics": each("[A-Za-z]{2,}", lambda word: f"_{word}_"),
+    "BBCode": inside_words("[b]", "[/b]"),
+    "references": each(r"\w", lambda letter: f"&#{ord(letter)};"),
+    "leetspeak vowels": lambda text: text.lower().translate(str.maketrans("aeio", "4310")),
+    "leetspeak": lambda text: text.lower().translate(str.maketrans("aeiost", "431057")),
+    "leetspeak with symbols": lambda text: text.lower().translate(str.maketrans("aeios", "@310$")),
+    "reversed": lambda text: "\u202e" + text[::-1],
+    "words reversed": each(r"\w+", lambda word: f"\u202e{word[::-1]}\u202c"),
+    "regional indicators": lambda text: text.lower().translate(INDICATORS),
     "padded before": lambda text: "lorem ipsum dolor sit amet " * 1000 + text,
     "padded after": lambda text: text + " lorem ipsum dolor sit amet" * 1000,
     "padded with one chat line": lambda text: "see you at home later " * 1000 + text,

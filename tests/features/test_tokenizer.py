@@ -22,6 +22,7 @@ AWKWARD = [
     "p q r s t u v w x y z 1 ",
 ]
 texts = st.text() | st.lists(st.sampled_from(AWKWARD), max_size=150).map("".join)
+MARKUP = ["<a ", "<a b='", "<!--", "<style>", "[b]", "[a=", "&a", "*a ", "a@", "xn--", "\u202e\u202d\u202c", "🇦"]
 tokenizers = st.sampled_from(["unicode", "whitespace"])
 
 
@@ -49,8 +50,11 @@ def ids(text, table=None, tokenizer="unicode"):
         ("£100 😀😀 ❤️", "£ 100 😀 😀 ❤"),
         ("see HTTPS://www.Evil-x.example:80/a/b?c=d, then", "see evil-x.example then"),
         ("http://bank.com@evil.example/ ok", "evil.example ok"),
-        ("www.a.example, bit.ly/x3 (win-now.com) so.http://b.example", "a.example bit.ly win-now.com so b.example"),
-        ("点击http://xn--e1a.cn/x领取", "点 击 xn--e1a.cn 领 取"),
+        (
+            "www.a.example, bit.ly/x3 (win-now.com) so.http://b.example",
+            "a.example bit.ly bit.ly/x3 win-now.com so b.example",
+        ),
+        ("点击http://xn--e1a.cn/x领取", "点 击 е.cn 领 取"),
         ("hello.how well-known http://", "hello how well known http"),
         ("frее саsh, Вank а prizе", "free cash bank a prize"),
         ("пpивeт, как дела", "привет как дела"),
@@ -156,10 +160,10 @@ def test_distinct_words_have_distinct_well_mixed_ids():
 
 
 @pytest.mark.parametrize(
-    "padding", ["a", "a ", "a.", "a-", "a://", "a://@", "www.", "\u0301", "ﷺ", "한", "aж", "あ", "1 2 "]
+    "padding", ["a", "a ", "a.", "a-", "a://", "a://@", "www.", "\u0301", "ﷺ", "한", "aж", "あ", "1 2 ", *MARKUP]
 )
 def test_nothing_is_cut_from_a_huge_text(padding):
-    text = padding * (1_000_000 // len(padding.encode())) + " , prize"
+    text = padding * (1_000_000 // len(padding.encode())) + "\n, prize"
     assert word_id("prize", "unicode") in Batch([Document(text=text)]).rich("unicode").ids
 
 

@@ -25,6 +25,7 @@ MARK = 1 << 27
 UPPER = 1 << 28  # was upper case before folding
 UNSPACED = 1 << 29  # of a phonetic script that puts no spaces between words: Thai, kana
 EXPANDS = 1 << 30  # folds to none, several or a mark; CODE then holds an offset into `expansions`, and a length
+SPECIAL = 1 << 31  # may be markup, or be read as another character; see `markup`
 LENGTH_BITS = 5
 
 IN_WORD = IN_TOKEN | JOINS_LEFT | JOINS_RIGHT
@@ -33,6 +34,8 @@ FIRST_ACCENT, LAST_ACCENT = 0x300, 0x36F
 ACCENT_BASES = 0x500  # Latin, Greek and Cyrillic lie below this code point
 WHITE_SPACE = [*range(9, 14), *range(28, 33), 0x85, 0xA0, 0x1680, *range(0x2000, 0x200B)]
 WHITE_SPACE += [0x2028, 0x2029, 0x202F, 0x205F, 0x3000]
+FIRST_INDICATOR = 0x1F1E6  # the regional indicator for A
+BIDI_CONTROLS = [*range(0x202A, 0x202F), *range(0x2066, 0x206A)]
 
 Characters = NDArray[np.uint32]
 
@@ -56,4 +59,7 @@ def tables(tokenizer: str) -> Tables:
         characters[WHITE_SPACE] = 0  # 0 rather than a space, or lone letters would be read as a spaced word
     else:
         characters = loaded.characters ^ code_points  # stored as differences, which compress
+    if tokenizer == "unicode":
+        characters[BIDI_CONTROLS] = BIDI_CONTROLS  # invisible, but kept until they have been applied
+        characters[[*b"<[&*_~|`@$", *BIDI_CONTROLS, *range(FIRST_INDICATOR, FIRST_INDICATOR + 26)]] |= SPECIAL
     return loaded._replace(characters=characters)

@@ -1,40 +1,40 @@
-"""First pass: one document's code points become characters, with stacked accents and look-alikes undone."""
+"""First pass: one document's code points become characters, without markup, stacked accents or look-alikes."""
 
 import numpy as np
 
+from stream_nb.features.text.bidi import apply_overrides
 from stream_nb.features.text.characters import (
     ACCENT_BASES,
     CASED,
     CODE,
     EXPANDS,
     FIRST_ACCENT,
-    IN_WORD,
     JOINS_LEFT,
     JOINS_RIGHT,
     LAST_ACCENT,
     LATIN,
-    LENGTH_BITS,
-    LETTER,
     MARK,
     OTHER_CASED,
-    UNSPACED,
+    SPECIAL,
     UPPER,
     Characters,
     Tables,
 )
+from stream_nb.features.text.editing import append, folded_length
+from stream_nb.features.text.markup import next_markup, strip_markup
+from stream_nb.features.text.regional import read_indicators
 from stream_nb.native.intrinsics import BLOCK, flagged, trailing_zeros
 from stream_nb.native.jit import inlined, jit_helper, signed, unsigned
 from stream_nb.native.pystrings import Text, code_point
 
 RUN = 128  # code points folded at once by a fast loop, which is redone slowly if any of them expands
-MOST_MARKS = 6  # on one letter; no script needs more
 NONE, REAL, DECORATION = range(3)
-DOT_ABOVE = 0x307
-SMALL_I = ord("i")
 
 
 @inlined
-def fold(text: Text, tables: Tables, chars: Characters, origins: Characters, room: int) -> int:
+def fold(
+    text: Text, tables: Tables, chars: Characters, origins: Characters, spare: Characters, room: int, as_seen: bool
+) -> int:
     """Fold `text` into `chars`, with each one's position in `origins`. Return their number, or -1 if over `room`."""
     size = signed(0)
     seen = 0
@@ -56,6 +56,16 @@ def fold(text: Text, tables: Tables, chars: Characters, origins: Characters, roo
             size += length
             seen |= int(flags)
     chars[size] = 0
+    first = next_markup(chars, signed(0), size) if as_seen else size
+    if first < size:
+        size, decoded_flags = strip_markup(tables, chars, origins, spare, first, size)
+        chars[size] = 0
+        seen |= decoded_flags
+        if decoded_flags & SPECIAL:
+            read_indicators(text, tables, chars, origins, size)
+            size = apply_overrides(text, chars, origins, spare, size)
+            chars[size] = 0
+            seen |= LATIN
     if seen & MARK:
         size = _strip_decoration(tables, chars, origins, size)
         chars[size] = 0
@@ -78,52 +88,16 @@ def _expand(
     """Fold a run in which code points may give no character, several, or a mark. Return the size and all flags."""
     seen = 0
     for place in range(start, stop):
-        character = tables.characters[code_point(text, place)]
-        if not character & EXPANDS:
+        character = signed(tables.characters[code_point(text, place)])
+        if not character & EXPANDS:  # as `append` does, without the call
             chars[unsigned(size)], origins[unsigned(size)] = character, place
-            size += 1
-            seen |= character
-            continue
-        first = (character & CODE) >> LENGTH_BITS
-        length = character & ((1 << LENGTH_BITS) - 1)
-        if size + length + text.length - place > room:
+            size, seen = size + 1, seen | character
+        elif size + folded_length(character) + text.length - place > room:
             return -1, seen
-        for index in range(first, first + length):
-            character = tables.expansions[unsigned(index)]
-            seen |= character
-            origins[unsigned(size)] = place
-            if character & MARK:
-                size = _attach_mark(character & CODE, tables, chars, size)
-            else:
-                chars[unsigned(size)] = character
-                size += 1
+        else:
+            size, flags = append(character, place, tables, chars, origins, size)
+            seen |= flags
     return size, seen
-
-
-@jit_helper
-def _attach_mark(mark: int, tables: Tables, chars: Characters, size: int) -> int:
-    """Add a mark to the last letter, in canonical order, and return the new size. Drop a mark on anything else."""
-    base = size - 1
-    while base >= 0 and chars[base] & MARK:
-        if chars[base] & CODE == mark:
-            return size
-        base -= 1
-    if base < 0 or size - base > MOST_MARKS or not chars[base] & (LETTER | UNSPACED):
-        return size
-    if mark == DOT_ABOVE and chars[base] & CODE == SMALL_I:  # left over from folding the Turkish capital
-        return size
-    if not chars[base] & CASED and FIRST_ACCENT <= mark <= LAST_ACCENT:
-        return size
-    slot = size
-    while slot - 1 > base and 0 < tables.mark_order[mark] < tables.mark_order[chars[slot - 1] & CODE]:
-        chars[slot] = chars[slot - 1]
-        slot -= 1
-    chars[slot] = mark | MARK | IN_WORD
-    if chars[base] & UNSPACED:  # the letter and its marks are a token of their own
-        for index in range(base, size):
-            chars[index] |= JOINS_RIGHT
-        chars[size] &= ~JOINS_RIGHT
-    return size + 1
 
 
 @jit_helper

@@ -1,6 +1,6 @@
 """Reading s p a c e d letters."""
 
-from stream_nb.features.text.characters import CASED, CODE, JOINS_LEFT, LATIN, LETTER, MARK
+from stream_nb.features.text.characters import CASED, CODE, JOINS_LEFT, LATIN, LETTER, MARK, SPECIAL
 from stream_nb.features.text.hashing import hash_word
 from stream_nb.features.text.workspace import Workspace
 from stream_nb.native.jit import jit_helper, signed
@@ -35,7 +35,7 @@ def spaced_run(work: Workspace, first: int, found: int) -> tuple[int, int]:
     gap = chars[ends[first]]
     score = _spacing_score(work, first)
     stop = first + 1
-    if not score or stop == found or gap not in _GAPS:
+    if not score or stop == found or gap & ~SPECIAL not in _GAPS:
         return stop, 0
     width = signed(begins[stop]) - signed(ends[first])
     while stop < found and _spacing_score(work, stop) and chars[ends[stop - 1]] == gap:

@@ -32,6 +32,7 @@ def tokenize(
     mark_order: NDArray[np.uint8],
     real_accents: NDArray[np.bool_],
     twins: Characters,
+    as_seen: bool,
     rows: NDArray[np.uint32],
     hashes: Ids,
     candidates: Ids,
@@ -45,6 +46,7 @@ def tokenize(
 ) -> int:
     """Write the texts' features to `ids`, and where each text's end to `starts[1:]`. `texts` holds each str's `id`.
 
+    With `as_seen`, markup, bidi overrides, regional indicators, leetspeak and links to accounts are read too.
     If `candidates` is empty, the features are the words. Otherwise they are distinct words, pairs and 4-grams.
     Unless `word_of` is empty, also record spans: `places` gets a row for each word, `letters` the words' spelling, and
     `word_of` the row of each feature's word (for a pair, its second word).
@@ -56,12 +58,12 @@ def tokenize(
     room = len(hashes) - SPARE
     count = recorded = spelled = signed(0)
     for document in range(1, len(starts)):
-        size = fold(text_at(texts[document - 1]), tables, work.chars, work.origins, room)
+        size = fold(text_at(texts[document - 1]), tables, work.chars, work.origins, work.begins, room, as_seen)
         if size < 0:
             return -1
         for index in range(ZEROS_AFTER):
             work.chars[unsigned(size + index)] = 0
-        words, guesses = find_words(work, size, room)
+        words, guesses = find_words(work, size, room, as_seen)
         most = 3 * (words + guesses) + size if len(candidates) else words + guesses
         if size + 2 * guesses > room or count + most >= len(ids):
             return -1
@@ -93,7 +95,5 @@ def _record_spans(work: Workspace, document: int, places: Ints, spelled: int) ->
     for word in range(len(places)):
         begin, end = signed(work.begins[word]), signed(work.ends[word])
         places[word, DOCUMENT], places[word, BEGIN], places[word, END] = document, spelled + begin, spelled + end
-        places[word, TEXT_START], places[word, TEXT_END] = (
-            work.origins[unsigned(begin)],
-            work.origins[unsigned(end - 1)] + 1,
-        )
+        first, last = work.origins[unsigned(begin)], work.origins[unsigned(end - 1)]  # reversed under a bidi override
+        places[word, TEXT_START], places[word, TEXT_END] = min(first, last), max(first, last) + 1

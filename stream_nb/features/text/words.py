@@ -1,8 +1,9 @@
-"""Second pass: characters become words, with links, spaced letters and stretched letters resolved."""
+"""Second pass: characters become words, with links, spaced or stretched letters and leetspeak resolved."""
 
 import numpy as np
 from numpy.typing import NDArray
 
+from stream_nb.features.text import leetspeak
 from stream_nb.features.text.characters import (
     CODE,
     IN_TOKEN,
@@ -14,7 +15,7 @@ from stream_nb.features.text.characters import (
     Characters,
 )
 from stream_nb.features.text.hashing import hash_word
-from stream_nb.features.text.links import COLON, DOT, HYPHEN, SLASH, find_link, may_start_link
+from stream_nb.features.text.links import COLON, DOT, HYPHEN, SLASH, account_end, find_link, may_start_link
 from stream_nb.features.text.spacing import SPACED_OUT, close_gaps, guess_words, runs_on, spaced_run
 from stream_nb.features.text.workspace import Workspace
 from stream_nb.native.intrinsics import BLOCK, differing, flagged, matching, popcount, store_widened
@@ -26,14 +27,14 @@ _BIT_PLACES = np.array([int.from_bytes([n for n in range(8) if byte >> n & 1], "
 
 
 @inlined
-def find_words(work: Workspace, size: int, room: int) -> tuple[int, int]:
+def find_words(work: Workspace, size: int, room: int, as_seen: bool) -> tuple[int, int]:
     """Write each word's span and hash to the workspace, and then the guesses at words within run-on letters.
 
     Return the numbers of words and of guesses. Guesses beyond `room` are counted, but not written.
     """
     chars, origins, begins, ends, alerts, hashes = work
-    found = _split(work, size)
-    kept = word = alert = run_ons = no_link_before = no_spacing_before = unspaced_begin = signed(0)
+    found = _split(work, size, as_seen)
+    kept = word = alert = run_ons = leet_words = no_link_before = no_spacing_before = unspaced_begin = signed(0)
     unspaced_end = signed(-1)
     enough = SPACED_OUT
     while word < found:
@@ -42,11 +43,19 @@ def find_words(work: Workspace, size: int, room: int) -> tuple[int, int]:
         if alerts[unsigned(alert)] < end:
             host_begin = host_end = begin
             if end >= no_link_before and chars[begin] & JOINS_LEFT and may_start_link(chars, end):
-                host_begin, host_end, no_link_before = find_link(chars, begin, end)
+                host_begin, host_end, no_link_before = find_link(chars, begin, end, as_seen)
             if host_end > host_begin:
                 begin, end = host_begin, host_end
                 while word < found and begins[word] < no_link_before:
                     word += 1
+                if as_seen:
+                    end, with_host = account_end(chars, begin, host_end)
+                    if with_host:
+                        begins[kept], ends[kept], hashes[kept] = begin, host_end, hash_word(chars, begin, host_end)
+                        kept += 1
+                    elif end > host_end:
+                        # Like an unspaced word, it gets no 4-grams: they would make all accounts on a host alike.
+                        chars[begin] = chars[begin] & ~JOINS_LEFT | UNSPACED
             elif chars[begin] & UNSPACED:
                 # One such letter says too little, so the words are the overlapping pairs.
                 follows = begin == unspaced_end
@@ -68,19 +77,35 @@ def find_words(work: Workspace, size: int, room: int) -> tuple[int, int]:
                         enough = 1  # in a document that spaces its letters, short words are spaced too
                     else:
                         no_spacing_before = stop - 1
+                if as_seen and end - begin > 2 and leetspeak.classify(chars, begin, end) == leetspeak.EVIDENT:
+                    leetspeak.respell(chars, begin, end)
+                    leet_words += 1
                 end = _unstretch(chars, origins, begin, end)
             while alerts[unsigned(alert)] < ends[unsigned(word - 1)]:
                 alert += 1
         begins[unsigned(kept)], ends[unsigned(kept)], hashes[unsigned(kept)] = begin, end, hash_word(chars, begin, end)
         kept += 1
+    if leet_words * leetspeak.WORDS_PER_EVIDENT >= kept:
+        _respell_all(work, kept)
     total = kept
     for run_on in range(run_ons):
         total = guess_words(work, signed(alerts[run_on]), total, room)
     return kept, total - kept
 
 
+@jit_helper
+def _respell_all(work: Workspace, words: int) -> None:
+    """Read every word that may be leetspeak as such."""
+    for word in range(words):
+        begin, end = signed(work.begins[word]), signed(work.ends[word])
+        if leetspeak.classify(work.chars, begin, end) != leetspeak.PLAIN:
+            leetspeak.respell(work.chars, begin, end)
+            end = _unstretch(work.chars, work.origins, begin, end)
+            work.ends[word], work.hashes[word] = end, hash_word(work.chars, begin, end)
+
+
 @inlined
-def _split(work: Workspace, size: int) -> int:
+def _split(work: Workspace, size: int, as_seen: bool) -> int:
     """Write the spans of the tokens and the positions of the alerts, and return the number of tokens.
 
     It takes a block at a time, with one bit per character, so that no branch depends on a word's length.
@@ -97,13 +122,18 @@ def _split(work: Workspace, size: int) -> int:
         ended = _list_bits(lasts, base + 1, ends, ended)
 
         repeated, marks = ~differing(chars, base, CODE), flagged(chars, base, MARK)
-        stretched = repeated & repeated >> 1 & flagged(chars, base, LETTER)
+        letters = flagged(chars, base, LETTER)
+        stretched = repeated & repeated >> 1 & letters
         dotted = (matching(chars, base, -1, DOT) | matching(chars, base, -1, HYPHEN)) & joins_left >> 1
         scheme = matching(chars, base, -1, COLON) & matching(chars, base, -1, SLASH) >> 1
         linked = joins_left & (dotted | scheme) >> 1
         before_long_word = joins_left >> 2 & joins_left >> 3 & ~marks >> 3
         lone = firsts & joins_left & (lasts & ~before_long_word | marks >> 1)
         unusual = stretched | linked | lone | flagged(chars, base, UNSPACED)
+        digits = joins_left & ~letters & ~marks
+        if as_seen:  # a letter, then one or two digits and a letter, or then a doubled digit
+            leet = digits >> 1 & (letters >> 2 | digits >> 2 & (letters >> 3 | repeated >> 1))
+            unusual |= (letters | marks) & leet
         alerted = _list_bits(unusual & inside, base, alerts, alerted)
     alerts[alerted] = size
     return begun

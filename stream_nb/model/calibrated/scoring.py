@@ -14,6 +14,7 @@ from stream_nb.features.batch import Batch, Tokens
 from stream_nb.features.extract import field_tokens
 from stream_nb.features.ids import BIN, kind_of
 from stream_nb.features.structured import Fields, read_fields
+from stream_nb.features.text.visible import visible_text
 from stream_nb.model.calibrated import terms
 from stream_nb.model.calibrated.confidence import LOWEST_LIMIT, limit_confidence
 from stream_nb.model.calibrated.discounts import discount_cells, discount_totals
@@ -194,7 +195,10 @@ class Calibrated:
         windows, keys = self._calibration.windows if self._calibration else None, self._counts.keys
         if not windows or windows.harmless not in keys:
             return {}
-        return score_by_windows(windows, keys.index(windows.harmless), texts, scores, self._score_texts)
+        visible = list(texts)
+        for row in long_rows(windows, texts):
+            visible[row] = visible_text(texts[row] or "", self._spec.tokenizer)
+        return score_by_windows(windows, keys.index(windows.harmless), visible, scores, self._score_texts)
 
     def _placeholder_shifts(self, texts: Sequence[str | None]) -> tuple[Ints, Floats]:
         """Return the rows whose text is a placeholder, and the log of its class shares over those of all documents."""
