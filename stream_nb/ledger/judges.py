@@ -42,9 +42,9 @@ class Judge:
         model.apply(refit(model, sample, classes_of(sample)))
         probabilities = model.score(Batch(trial)).probabilities
         predicted, doubts = probabilities.argmax(axis=1), 1 - probabilities.max(axis=1)
-        # By predicted class, and drawn toward the mean of all classes where one has few.
+        # By predicted class. Rare hard cases make up most of the mean, so each class gets two more that are toss-ups.
         sums, sizes = (np.bincount(predicted, weights, len(keys)) for weights in (doubts, None))
-        self._usual_doubt = (sums + FEWEST_OF_CLASS * doubts.mean()) / (sizes + FEWEST_OF_CLASS)
+        self._usual_doubt = (sums + 1) / (sizes + 2)
         self._learn([claim for claim in trial if class_key(claim.label or "") in self._columns])
 
     def _learn(self, claims: Sequence[Claim]) -> None:

@@ -73,6 +73,16 @@ def test_a_large_bad_source_does_not_get_the_honest_ones_flagged(spoil):
     assert flagged(learned(honest(9, 150), spoil(generated(2500, 99, source="big")))) == ["big"]
 
 
+@pytest.mark.parametrize("each", [30, 1000])
+def test_a_bad_source_is_flagged_where_every_document_is_a_clear_case(each):
+    def clear(count, seed, source):
+        both = zip(*(generated(count // 2, seed, (name,), source) for name in ("ham", "spam")), strict=True)
+        return [message for pair in both for message in pair]
+
+    others = [clear(each, number, f"honest-{number}") for number in range(9)]
+    assert flagged(learned(*others, passed(clear(100, 99, "bad")))) == ["bad"]
+
+
 def test_two_bad_sources_do_not_get_a_large_honest_one_flagged():
     bad = [flipped(generated(150, seed, source=f"bad-{seed}")) for seed in (98, 99)]
     assert flagged(learned(honest(1, 2000), *bad)) == ["bad-98", "bad-99"]
