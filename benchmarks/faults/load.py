@@ -7,16 +7,17 @@ import threading
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 from kafka import KafkaProducer
+from kafka.errors import KafkaError
 
 from benchmarks.faults.expectation import RANKS, Claim
 from benchmarks.faults.workers import SIGNATURE_HEADERS
 
-TICK = 0.05  # seconds
-LABELS_PER_TICK, DOCUMENTS_PER_TICK = 5, 3
+TICK = 0.1  # seconds; each tick costs the brokers a replicated write to every partition
+LABELS_PER_TICK, DOCUMENTS_PER_TICK = 6, 4
 CLASSES = ("ham", "spam", "scam")
 AUTHORS = 40
 WORDS = ["".join(letters) for letters in itertools.product("bdkmt", "aeiou", "lnrs", "aeio")]
@@ -76,7 +77,8 @@ class Load:
     def close(self) -> None:
         self._closed.set()
         self._thread.join(5)
-        self._producer.close(timeout=1)
+        with suppress(KafkaError):  # a run may fail while Kafka is down
+            self._producer.close(timeout=1)
 
     def forget_source(self, source: str) -> None:
         self.claims = [claim for claim in self.claims if claim.source != source]

@@ -8,6 +8,7 @@ import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from pathlib import Path
 from types import SimpleNamespace
 from urllib.parse import quote
 
@@ -70,7 +71,9 @@ def brokers(pem, tmp_path_factory):
         "listeners": ",".join(f"{name}://{address}" for name, address in addresses.items()),
         "listener.security.protocol.map": ",".join(map(":".join, (LISTENERS | {"CONTROLLER": "PLAINTEXT"}).items())),
         "ssl.keystore.type": "PEM",
-        "ssl.keystore.location": pem.server,
+        # Kafka 2.8 reads a key from a file only if it has a password.
+        "ssl.keystore.key": (key_and_chain := Path(pem.server).read_text().replace("\n", "\\n")),
+        "ssl.keystore.certificate.chain": key_and_chain,
         "ssl.truststore.type": "PEM",
         "ssl.truststore.location": pem.ca,
         "listener.name.mutual.ssl.client.auth": "required",
