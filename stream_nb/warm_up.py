@@ -6,6 +6,7 @@ from typing import get_args
 from stream_nb.counts.counting import Tally
 from stream_nb.documents import Document
 from stream_nb.features.batch import Batch
+from stream_nb.features.text.visible import visible_text
 from stream_nb.messages.prediction_json import predict_json
 from stream_nb.model.calibrated.refit import refit
 from stream_nb.model.model import Model
@@ -20,6 +21,7 @@ def warm_up(specs: Iterable[ModelSpec], *, refits: bool = False) -> None:
     documents = [Document(text=f"word{n % 2} and {n}", features={"n": n, "kind": str(n % 3)}) for n in range(60)]
     batch, ids = Batch(documents), [""] * len(documents)
     for method, tokenizer, smoothed in {(spec.method, spec.tokenizer, spec.alpha > 0) for spec in specs}:
+        visible_text("<br>", tokenizer)
         for size in _FEW_AND_MANY_CLASSES:
             model = Model(ModelSpec(method, tokenizer, alpha=float(smoothed), policy=_POLICY, harmless="0"))
             classes = [str(n % size) for n in range(len(documents))]

@@ -99,7 +99,7 @@ class Housekeeper:
             self._decline(f"the changed settings were not applied: {error}")
 
     def _unswept(self, build: Build) -> bool:
-        usable = build.plan.recipe.version == COUNTING_VERSION and not build.plan.counts_only
+        usable = build.plan.recipe.is_known and not build.plan.counts_only
         return usable and build.state().swept.control < self._deployment.control.removed_below
 
     def _sweep(self, ledger: RedisLedger) -> None:
