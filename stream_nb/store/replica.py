@@ -4,15 +4,19 @@ import threading
 import time
 from contextlib import suppress
 
+from stream_nb.messages.gate import Gate
 from stream_nb.model.model import Model
 from stream_nb.spec import ModelSpec
 from stream_nb.store.build import Build, State, Superseded
 from stream_nb.store.catalog import Catalog
 from stream_nb.store.damage import Damaged
 from stream_nb.store.follower import Diverged, Follower
+from stream_nb.store.policy_state import PolicyState
+from stream_nb.thresholds.in_force import is_watched
 
 CHECK_INTERVAL = 0.2
 CATCHING_UP_INTERVAL = 0.05
+BLOCKING_LEASE = 15.0  # seconds for which a process that is out of touch goes on blocking by its policy's targets
 
 
 class Replica:
@@ -22,7 +26,9 @@ class Replica:
         self._latest: Follower | None = None  # of the build that learns
         self._serving: Follower | None = None
         self._served_state: State | None = None
-        self._checked = time.monotonic()
+        self._checked = self._followed = time.monotonic()  # the second also advances during a rebuild
+        self._policy_state = PolicyState(catalog, spec) if is_watched(spec) else None
+        self.gate = Gate(valid_until=0)
 
     @property
     def model(self) -> Model | None:
@@ -54,6 +60,7 @@ class Replica:
         """Apply Redis's changes for a short while. Call it in a loop."""
         try:
             follower = self.refresh()
+            self._share_traffic()
             if follower is None:
                 time.sleep(CATCHING_UP_INTERVAL)
                 return
@@ -62,6 +69,11 @@ class Replica:
                 follower.wait(left)
         except (Diverged, Superseded):
             time.sleep(CATCHING_UP_INTERVAL)  # the next round loads it again
+
+    def _share_traffic(self) -> None:
+        if self._policy_state:
+            self._policy_state.exchange(self.gate)
+            self.gate.valid_until = self._followed + BLOCKING_LEASE
 
     def refresh(self) -> Follower | None:
         """Catch up, and switch to the newest ready build. Return the copy of the build that learns."""
@@ -75,6 +87,7 @@ class Replica:
         elif self._serving is not None and head.next and self._serving.build.id == head.live:
             with suppress(Diverged, Superseded, Damaged):  # removals still reach a build that is being replaced
                 self._serving.reach(self._serving.build.state())
+                self._followed = time.monotonic()
         follower = self.follower(self._catalog.build(head.learning))
         if not head.next:
             state = follower.build.state()
@@ -82,7 +95,8 @@ class Replica:
                 follower.reach(state)
                 if state.meta.version >= follower.model.version or follower is not self._serving:
                     self._served_state = state
-                self._serving, self._checked = follower, time.monotonic()
+                self._serving = follower
+                self._checked = self._followed = time.monotonic()
         return follower
 
     def _caught_up(self, follower: Follower, state: State) -> bool:

@@ -102,7 +102,9 @@ class Feed:
         removals, items = self._deployment.control.removals(), []
         for seen, document in zip(chosen, found, strict=True):
             if document is None or removals.cover(seen.value.id, document.origin):
-                items.append(Explained(replace(seen.value, evidence=None), seen.timestamp))  # evidence quotes the text
+                items.append(
+                    Explained(replace(seen.value, evidence=None, fields=None), seen.timestamp)
+                )  # evidence quotes the text
             else:
                 items.append(Explained(seen.value, seen.timestamp, document.excerpt, document.origin.author))
         model = self._replicas[name].model
@@ -164,7 +166,16 @@ class Feed:
 
     def _score(self, name: str, model: Model, id: str, document: Unlabeled | Excerpt) -> Prediction:
         listed = self._settings.listed_classes
-        return predict_json(name, model, Batch([document]), [id], evidence="always", listed_classes=listed).decode()[0]
+        return predict_json(
+            name,
+            model,
+            Batch([document]),
+            [id],
+            evidence="always",
+            listed_classes=listed,
+            gate=self._replicas[name].gate,
+            is_traffic=False,
+        ).decode()[0]
 
     def _add_decisions(self, name: str, items: list[Explained]) -> None:
         with suppress(Superseded, Unavailable):  # scoring a text must still work while Redis is down

@@ -64,7 +64,16 @@ class Scorer:
         unnamed = [index for index, document in enumerate(documents) if document.id in (None, "")]
         batch, listed = Batch(documents), self._settings.listed_classes
         encoded = [
-            predict_json(name, model, batch, ids, evidence=evidence, listed_classes=listed, unnamed=unnamed)
+            predict_json(
+                name,
+                model,
+                batch,
+                ids,
+                evidence=evidence,
+                listed_classes=listed,
+                unnamed=unnamed,
+                gate=self._replicas[name].gate,
+            )
             for name, model in models.items()
         ]
         encoded = [found.with_fields(passed) for found in encoded]
