@@ -88,6 +88,7 @@ class ModelSpec(Table, frozen=True):
     shadow: bool = False
     classes: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
+    ignore: tuple[Annotated[str, Meta(pattern=r"\S", max_length=200)], ...] = ()
     window: str | None = None
     policy: Policy | None = None
     harmless: str | int | bool | tuple[str | int | bool, ...] = ()
@@ -141,6 +142,7 @@ class Recipe(Struct, frozen=True):
     ranks: dict[str, int]
     learns: str
     classes: tuple[str, ...]
+    ignore: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, spec: ModelSpec, name: str, ranks: Mapping[str, int]) -> "Recipe":
@@ -152,12 +154,13 @@ class Recipe(Struct, frozen=True):
             dict(ranks),
             spec.learns or name,
             tuple(sorted(set(map(class_key, spec.classes)))),
+            tuple(sorted(set(spec.ignore))),
         )
 
     def applied_to(self, spec: ModelSpec) -> ModelSpec:
         """Return `spec` with this recipe's settings: counts are always used the way that they were made."""
         tokenizer = "unicode-1" if (self.tokenizer, self.version) == ("unicode", 1) else self.tokenizer
-        return replace(spec, method=self.method, tokenizer=tokenizer, categorical=self.categorical)
+        return replace(spec, method=self.method, tokenizer=tokenizer, categorical=self.categorical, ignore=self.ignore)
 
     @property
     def is_known(self) -> bool:

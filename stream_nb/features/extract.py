@@ -5,6 +5,7 @@ import numpy as np
 from stream_nb.arrays import Ids, Ints, starts_of
 from stream_nb.features.batch import Batch, Tokens
 from stream_nb.features.ids import BIN, with_kind
+from stream_nb.features.ignored import without_ignored_features, without_ignored_words
 from stream_nb.features.structured import Fields
 from stream_nb.features.text.repeats import drop_repeats
 from stream_nb.spec import ModelSpec
@@ -17,8 +18,9 @@ _BLOCK = 1 << 16  # ids; keeps temporary arrays small
 
 def text_tokens(spec: ModelSpec, batch: Batch) -> Tokens:
     """Return the features that the method scores in each text."""
+    batch = without_ignored_words(spec, batch)
     if spec.traits.ngrams:
-        return batch.rich(spec.tokenizer)
+        return without_ignored_features(spec, batch.rich(spec.tokenizer))
     words = batch.words(spec.tokenizer)
     return Tokens(*drop_repeats(*words)) if spec.traits.binary else words
 

@@ -8,6 +8,7 @@ import numpy as np
 from stream_nb.arrays import Floats, Ints
 from stream_nb.documents import Content, Document
 from stream_nb.features.batch import Batch, Tokens, TokensWithSpans
+from stream_nb.features.ignored import without_ignored_words
 from stream_nb.features.structured import code, read_fields
 from stream_nb.features.text.feature_names import SHOWN
 from stream_nb.features.text.masking import masked
@@ -22,7 +23,7 @@ RECURRING_TEXT = "(recurring text)"
 
 
 def tokens_with_spans(spec: ModelSpec, batch: Batch) -> TokensWithSpans:
-    return batch.noted(spec.tokenizer, rich=spec.traits.ngrams)
+    return without_ignored_words(spec, batch).noted(spec.tokenizer, rich=spec.traits.ngrams)
 
 
 def field_name(document: Content, name: str) -> str:

@@ -11,8 +11,9 @@ from stream_nb.counts.delta import Calibration, Delta, Discounts
 from stream_nb.counts.moments import value_blocks
 from stream_nb.documents import Content, Contents
 from stream_nb.features.batch import Batch, Tokens
-from stream_nb.features.extract import field_tokens
+from stream_nb.features.extract import field_tokens, text_tokens
 from stream_nb.features.ids import BIN, kind_of
+from stream_nb.features.ignored import without_ignored_words
 from stream_nb.features.structured import Fields, read_fields
 from stream_nb.features.text.visible import visible_text
 from stream_nb.model.calibrated import terms
@@ -188,7 +189,7 @@ class Calibrated:
 
     def _score_texts(self, texts: list[str]) -> Floats:
         intercepts, batch = self._refresh(), Batch(Contents([*texts], [None] * len(texts)))
-        return self._score_tokens(batch.rich(self._spec.tokenizer))[0] + intercepts
+        return self._score_tokens(text_tokens(self._spec, batch))[0] + intercepts
 
     def _score_windows(self, texts: Sequence[str | None], scores: Floats) -> dict[int, NDArray[np.object_]]:
         """Overwrite the scores of the texts that a window decides. Return, for those rows, the best window by class."""
@@ -198,6 +199,8 @@ class Calibrated:
         visible = list(texts)
         for row in long_rows(windows, texts):
             visible[row] = visible_text(texts[row] or "", self._spec.tokenizer)
+        if self._spec.ignore and long_rows(windows, texts):  # else those words would add length, and move the cuts
+            texts = without_ignored_words(self._spec, Batch(Contents([*texts], [None] * len(texts)))).texts
         return score_by_windows(windows, keys.index(windows.harmless), visible, scores, self._score_texts)
 
     def _placeholder_shifts(self, texts: Sequence[str | None]) -> tuple[Ints, Floats]:
