@@ -15,6 +15,7 @@ from msgspec.structs import asdict, replace
 
 from stream_nb.arrays import Ints
 from stream_nb.clock import now
+from stream_nb.documents import class_key
 from stream_nb.errors import InvalidInput
 from stream_nb.features.batch import Batch
 from stream_nb.frames import as_documents, as_ids, as_labels, is_one_document
@@ -36,14 +37,14 @@ from stream_nb.messages.labeling import Arrival, Labeling
 from stream_nb.messages.local_policy import LocalPolicy
 from stream_nb.messages.prediction import Prediction
 from stream_nb.messages.prediction_json import predict_json
-from stream_nb.messages.risks import refit_with_risks
+from stream_nb.messages.risks import LabelRisks, held_out_risks, refit_with_risks
 from stream_nb.messages.surrogates import whole_text
 from stream_nb.model.calibrated.refit import refit_due
 from stream_nb.model.evidence import Evidence
 from stream_nb.model.model import Scores
 from stream_nb.model.top_features import top_features
 from stream_nb.settings import Limits, Settings
-from stream_nb.spec import ModelSpec, Recipe
+from stream_nb.spec import ModelSpec, Policy, Recipe
 from stream_nb.thresholds.report import PolicyStatus
 
 Document = str | Mapping[str, Any]
@@ -176,6 +177,12 @@ class Classifier:
         """Return every claim on an id, oldest first."""
         self._require_ledger()
         return describe_history(self._ledger.histories.get(as_ids(id)[0], []), self._ledger.ranks)
+
+    def held_out_risks(self, harmless: Iterable[str]) -> LabelRisks:
+        """Return the risks that thresholds would be taken from, were these the harmless classes."""
+        self._require_ledger()
+        self._settle()
+        return held_out_risks(self._ledger, self.name, self.spec.policy or Policy(), None, {*map(class_key, harmless)})
 
     def policy_status(self) -> PolicyStatus | None:
         """Return the thresholds in force and what they rest on, or None if the policy has no targets or audits."""

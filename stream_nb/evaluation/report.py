@@ -1,11 +1,12 @@
 """Renders an evaluation as one self-contained HTML page."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from html import escape
 from importlib.resources import files
 
 from stream_nb.documents import class_key
 from stream_nb.evaluation import charts, tables
+from stream_nb.evaluation.outlook import PolicyOutlook
 from stream_nb.evaluation.trial import Trial
 from stream_nb.model.quality import Summary
 
@@ -27,14 +28,16 @@ _PAGE = """<!doctype html>
 """
 
 
-def render_report(file_name: str, batch: int, trials: Sequence[Trial], precision: float | None, shuffled: bool) -> str:
+def render_report(
+    file_name: str, batch: int, trials: Mapping[Trial, PolicyOutlook | None], precision: float | None, shuffled: bool
+) -> str:
     with charts.chart_style():
-        body = "\n".join(part for trial in trials for part in _model(trial, precision))
+        body = "\n".join(part for trial, outlook in trials.items() for part in _model(trial, outlook, precision))
     style = files("stream_nb.evaluation").joinpath("report.css").read_text(encoding="utf-8")
     return _PAGE.format(name=_text(file_name), style=style, batch=batch, body=body, shuffled=tables.SHUFFLED * shuffled)
 
 
-def _model(trial: Trial, precision: float | None) -> Iterator[str]:
+def _model(trial: Trial, outlook: PolicyOutlook | None, precision: float | None) -> Iterator[str]:
     summary = trial.summary()
     yield f"<h2>Model {_text(trial.name)} ({trial.classifier.spec.method})</h2><dl>"
     yield from (f"<div><dt>{name}</dt><dd>{value}</dd></div>" for name, value in tables.figures(summary).items())
@@ -42,6 +45,7 @@ def _model(trial: Trial, precision: float | None) -> Iterator[str]:
     yield from (f"<p>{note}</p>" for note in tables.notes(trial, summary))
     if not summary.documents:
         return
+    yield _policy(trial, outlook)
     curves = {name: trial.curves.curve(class_key(name)) for name in summary.classes}
     yield _section("Learning curve", charts.learning_curve(trial.history))
     yield _columns(
@@ -56,10 +60,16 @@ def _model(trial: Trial, precision: float | None) -> Iterator[str]:
     else:
         yield from (_section("Confusion matrix", matrix), _table(tables.mistake_table(summary)), classes)
     if precision is not None:
-        thresholds = trial.thresholds(precision)
-        yield _table(tables.threshold_table(thresholds, precision))
-        yield "<pre>" + "\n".join(map(escape, tables.policy_lines(trial.name, thresholds, precision))) + "</pre>"
+        yield _table(tables.threshold_table(trial, precision))
     yield _features(trial, summary)
+
+
+def _policy(trial: Trial, outlook: PolicyOutlook | None) -> str:
+    notes = "".join(f"<p>{_text(note)}</p>" for note in tables.outlook_notes(trial, outlook))
+    if outlook is None:
+        return _section("Suggested policy", notes)
+    settings = "\n".join(map(escape, tables.policy_lines(trial.name, outlook)))
+    return _table(tables.outlook_table(outlook)) + notes + _section("Suggested policy", f"<pre>{settings}</pre>")
 
 
 def _features(trial: Trial, summary: Summary) -> str:

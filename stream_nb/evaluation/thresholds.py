@@ -1,6 +1,6 @@
 """What a `block` threshold would have done for each class, and the lowest one that reaches a precision."""
 
-import math
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from scipy.special import betaincinv
 
 from stream_nb.model.quality import class_columns
+from stream_nb.thresholds.bounds import fewest_trials
 
 CONFIDENCE = 0.95
 # Short enough to type, and finer near 1: ..., 0.89, 0.9, 0.905, ..., 0.99, 0.9905, ..., 0.999999.
@@ -71,7 +72,7 @@ def fewest_flagged(precision: float) -> int:
     >>> fewest_flagged(0.99)
     299
     """
-    return math.ceil(math.log(1 - CONFIDENCE) / math.log(precision))
+    return fewest_trials(1 - precision, 1 - CONFIDENCE)
 
 
 def threshold_for(curve: Curve, precision: float) -> Threshold | None:
@@ -99,3 +100,12 @@ def threshold_for(curve: Curve, precision: float) -> Threshold | None:
         recall=float(right[best] / curve.support),
         flagged=int(flagged[best]),
     )
+
+
+def best_threshold(curve: Curve, precision: float) -> Threshold | None:
+    """Return the threshold for `precision` or, if there is none, for about the highest lower target that has one."""
+    targets = [precision, *GRID[precision > GRID].tolist()]
+    if found := threshold_for(curve, precision):
+        return found
+    at = bisect_left(targets, True, key=lambda target: threshold_for(curve, target) is not None)
+    return threshold_for(curve, targets[at]) if at < len(targets) else None

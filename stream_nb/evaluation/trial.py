@@ -1,6 +1,6 @@
 """Test-then-train: each batch of a file is scored, then learned."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from itertools import islice
 from typing import Any, NamedTuple
@@ -11,7 +11,8 @@ from stream_nb.classifier import Classifier
 from stream_nb.documents import class_key
 from stream_nb.errors import InvalidInput
 from stream_nb.evaluation.order import RowOrder, Spool
-from stream_nb.evaluation.thresholds import Curves, Threshold, threshold_for
+from stream_nb.evaluation.outlook import PolicyOutlook, Wishes, harmless_classes, policy_outlook
+from stream_nb.evaluation.thresholds import Curve, Curves, Threshold, threshold_for
 from stream_nb.files.options import FILE_SOURCE
 from stream_nb.files.reader import Row
 from stream_nb.ledger.memory import PAGE
@@ -27,6 +28,7 @@ HISTORY_POINTS = 80
 MAX_UNNAMED_MODELS = 100
 
 Message = dict[str, Any]
+Search = Callable[[Curve, float], Threshold | None]
 
 
 class Checkpoint(NamedTuple):
@@ -40,14 +42,17 @@ class Checkpoint(NamedTuple):
 class Trial:
     """One model's run over a file."""
 
-    def __init__(self, name: str, spec: ModelSpec, settings: Settings) -> None:
+    def __init__(self, name: str, spec: ModelSpec, settings: Settings, harmless: Sequence[str] = ()) -> None:
         self.name, self.learns = name, spec.learns or name
+        listed = set(map(class_key, spec.classes))  # with several models, a name may be meant for another
+        harmless = [name for name in harmless if not listed or class_key(name) in listed]
         self.classifier = Classifier(
             spec,
             name=name,
             sources=settings.sources,
             listed_classes=settings.listed_classes,
             max_classes=settings.limits.classes,
+            harmless=harmless or spec.harmless,
         )
         self.quality, self.curves = Quality(), Curves()
         self.corrections = 0
@@ -86,8 +91,21 @@ class Trial:
     def summary(self) -> Summary:
         return self.quality.summary(self.classifier.documents)
 
-    def thresholds(self, precision: float) -> dict[str, Threshold | None]:
-        return {name: threshold_for(self.curves.curve(class_key(name)), precision) for name in self.summary().classes}
+    def thresholds(self, precision: float, find: Search = threshold_for) -> dict[str, Threshold | None]:
+        return {name: find(self.curves.curve(class_key(name)), precision) for name in self.summary().classes}
+
+    @property
+    def harmless(self) -> list[str]:
+        return harmless_classes(self.classifier.spec, self.classifier.documents)
+
+    def outlook(self, wishes: Wishes) -> PolicyOutlook | None:
+        """Return what a policy would do with the final model, or None unless it has harmless and harmful labels."""
+        if not 0 < len(harmless := self.harmless) < len(self.classifier.documents):
+            return None
+        risks = self.classifier.held_out_risks(harmless)
+        if not len(risks.harmless) or not len(risks.harmful):
+            return None
+        return policy_outlook(self.classifier.spec, harmless, risks, wishes)
 
     def _measure(self, documents: Sequence[Message]) -> None:
         truths = [document["labels"][self.learns] for document in documents]
@@ -110,8 +128,8 @@ class Trial:
 class Evaluation:
     """The chosen model, or every one in the settings, over one file."""
 
-    def __init__(self, settings: Settings, model: str | None, file_name: str) -> None:
-        self._settings, self._model, self._file_name = settings, model, file_name
+    def __init__(self, settings: Settings, model: str | None, file_name: str, harmless: Sequence[str] = ()) -> None:
+        self._settings, self._model, self._file_name, self._harmless = settings, model, file_name, harmless
         self._short_for = short_label_key([settings.learns(name) for name in settings.models])
         self._trials: dict[str, Trial] = {}
         self._label_keys: dict[str, None] = {}
@@ -142,7 +160,7 @@ class Evaluation:
         self._label_keys.update((key, None) for row in rows for key in row.message["labels"])
         for name, spec in self._models().items():
             if name not in self._trials:
-                self._trials[name] = Trial(name, spec, self._settings)
+                self._trials[name] = Trial(name, spec, self._settings, self._harmless)
         by_model = [iter(self._step(trial, rows, predict)) for trial in self._trials.values()]
         return [list(map(next, by_model)) if _has_document(row.message) else [] for row in rows] if predict else []
 
@@ -159,6 +177,13 @@ class Evaluation:
                 f"nothing in {self._file_name} was scored, as that starts after a batch has shown a second class; "
                 "check the label column, or pass a smaller --batch"
             )
+        classes = {class_key(name): name for trial in trials for name in trial.classifier.documents}
+        for name in self._harmless:
+            if class_key(name) not in classes:
+                raise InvalidInput(
+                    f"--harmless {name!r} is no class of {self._file_name}, which has "
+                    f"{', '.join(map(repr, islice(classes.values(), 20)))}"
+                )
         return trials
 
     def _models(self) -> Mapping[str, ModelSpec]:

@@ -3,7 +3,9 @@
 The result travels as a delta, together with any refit. So every replica has it exactly when it has those weights.
 """
 
+from collections.abc import Collection
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 from msgspec.json import encode
@@ -28,6 +30,12 @@ DUE_AFTER = 0.03
 QUIET_DUE_AFTER = 0.001
 _PAGE = 10_000  # labels
 _LABEL = np.dtype([("time", "i8"), ("offset", "i8"), ("group", "i8"), ("risk", "f8"), ("harmful", "?"), ("drawn", "?")])
+
+
+class LabelRisks(NamedTuple):
+    harmless: Floats
+    harmful: Floats
+    without_evidence: tuple[float, float]  # the shares of the harmless and the harmful labels that have no risk here
 
 
 def settings_hash(spec: ModelSpec) -> int:
@@ -83,29 +91,35 @@ def _measure(ledger: Ledger, name: str, policy: Policy, calibration: Calibration
         counts, calibration = model.counts, calibration or model.calibration
         fitted_at = calibration.turnover if calibration else None
         state = list(counts.keys), counts.documents.tolist(), counts.turnover, fitted_at
-    harmless, harmful = held_out_risks(ledger, name, policy, calibration)
+    harmless, harmful, _ = held_out_risks(ledger, name, policy, calibration)
     review = review_cutoff(harmful, policy.review_recall) if policy.review_recall else None
     cutoffs = cutoffs_of(harmless).tolist()
     return HeldOutRisks(settings_hash(model.spec), *state, len(harmless), len(harmful), cutoffs, review)
 
 
 def held_out_risks(
-    ledger: Ledger, name: str, policy: Policy, calibration: Calibration | None = None
-) -> tuple[Floats, Floats]:
-    """Return the risks of the harmless and of the harmful labels that can stand for traffic."""
-    keys, parts = ledger.model.spec.harmless_keys, [np.empty(0, _LABEL)]
+    ledger: Ledger, name: str, policy: Policy, calibration: Calibration | None = None, harmless: Collection[str] = ()
+) -> LabelRisks:
+    """Return the risks of the harmless and of the harmful labels that can stand for traffic.
+
+    `harmless` gives the keys of the harmless classes, in place of the model's own.
+    """
+    keys, parts = harmless or ledger.model.spec.harmless_keys, [np.empty(0, _LABEL)]
+    tally = np.zeros((2, 2))  # by whether a label is harmful, and has evidence
     for fold in held_out_scores(ledger, calibration=calibration):
         part = np.empty(len(fold.ids), _LABEL)
         part["time"], part["offset"] = [c.time for c in fold.claims], [c.offset for c in fold.claims]
         part["harmful"] = harmful_columns([claim.label or "" for claim in fold.claims], keys)
         part["risk"] = risks_of(fold.scores.probabilities, harmful_columns(fold.scores.classes, keys))
         part["group"], part["drawn"] = fold.groups, id_draws(name, encode(fold.ids), len(part)) < policy.audit
+        np.add.at(tally, (part["harmful"].astype(int), fold.scores.informed.astype(int)), 1)
         parts.append(part[fold.scores.informed])  # the others go to review at any threshold
     labels = np.sort(np.concatenate(parts), order=["time", "offset"])
     labels = labels[representative(labels["risk"], labels["harmful"], labels["drawn"], policy.audit)]
     # Near-copies are one piece of evidence, not many.
     labels = labels[np.unique(2 * labels["group"] + labels["harmful"], return_index=True)[1]]
-    return labels["risk"][~labels["harmful"]], labels["risk"][labels["harmful"]]
+    without_evidence = tuple((tally[:, 0] / np.maximum(tally.sum(axis=1), 1)).tolist())
+    return LabelRisks(labels["risk"][~labels["harmful"]], labels["risk"][labels["harmful"]], without_evidence)
 
 
 def drawn_labels(ledger: Ledger, name: str, among: Floats) -> tuple[Floats, Flags]:

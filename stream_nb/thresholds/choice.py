@@ -10,7 +10,8 @@ import numpy as np
 
 from stream_nb.arrays import Floats
 from stream_nb.thresholds.bounds import most_events
-from stream_nb.thresholds.levels import FALSE_ALARM_ERROR, FALSE_ALARMS, LEVELS, cutoffs_of
+from stream_nb.thresholds.levels import BINS, FALSE_ALARM_ERROR, FALSE_ALARMS, LEVELS, bins_of, cutoffs_of
+from stream_nb.thresholds.traffic import Traffic
 
 NO_BLOCKS = -1  # in place of a level
 _LABEL_COUNTS = np.geomspace(10, 1e7, 146).astype(np.int64)  # that `labels_needed` tries, 10% apart
@@ -59,11 +60,13 @@ def outlook(harmless_risks: Floats, harmful_risks: Floats, prevalence: float, pr
     """Return what the service would do with these held-out risks, if the share `prevalence` of traffic is harmful."""
     cutoffs = cutoffs_of(harmless_risks)
     harmless, harmful = (
-        (len(risks) - np.sort(risks).searchsorted(cutoffs[:LEVELS])) / max(len(risks), 1)
+        np.bincount(bins_of(risks, cutoffs), minlength=BINS) / max(len(risks), 1)
         for risks in (harmless_risks, harmful_risks)
     )
-    flagged = (1 - prevalence) * harmless + prevalence * harmful
-    level, best = block_level(cutoffs, flagged, precision), float(least_precisions(cutoffs, flagged).max())
+    traffic = Traffic.steady((1 - prevalence) * harmless + prevalence * harmful)
+    flagged, dilution = traffic.flagged_shares(), traffic.dilution()
+    level = block_level(cutoffs, flagged, precision, dilution)
+    best = float(least_precisions(cutoffs, flagged, dilution).max())
     if level == NO_BLOCKS:
-        return Outlook(None, best, labels_needed(len(harmless_risks), cutoffs, flagged, precision))
+        return Outlook(None, best, labels_needed(len(harmless_risks), cutoffs, flagged, precision, dilution))
     return Outlook(float(cutoffs[level]), best, 0)

@@ -29,6 +29,11 @@ class Traffic:
         """Return one span, of documents in these bins."""
         return cls(np.bincount(bins, minlength=BINS)[None])
 
+    @classmethod
+    def steady(cls, shares: Floats) -> Self:
+        """Return as much traffic as is remembered, with these shares of it in each bin throughout."""
+        return cls(np.tile(shares * (WINDOW + 1), (REMEMBERED // WINDOW, 1)))
+
     def then(self, newer: "Traffic") -> "Traffic":
         """Return this traffic followed by `newer`."""
         if not newer.documents:

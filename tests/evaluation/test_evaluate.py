@@ -12,7 +12,7 @@ from stream_nb.classifier import Classifier
 from stream_nb.cli.evaluate import evaluate
 from stream_nb.errors import InvalidInput
 from stream_nb.evaluation.order import is_clustered
-from stream_nb.evaluation.thresholds import GRID, Curve, Curves, threshold_for
+from stream_nb.evaluation.thresholds import GRID, Curve, Curves, best_threshold, threshold_for
 from stream_nb.evaluation.trial import Evaluation
 from stream_nb.files.options import FileOptions
 from stream_nb.files.reader import DocumentFile, Row
@@ -80,10 +80,12 @@ def test_a_refusal_says_where(run, last, error):
 def test_hostile_names_stay_text(run, tmp_path):
     names = {"ham": "正常", "spam": '$\\bad{$ </svg><img src="x">', "abuse": "_\x1b[31m\u202e"}
     messages = [{**message, "label": names[message["label"]]} for message in moderation_sample(1000)]
-    output = run(messages, "--precision", "0.5", "--report", "page")
+    output = run(
+        messages, "--precision", "0.5", "--report", "page", "--harmless", names["abuse"], "--harmless", names["spam"]
+    )
     assert "\x1b" not in output
-    pasted = [tomllib.loads(line)["block"] for line in output.splitlines() if line.startswith("block")]
-    assert {name for block in pasted for name in block} == set(names.values())
+    pasted = tomllib.loads(output[output.index("[models.") :])
+    assert set(pasted["models"]["default"]["harmless"]) == {names["spam"], names["abuse"]}
     tags, words, parser = [], [], HTMLParser()
     parser.handle_starttag, parser.handle_data = lambda tag, _: tags.append(tag), words.append
     parser.feed((tmp_path / "page").read_text(encoding="utf-8"))
@@ -108,6 +110,15 @@ def test_searching_the_thresholds_keeps_the_confidence():
 
     assert share_found(0.899) <= 0.05
     assert share_found(0.93) >= 0.95
+
+
+def test_a_fixed_threshold_out_of_reach_gives_way_to_the_best_one():
+    flagged = np.full(len(GRID), 100).cumsum()
+    curve = Curve(flagged, flagged * 9 // 10, 20_000)
+    assert threshold_for(curve, 0.99) is None
+    assert 0.88 < best_threshold(curve, 0.99).precision_at_least < 0.9
+    assert best_threshold(curve, 0.8) == threshold_for(curve, 0.8)
+    assert best_threshold(Curve(flagged, 0 * flagged, 10), 0.9) is None
 
 
 def test_accuracy_climbs_on_the_sample(run):
@@ -185,3 +196,79 @@ def test_which_orders_are_clustered():
     for labels in (np.sort(mixed), drifting, by_day, np.append(mixed, [1] * 40), np.repeat(np.arange(77), 3)):
         assert is_clustered(labels)
     assert sum(is_clustered(chance.integers(0, classes, 500)) for classes in (2, 3, 77) for _ in range(100)) <= 6
+
+
+def overlapping(count, harmful_share, seed, harmless="ham"):
+    """Texts of two classes that share most of their words."""
+    chance, messages = random.Random(seed), []
+    for _ in range(count):
+        harmful = chance.random() < harmful_share
+        words = [
+            f"{chance.choices('abc', (1, 10, 8) if harmful else (8, 10, 1))[0]}{chance.randrange(99)}"
+            for _ in range(14)
+        ]
+        messages.append({"text": " ".join(words), "label": "spam" if harmful else harmless})
+    return messages
+
+
+def suggested_spec(output):
+    return tomllib.loads(output[output.index("[models.") :])["models"]["default"]
+
+
+@pytest.mark.parametrize(("prevalence", "precision"), [(0.3, 0.9), (0.03, 0.99)])
+def test_the_suggested_policy_does_what_the_figures_say(run, prevalence, precision):
+    labels, traffic = overlapping(3000, 0.3, seed=1), overlapping(20_000, prevalence, seed=2)
+    arguments = "--batch", "500", "--prevalence", str(prevalence), "--precision", str(precision)
+    (figures,) = run(labels, *arguments, "--json")["default"]["policy"]["prevalences"]
+    spec = suggested_spec(run(labels, *arguments))
+    assert figures["reached"] == (precision == 0.9) == (figures["more_harmless_labels"] == 0)
+    assert spec["policy"]["block_precision"] == figures["block_precision"] <= precision
+    classifier = Classifier(method="multinomial", **spec)
+    classifier.learn(labels)
+    actions = np.array([prediction.action for prediction in classifier.predict(traffic)])[5000:]
+    harmful = np.array([message["label"] == "spam" for message in traffic])[5000:]
+    assert harmful[actions == "block"].mean() == pytest.approx(figures["precision"], abs=0.05)
+    assert harmful[actions == "block"].mean() >= figures["block_precision"]
+    assert np.mean(actions[harmful] == "block") == pytest.approx(figures["recall"], abs=0.1)
+    assert np.mean(actions == "review") == pytest.approx(figures["review_load"], abs=0.01)
+    assert np.mean(actions[harmful] != "allow") == pytest.approx(figures["recall_with_review"], abs=0.03)
+
+
+def test_several_harmful_shares_are_shown_without_a_flag(run, tmp_path):
+    messages = overlapping(600, 0.5, seed=1)
+    policy = run(messages, "--json")["default"]["policy"]
+    assert [scenario["prevalence"] for scenario in policy["prevalences"]][1:] == [0.4, 0.05, 0.01]
+    for shown in (run(messages, "--report", "page"), (tmp_path / "page").read_text(encoding="utf-8")):
+        assert all(part in shown for part in ("Review load", "out of reach", "--prevalence", "--harmless", "audit = "))
+
+
+@pytest.mark.parametrize("harmless", ["ham", "Not_Spam", "approved", "1"])
+def test_the_harmless_class_is_never_offered_for_blocking(run, harmless):
+    messages = overlapping(400, 0.7, seed=1, harmless=harmless)
+    unnamed, named = (run(messages, "--precision", "0.9", *more) for more in ((), ("--harmless", harmless.upper())))
+    assert "block =" not in unnamed + named
+    assert "--harmless CLASS" in unnamed
+    assert suggested_spec(named)["harmless"] == harmless
+    assert ("[models." in unnamed) == (harmless in ("ham", "Not_Spam"))
+
+
+def test_targets_come_from_the_settings_and_give_way_to_those_in_reach(run):
+    config = f'{TEXTBOOK}harmless = "fine"\npolicy = {{ block_precision = 0.999, review_recall = 0.99 }}'
+    policy = run(overlapping(400, 0.1, seed=1, harmless="fine"), "--json", config=config)["default"]["policy"]
+    assert policy["wanted"] == {"block_precision": 0.999, "review_recall": 0.99}
+    assert policy["suggested"]["block_precision"] == max(row["block_precision"] or 0 for row in policy["prevalences"])
+    assert policy["suggested"]["review_recall"] == pytest.approx(0.05 ** (1 / policy["harmful_labels"]), abs=0.002)
+    assert policy["review_threshold"] > 0
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error"),
+    [
+        (("--harmless", "hma"), "'hma' is no class of standard input, which has 'ham', 'spam'"),
+        (("--prevalence", "5"), "--prevalence 5.0 is out of range"),
+        (("--recall", "nan"), "--recall nan is out of range"),
+    ],
+)
+def test_a_wrong_option_is_refused(run, arguments, error):
+    with pytest.raises(InvalidInput, match=error):
+        run(overlapping(60, 0.5, seed=1), *arguments)

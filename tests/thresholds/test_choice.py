@@ -8,7 +8,7 @@ from scipy.stats import beta
 
 from stream_nb.spec import ModelSpec
 from stream_nb.thresholds.bounds import most_events
-from stream_nb.thresholds.choice import outlook
+from stream_nb.thresholds.choice import block_level, outlook
 from stream_nb.thresholds.levels import FALSE_ALARMS, LEVELS, bins_of, cutoffs_of, review_cutoff
 from stream_nb.thresholds.traffic import REMEMBERED, Traffic
 
@@ -66,7 +66,12 @@ def test_the_threshold_has_the_precision_on_new_documents(prevalence):
     harmful = random.random(200_000) < prevalence
     traffic = risks(random, len(harmful), harmful)
     for _ in range(20):
-        blocked = traffic >= outlook(risks(random, 3000, False), risks(random, 500, True), prevalence, 0.9).threshold
+        labels = risks(random, 3000, False), risks(random, 500, True)
+        cutoffs = cutoffs_of(labels[0])
+        shares = [np.mean(own[:, None] >= cutoffs[:LEVELS], axis=0) for own in labels]
+        blocked = traffic >= cutoffs[block_level(cutoffs, np.dot([1 - prevalence, prevalence], shares), 0.9)]
+        # The outlook allows for the service knowing those shares only from a sample of traffic.
+        assert harmful[traffic >= outlook(*labels, prevalence, 0.9).threshold].mean() >= 0.9
         assert harmful[blocked].mean() >= 0.9
         assert blocked[harmful].mean() > 0.7
 
