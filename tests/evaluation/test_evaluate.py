@@ -170,6 +170,9 @@ def test_every_sorted_order_gives_the_same_figures_and_those_of_a_random_order(r
     rising = sorted(messages, key=lambda message: message["label"])
     numbered = [{**message, "id": str(number)} for number, message in enumerate(reversed(rising))]
     first, second, unsorted = (run(rows, "--json", "--precision", "0.9") for rows in (rising, numbered, messages))
+    assert first == run(rising[::-1], "--json", "--precision", "0.9")
+    for result in (first, second):  # as in the service, the ids decide which labels are held out together
+        del result["default"]["policy"], result["default"]["policy_notes"]
     assert first == second
     assert first["default"]["accuracy"] == pytest.approx(unsorted["default"]["accuracy"], abs=0.02)
 
