@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from typing import TypeVar
 
 from stream_nb.errors import Unavailable
@@ -35,7 +36,8 @@ class Background:
         reloads, report = 0, task.fail if task else report_outage
         while still_assigned() and not self.stopping.is_set():
             try:
-                return work()
+                with task.working_here() if task else nullcontext():
+                    return work()
             except (Superseded, Diverged):
                 if (reloads := reloads + 1) > QUIET_RELOADS:
                     report(Unavailable("the model in Redis cannot be loaded whole; run `stream-nb rebuild`"))

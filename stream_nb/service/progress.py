@@ -2,6 +2,8 @@
 
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from stream_nb.logs import report_outage
 
@@ -14,9 +16,19 @@ class Task:
         self.progressed_at = time.monotonic()
         self.cause: str | None = None  # the latest failure, until the next progress
         self.failed_at = 0.0
+        self.blocking_call: threading.Thread | None = None  # the thread that an event loop's task is waiting for
 
     def advance(self) -> None:
         self.progressed_at, self.cause = time.monotonic(), None
+
+    @contextmanager
+    def working_here(self) -> Iterator[None]:
+        """Note that the calling thread does the task's work meanwhile."""
+        self.blocking_call = threading.current_thread()
+        try:
+            yield
+        finally:
+            self.blocking_call = None
 
     def fail(self, error: Exception) -> None:
         """Log and note that a server is away or refuses the work, which a restart would not change."""

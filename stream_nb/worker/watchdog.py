@@ -66,20 +66,24 @@ class Watchdog:
             signs_of_life = [task.progressed_at, task.failed_at]
             if task.thread is None:  # the Kafka consumers wait out an outage in silence
                 signs_of_life.append(self._tasks.get(KAFKA_TASK, task).failed_at)
+                # Loading a large model or index may take minutes, and would only begin again after a restart.
+                if self._has_moved(name, task.blocking_call):
+                    signs_of_life.append(self._checked_at)
             elif self._has_moved(name, task.thread):
                 signs_of_life.append(self._checked_at)  # one round, such as a recount, may take minutes
                 if not task.cause or self._checked_at > task.failed_at + max(self._stall_seconds, LONGEST_ATTEMPT):
                     task.advance()
             self._stuck_checks[name] = 0 if max(signs_of_life) > previous else self._stuck_checks[name] + 1
-        for name, stall in self.stalls().items():
-            warn_now_and_then(f"stalled {name}", f"not ready: {stall}")
+        if stall := next(iter(self.stalls().values()), None):  # an outage stalls them all; /readyz has the others
+            warn_now_and_then("stalled", f"not ready: {stall}")
         limit = self._exit_seconds / CHECK_INTERVAL
         return next((name for name, checks in self._stuck_checks.items() if checks > limit), None)
 
-    def _has_moved(self, name: str, thread: threading.Thread) -> bool:
+    def _has_moved(self, name: str, thread: threading.Thread | None) -> bool:
         """Return whether the thread has left the call that it was in at the last check."""
         # In a variable, the mapping would hold this very frame: a cycle that keeps every thread's buffers alive.
-        if (frame := sys._current_frames().get(thread.ident or 0)) is None:
+        if thread is None or (frame := sys._current_frames().get(thread.ident or 0)) is None:
+            self._places.pop(name, None)
             return False
         before, self._places[name] = self._places.get(name), (frame, frame.f_lasti)
         return before != self._places[name]

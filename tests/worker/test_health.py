@@ -1,6 +1,7 @@
 """A worker that makes no progress says so, and exits if a restart would help."""
 
 import gc
+import queue
 import socket
 import threading
 import weakref
@@ -11,6 +12,7 @@ import pytest
 
 from stream_nb.local.process import free_port
 from stream_nb.local.servers import RedisServer
+from stream_nb.service.background import Background
 from stream_nb.service.progress import Task
 from stream_nb.settings import Settings
 from stream_nb.worker import partition_progress
@@ -27,23 +29,21 @@ owner.{method} = lambda *given: threading.Event().wait() if os.path.exists("hang
 """
 
 
-@pytest.mark.parametrize(
-    ("module", "owner", "method", "task"),
-    [
-        ("stream_nb.service.upkeep.housekeeping", "Housekeeper", "run", "keep default"),
-        ("stream_nb.worker.predictor", "Predictor", "predict", "predict"),  # on the event loop
-    ],
-)
-def test_a_hung_thread_makes_the_worker_unready_and_then_ends_it(site, module, owner, method, task):
-    site = site(f"stall_timeout = 2\n{MULTINOMIAL}")
-    worker = ProbedWorker(site, prelude=HANG.format(module=module, owner=owner, method=method))
-    worker.wait_until_ready()
-    (worker.directory / "hang").touch()
-    worker.wait_until_unready(f"`{task}` has made no progress")
-    assert (worker.metric("task_stalled", task=task), worker.metric("worker_ready")) == (1, 0)
-    eventually(lambda: f"`{task}`" in stalls_named_by_doctor(site))
-    eventually(lambda: not worker.running)
-    assert "is stuck" in worker.log.read_text().splitlines()[-1]
+def test_a_hung_thread_makes_the_worker_unready_and_then_ends_it(site):
+    hangs = {
+        "keep default": HANG.format(module="stream_nb.service.upkeep.housekeeping", owner="Housekeeper", method="run"),
+        "predict": HANG.format(module="stream_nb.worker.predictor", owner="Predictor", method="predict"),  # the loop
+    }
+    sites = {task: site(f"stall_timeout = 2\n{MULTINOMIAL}") for task in hangs}  # side by side, to wait only once
+    workers = {task: ProbedWorker(sites[task], prelude=prelude) for task, prelude in hangs.items()}
+    for task, worker in workers.items():
+        worker.wait_until_ready()
+        (worker.directory / "hang").touch()
+        worker.wait_until_unready(f"`{task}` has made no progress")
+        assert (worker.metric("task_stalled", task=task), worker.metric("worker_ready")) == (1, 0)
+        eventually(lambda: f"`{task}`" in stalls_named_by_doctor(sites[task]))  # noqa: B023
+    eventually(lambda: not any(worker.running for worker in workers.values()))
+    assert all("is stuck" in worker.log.read_text().splitlines()[-1] for worker in workers.values())
 
 
 def test_without_redis_a_worker_is_unready_but_stays_and_shows_no_stale_figure(servers, tmp_path):
@@ -81,6 +81,28 @@ def test_one_partition_that_is_never_served_holds_progress_back(monkeypatch):
     assert progress.task.cause == "Kafka does not answer for chat partition 1"
     progress.note_fetch([lost])
     assert (progress.task.progressed_at > first, progress.task.cause) == (True, None)
+
+
+def test_a_learner_in_one_long_call_is_ended_only_if_that_call_stands_still():
+    task, steps, stepped = Task("learn"), queue.Queue(), queue.Queue()
+    watchdog = Watchdog(Settings(stall_timeout=2, session_timeout=3), {"learn": task})
+
+    def load():
+        stepped.put(None)
+        while steps.get():
+            stepped.put(None)
+
+    def step():
+        steps.put(True)
+        stepped.get()
+
+    threading.Thread(target=Background(print).retry, args=(load,), kwargs={"task": task}, daemon=True).start()
+    stepped.get()
+    for _ in range(50):  # the worker would exit after 20 checks
+        step()
+        assert watchdog.check() is None
+    eventually(lambda: [watchdog.check() for _ in range(25)][-1] == "learn")
+    steps.put(False)
 
 
 def test_the_watchdog_keeps_no_buffers_alive_through_the_frames_that_it_samples():
