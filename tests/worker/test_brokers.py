@@ -12,7 +12,7 @@ from tests.worker.probes import LABELS, ProbedWorker, stalls_named_by_doctor
 
 @pytest.fixture
 def site(kafka_cluster, servers, tmp_path):
-    with Site(kafka_cluster.address, servers.redis_url, tmp_path, f"stall_timeout = 6\n{MULTINOMIAL}") as site:
+    with Site(kafka_cluster.address, servers.redis_url, tmp_path, f"stall_timeout = 3\n{MULTINOMIAL}") as site:
         yield site
 
 
@@ -75,15 +75,10 @@ def test_a_worker_without_a_grant_says_so_and_goes_on_once_it_has_it(kafka_clust
             assert len({prediction["id"] for prediction in site.predictions()}) == sent
         worker.wait_until_ready()
         eventually(lambda: not stalls_named_by_doctor(site))
-    assert len(site.records("dead-letters")) == 1
+        assert len(site.records("dead-letters")) == 1
 
-
-def test_a_worker_rejoins_its_groups_once_it_may_read_them_again(kafka_cluster, site):
-    with kafka_cluster.acls(acl("ALL", "TOPIC", f"{site.name}*"), acl("ALL", "GROUP", f"{site.name}*")):
-        worker = ProbedWorker(site, **login(kafka_cluster))
-        worker.wait_until_ready()
         with kafka_cluster.acls(acl("READ", "GROUP", f"{site.name}*", "DENY")):
             worker.wait_until_unready("GroupAuthorizationFailedError")
-        site.learn(LABELS)
+        assert site.learn([{"text": "more pills", "label": "spam"}]).models["default"].documents["spam"] == 2
         assert site.predict([{"text": "pills"}])[0]["label"] == "spam"
         worker.wait_until_ready()
