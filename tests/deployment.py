@@ -98,7 +98,9 @@ class Site:
         """Dictionaries, or raw values. `role` may be a topic's whole name."""
         topic = role if role.startswith(self.name) else self.topic(role)
         values = [json.dumps(m).encode() if isinstance(m, dict) else m for m in messages]
-        return [future.get(30) for future in [self.producer.send(topic, value, **options) for value in values]]
+        keyed = (lambda: {"key": uuid.uuid4().bytes}) if role == "control" else dict  # that topic is compacted
+        futures = [self.producer.send(topic, value, **keyed(), **options) for value in values]
+        return [future.get(30) for future in futures]
 
     def learn(self, messages, **options):
         self.send("labeled", messages, **options)

@@ -20,6 +20,8 @@ from stream_nb.settings import Limits, Role
 DEFAULT_TOPIC_BYTES = 1_048_588  # Kafka's max.message.bytes
 ENVELOPE_BYTES = 48_000  # room for a key and headers beside the largest document
 ROLES: tuple[Role, ...] = ("labeled", "unlabeled", "predictions", "dead-letters", "control")
+# Compaction drops the refusals that were packed. It passes over the segment being written, so that rolls daily.
+CONTROL_COMPACTION = {"cleanup.policy": "compact,delete", "segment.ms": "86400000", "min.compaction.lag.ms": "3600000"}
 
 Headers = Sequence[tuple[str, bytes | None]]
 
@@ -94,6 +96,8 @@ class Cluster(Connection):
             if role in ("labeled", "control"):
                 configs = {"retention.ms": "-1", "retention.bytes": "-1", "cleanup.policy": "delete"}
                 configs["message.timestamp.type"] = "LogAppendTime"
+            if role == "control":
+                configs |= CONTROL_COMPACTION
             if settings.limits.document_bytes > Limits().document_bytes:
                 configs["max.message.bytes"] = str(settings.limits.document_bytes + ENVELOPE_BYTES)
             shape = {"num_partitions": 1 if role == "control" else settings.partitions, "configs": configs}
@@ -131,9 +135,11 @@ class Cluster(Connection):
         offsets = self.ask_coordinator(lambda admin: admin.list_group_offsets(group)[group])
         return {partition: found for partition, found in offsets.items() if found.offset >= 0}
 
-    def commit(self, group: str, offsets: Mapping[TopicPartition, int]) -> bool:
+    def commit(
+        self, group: str, offsets: Mapping[TopicPartition, int], metadata: Callable[[Any], str] = lambda _: ""
+    ) -> bool:
         """Set a group's offsets. Return False if it has members, since only they may commit then."""
-        new = {partition: OffsetAndMetadata(offset, "", -1) for partition, offset in offsets.items()}
+        new = {partition: OffsetAndMetadata(offset, metadata(partition), -1) for partition, offset in offsets.items()}
         in_use = errors.UnknownMemberIdError, errors.IllegalGenerationError, errors.RebalanceInProgressError
 
         def alter(admin: Any) -> bool:

@@ -123,7 +123,8 @@ class ControlLog:
             for _, record in self._cluster.read([(key, self._position, end)]):
                 if self._last_read and record.leader_epoch > self._last_read.epoch:
                     self._require_untruncated()
-                self._apply(record.offset, record.value or b"")
+                if record.value is not None:  # else the tombstone of a refusal that was packed
+                    self._apply(record.offset, record.value)
                 self._position = record.offset + 1
                 self._last_read = LastRead(record.leader_epoch, self._position) if record.leader_epoch >= 0 else None
             self._position = max(self._position, end)
@@ -166,7 +167,7 @@ class ControlLog:
         return unabridged
 
     def publish(self, records: Iterable[Record]) -> None:
-        # Each has a key of its own, so that compaction, if someone turns it on, removes nothing.
+        # Each has a key of its own, so that compaction removes only what `RefusalPacker` has stated again.
         encoded = [(secrets.token_hex(8).encode(), msgspec.json.encode(record)) for record in records]
         if encoded:
             self._cluster.publish(Outgoing(self._topic, key, value, partition=0) for key, value in encoded)

@@ -4,16 +4,20 @@ Once such a log has grown again, offsets show nothing. But each batch carries it
 knows where the old epoch ended.
 """
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 from kafka import TopicPartition, errors
 
-from stream_nb.kafka.client import Cluster
+from stream_nb.kafka.client import Cluster, partition_of
 from stream_nb.kafka.decompression import HEADER, MAGIC
-from stream_nb.kafka.records import Partition, PartitionFetch
+
+if TYPE_CHECKING:  # it loads numba, which `status` does without
+    from stream_nb.kafka.records import Partition, PartitionFetch
 
 METADATA_KEY = "leader epoch"  # in the JSON of a committed offset's metadata, beside the names of models
 
@@ -32,6 +36,13 @@ def find_truncation(cluster: Cluster, read: Mapping[Partition, LastRead]) -> dic
     return {partition: end for partition, end in ends.items() if 0 <= end < read[partition].end}
 
 
+def truncated_under(cluster: Cluster, group: str, keys: Iterable[str]) -> dict[str, int]:
+    """Return, by partition key, the offset from which a partition no longer holds what the group has read."""
+    epochs, partitions = ReadEpochs(cluster), {partition_of(key): key for key in keys}
+    epochs.load(group)
+    return {partitions[partition]: end for partition, end in epochs.truncated(partitions).items()}
+
+
 class ReadEpochs:
     """The last batch that a group has read in each partition. It is kept in the group's committed metadata."""
 
@@ -48,8 +59,17 @@ class ReadEpochs:
         for partition, last in _last_batches(fetches).items():
             self._raise_to(partition, last)
 
+    def note_records(self, records: Iterable[Any]) -> None:
+        """Note kafka-python's records, which are in the order of their offsets."""
+        for partition, last in {(record.topic, record.partition): record for record in records}.items():
+            if last.leader_epoch >= 0:
+                self._raise_to(partition, LastRead(last.leader_epoch, last.offset + 1))
+
     def metadata(self, partition: Partition) -> dict[str, tuple[int, int]]:
         return {METADATA_KEY: self._read[partition]} if partition in self._read else {}
+
+    def metadata_json(self, partition: Partition) -> str:
+        return msgspec.json.encode(self.metadata(partition)).decode()
 
     def with_new_leader(self, fetches: Iterable[PartitionFetch]) -> list[Partition]:
         """Return the partitions that must be checked before these fetches are used."""

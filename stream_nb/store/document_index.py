@@ -65,6 +65,11 @@ class DocumentIndex:
             hashes, places = hashes[step:], places[step:]
         return self._add(Documents(hashes, places), since, moves)
 
+    def rewind(self, key: str, offset: int) -> None:
+        """Have a partition indexed again from this offset, since other documents have taken those places."""
+        while (stored := self.offsets().get(key, 0)) > offset:
+            self._database.swap(self._offsets, {key: str(stored)}, {key: offset})
+
     def _add(self, documents: Documents, since: int, moves: Mapping[str, tuple[int | None, int]]) -> bool:
         buckets = (documents.hashes % BUCKETS).astype(np.uint8)
         order = buckets.argsort(kind="stable")

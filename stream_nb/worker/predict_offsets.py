@@ -3,8 +3,6 @@
 import logging
 from collections.abc import Collection, Iterable
 
-import msgspec
-
 from stream_nb.errors import Unavailable
 from stream_nb.kafka.client import partition_of
 from stream_nb.kafka.records import Partition, PartitionFetch
@@ -48,6 +46,7 @@ class PredictOffsets:
             offset = stored = committed[partition].offset if partition in committed else first[key]
             if partition in truncated:
                 offset = min(offset, truncated[partition])
+                self._deployment.recent.rewind(key, truncated[partition])
                 self.epochs.forget(partition)
             if not first[key] <= offset <= written[key]:
                 offset = first[key]
@@ -58,4 +57,4 @@ class PredictOffsets:
 
     def commits(self, fetches: Iterable[PartitionFetch]) -> dict[Partition, Commit]:
         ends = {(fetch.topic, fetch.partition): fetch.end for fetch in fetches}
-        return {p: (end, msgspec.json.encode(self.epochs.metadata(p)).decode()) for p, end in ends.items()}
+        return {p: (end, self.epochs.metadata_json(p)) for p, end in ends.items()}

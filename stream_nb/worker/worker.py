@@ -19,6 +19,7 @@ import uvloop
 from stream_nb.errors import StreamNBError, Unavailable
 from stream_nb.kafka.client import MissingTopic, TopicInstance
 from stream_nb.kafka.records import Partition, PartitionFetch, warm_up_records
+from stream_nb.kafka.refusal_packing import RefusalPacker
 from stream_nb.native.allocator import keep_buffers
 from stream_nb.service import metrics
 from stream_nb.service.background import Background, Stopped
@@ -192,6 +193,9 @@ class Worker:
         background.repeat("late labels", when_leading(LateLabels(deployment, self._replicas).run), 0.1)
         background.repeat("authors", when_leading(AuthorFinder(deployment).run), 2, watched=False)
         background.repeat("purge", when_leading(Purger(deployment).run), 0.1, watched=False)
+        background.repeat(
+            "pack", when_leading(RefusalPacker(deployment.cluster, deployment.control).run), 60, watched=False
+        )
         if len(topics) > 1:
             background.repeat("copy inputs", when_leading(InputCopier(deployment).run), 0.2)
         return app

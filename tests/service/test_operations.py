@@ -59,8 +59,9 @@ def test_doctor_finds_what_goes_wrong_with_a_deployment(site):
     assert ("'spma'" in model, "'SPAM'" in model, "given up" in model) == (True, False, True)
 
     set_topic(site, "labeled", {"cleanup.policy": "compact,delete", "retention.ms": "86400000"})
-    set_topic(site, "control", {"retention.bytes": "5000000"})
+    set_topic(site, "control", {"retention.bytes": "5000000", "cleanup.policy": "delete"})
     remedies = "retention.ms=-1", "cleanup.policy=delete", f"{site.topic('control')} keeps 5,000,000 bytes"
+    remedies += (f"{site.topic('control')} is not compacted",)
     eventually(lambda: all(remedy in faults(site, "retention") for remedy in remedies))
 
     site.admin.delete_records({TopicPartition(site.topic("labeled"), 0): 1})
@@ -212,7 +213,7 @@ def test_a_worker_reports_its_health_and_logs_no_text_or_password(servers, tmp_p
                 lines = [worker.stderr.readline()]
                 redis.start()
                 eventually(lambda: status("/readyz") == 200)
-                private = [{"text": "confidential", "label": ["confidential"]}, b"confidential"]
+                private = [{"text": "confidential", "label": ["confidential", "too"]}, b"confidential"]
                 site.send("labeled", [*LABELS, *private])
                 eventually(lambda: metric("model_labels", "default") == 2)
                 site.send("unlabeled", [*private, {"text": "confidential"}])

@@ -6,7 +6,7 @@ from functools import partial
 from stream_nb.clock import now
 from stream_nb.documents import class_key
 from stream_nb.errors import HistoryLost, StreamNBError
-from stream_nb.kafka.client import ROLES, partition_of, topic_configs
+from stream_nb.kafka.client import CONTROL_COMPACTION, ROLES, partition_of, topic_configs
 from stream_nb.service.admin import kafka_checks, redis_checks
 from stream_nb.service.admin.findings import Finding, Level, Results
 from stream_nb.service.admin.preview import preview
@@ -40,6 +40,7 @@ def examine(deployment: Deployment) -> Iterator[Finding]:
         ("eviction", redis_checks.eviction, ("redis",)),
         ("persistence", redis_checks.persistence, ("redis",)),
         ("offsets", _offsets, ("topics", "redis")),
+        ("truncation", kafka_checks.truncation, ("topics", "redis")),
         ("late labels", _late_index, ("topics", "redis")),
         *((f"model {name}", partial(_model, name=name), ("redis",)) for name in deployment.settings.models),
     ]
@@ -96,12 +97,13 @@ def _retention(deployment: Deployment) -> Results:
                 faults.append(("problem", f"keeps records {describe_retention(configs)}, {risk}; set retention.ms=-1"))
             if (size := int(configs["retention.bytes"])) >= 0:
                 faults.append(("problem", f"keeps {size:,} bytes a partition, {risk}; set retention.bytes=-1"))
-        if "compact" in configs["cleanup.policy"]:
+        compacted = "compact" in configs["cleanup.policy"]
+        if compacted and topic != control:
             remedy = "set cleanup.policy=delete, with retention.ms=-1"
-            if topic == control:  # no two of its records share a key
-                faults.append(("warning", f"is compacted, which gains nothing; {remedy}"))
-            else:
-                faults.append(("problem", f"is compacted, which drops earlier claims on a key, {risk}; {remedy}"))
+            faults.append(("problem", f"is compacted, which drops earlier claims on a key, {risk}; {remedy}"))
+        if topic == control and not compacted:
+            remedy = " ".join(f"{name}={value}" for name, value in CONTROL_COMPACTION.items())
+            faults.append(("warning", f"is not compacted, so refusals pile up in it and slow each start; set {remedy}"))
         if topic == labeled and configs["message.timestamp.type"] != "LogAppendTime":
             faults.append(
                 ("warning", "orders labels by their senders' clocks; set message.timestamp.type=LogAppendTime")

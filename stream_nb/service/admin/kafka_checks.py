@@ -1,12 +1,15 @@
-"""The checks that `doctor` makes of Kafka's grants and of how safely it keeps records."""
+"""The checks that `doctor` makes of Kafka's grants, of how safely it keeps records, and of what it has cut off."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from stream_nb.errors import HistoryLost
 from stream_nb.kafka.access import group_access, topic_access
-from stream_nb.kafka.client import ROLES, topic_configs
+from stream_nb.kafka.client import ROLES, partition_of, topic_configs
+from stream_nb.kafka.truncation import truncated_under
 from stream_nb.service.admin.findings import Results
-from stream_nb.service.deployment import Deployment
+from stream_nb.service.deployment import Deployment, Kind
+from stream_nb.service.learning.committed_offsets import CommittedOffsets
 
 
 class Grant(NamedTuple):
@@ -64,3 +67,26 @@ def replication(deployment: Deployment) -> Results:
         yield "warning", f"unclean elections are on for {', '.join(unclean)}, {risk}"
     if not (single or unclean):
         yield "ok", f"the least replication is {min(replicas.values())}"
+
+
+def truncation(deployment: Deployment) -> Results:
+    """Check that no unclean election has cut off records that the workers had read."""
+
+    def cuts(group: str, kind: Kind) -> dict[str, int]:
+        return truncated_under(deployment.cluster, group, [key for log in deployment.logs(kind) for key in log.keys])
+
+    labels, documents = cuts(deployment.group("learn"), "labeled"), cuts(deployment.group("predict"), "unlabeled")
+    committed, lost = CommittedOffsets(), []
+    committed.load(deployment, {log.topic: log for log in deployment.logs("labeled")})
+    for name, catalog in deployment.catalogs.items() if labels else ():
+        if build := catalog.learning():
+            try:
+                committed.require_untruncated(name, build.plan.origin, labels)
+            except HistoryLost as error:
+                lost.append(str(error))
+    yield from (("problem", fault) for fault in lost)
+    for key, end in documents.items():
+        cut = "{} partition {} was truncated to {}, as in an unclean leader election".format(*partition_of(key), end)
+        yield "warning", f"{cut}; keep a worker running, which reads again from there"
+    if not (lost or documents):
+        yield "ok", "no partition has lost records that were read"

@@ -17,6 +17,7 @@ from msgspec.structs import astuple
 from stream_nb.errors import InvalidInput, Unavailable
 from stream_nb.kafka.client import Outgoing, TooLarge, TopicInstance, partition_of
 from stream_nb.kafka.control import InputCopies, Span
+from stream_nb.kafka.truncation import ReadEpochs, truncated_under
 from stream_nb.messages.inputs import Labeled, as_name, position_id
 from stream_nb.messages.labeling import check_labeled
 from stream_nb.messages.raw_records import ListedRecords
@@ -55,28 +56,45 @@ class InputCopier:
         deployment, cluster, began = self._deployment, self._deployment.cluster, time.monotonic()
         own, *inputs = logs = deployment.logs("labeled")
         ends = cluster.offsets(inputs, "end")
-        if began < self._next_record and all(self._copied.get(key, (0, -1))[1] >= end for key, end in ends.items()):
+        if began < self._next_record and all(self._copied.get(key, (0, -1))[1] == end for key, end in ends.items()):
             return
         if (backlog := self._learners_have_backlog(ends)) and began < self._next_round:
             return
         yield from self._resume(own, cluster.offsets(logs, "first"), list(ends))
         behind = {key: start for key, end in ends.items() if (start := self._copied[key][1]) < end}
         ranges = [(key, start, min(ends[key], start + ROUND // len(behind) + 1)) for key, start in behind.items()]
+        epochs = ReadEpochs(cluster)
+        epochs.load(deployment.group("copy"))
         for page in pages(cluster.read(ranges)):
+            epochs.note_records(record for _, record in page)
             deployment.control.refresh()
             try:
                 cluster.publish(list(self._copies(own.topic, page)))
             except TooLarge as error:
                 raise Unavailable(f"cannot copy an input's label to {own.topic}: {error}") from None
+        if self._rewind(ends):  # checked after reading, or an election in between would go unseen
+            return
         # Reading skips what retention deletes meanwhile. The next round then finds that gap.
         first = cluster.offsets(inputs, "first")
         if reached := {key: end for key, start, end in ranges if first[key] <= start}:
-            cluster.commit(deployment.group("copy"), {partition_of(key): end for key, end in reached.items()})
+            offsets = {partition_of(key): end for key, end in reached.items()}
+            cluster.commit(deployment.group("copy"), offsets, epochs.metadata_json)
             self._copied |= {key: (self._copied[key][0], end) for key, end in reached.items()}
         if began >= self._next_record:
-            self._record(deployment.control.input_copies.into if deployment.control.input_copies else {})
+            self._record()
             self._next_record = began + RECORD_INTERVAL
         self._next_round = began + BACKLOG_DUTY * (time.monotonic() - began) if backlog else 0.0
+
+    def _rewind(self, ends: Mapping[str, int]) -> bool:
+        """Go back to where an unclean election cut a partition off. Return whether any was."""
+        cluster, group = self._deployment.cluster, self._deployment.group("copy")
+        cuts = {key: end for key, end in ends.items() if end < self._copied[key][1]}
+        cuts |= truncated_under(cluster, group, ends)
+        if cuts:
+            self._copied |= {key: (min(self._copied[key][0], cut), cut) for key, cut in cuts.items()}
+            self._record()  # first, since the commit drops the epoch that shows the cut
+            cluster.commit(group, {partition_of(key): cut for key, cut in cuts.items()})
+        return bool(cuts)
 
     def _learners_have_backlog(self, ends: Mapping[str, int]) -> bool:
         builds = filter(None, (catalog.learning() for catalog in self._deployment.catalogs.values()))
@@ -97,8 +115,9 @@ class InputCopier:
         copied |= {key: (starts[key], offset) for key, offset in fresh.items()}
         self._record(into)
 
-    def _record(self, into: dict[str, int]) -> None:
-        control, record = self._deployment.control, InputCopies(dict(self._copied), into)
+    def _record(self, into: dict[str, int] | None = None) -> None:
+        control = self._deployment.control
+        record = InputCopies(dict(self._copied), into or (control.input_copies.into if control.input_copies else {}))
         if record != control.input_copies:
             control.publish([record])
 

@@ -96,7 +96,7 @@ class IndexRepair:
         scored = {key: committed[partition_of(key)].offset for key in keys if partition_of(key) in committed}
         # A worker that predicts fills a gap only when the partition's next document comes, and none may.
         for key, offset in (scored if cleared else self._scored).items():
-            self._indexer.note_reached(key, offset)
+            self._indexer.note_reached(key, min(offset, scored.get(key, 0)))  # lower after a truncation
         self._indexer.flush()
         self._scored = scored
 
