@@ -4,7 +4,7 @@ import logging
 import secrets
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import msgspec
 from msgspec import Struct
@@ -79,12 +79,14 @@ class _Typed(Struct):
 
 
 class ControlLog:
-    def __init__(self, cluster: Cluster, topic: str, keep_all_refusals: bool = False) -> None:
+    def __init__(
+        self, cluster: Cluster, topic: str, id_prefixes: Mapping[str, str] = {}, keep_all_refusals: bool = False
+    ) -> None:
         self._cluster, self._topic = cluster, topic
         self._reading = threading.Lock()
         self._log: TopicInstance | None = None
         self._position = self._first = self._accepted_first = 0
-        self._removals = Removals()
+        self._removals = Removals(id_prefixes=id_prefixes)
         self.removed_below = 0  # one past the offset of the last removal
         self.only_undos_from = 0  # any removal from this offset on takes back a single label
         self.origins: dict[str, tuple[int, Origin]] = {}  # by model, with the offset of the record that began it

@@ -1,6 +1,6 @@
 """Which claims a ledger must not hold: those rolled back, erased or evicted."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from itertools import zip_longest
 from typing import Any
 
@@ -11,6 +11,7 @@ from xxhash import xxh3_128_hexdigest
 
 from stream_nb.ledger.claim import Claim, Position
 from stream_nb.ledger.claim_batch import OFFSET, PARTITION, TIME, TIMESTAMP, Claims
+from stream_nb.partitions import topic_of
 
 Horizon = tuple[int, int, int]  # claims whose (time, offset, partition) is below it are evicted
 NO_HORIZON: Horizon = (-1, 0, 0)
@@ -53,12 +54,15 @@ class Rollback(Removal, frozen=True, tag="rollback"):
 class Erasure(Removal, frozen=True, tag="erasure"):
     ids: tuple[str, ...] = ()
     authors: tuple[str, ...] = ()
+    id_prefixes: dict[str, str] = {}  # by topic, as the inputs had them then
 
 
 class Removals:
     """Rollbacks and erasures, indexed so that checking a claim takes the same time however many there are."""
 
-    def __init__(self, removals: Iterable[Rollback | Erasure] = ()) -> None:
+    def __init__(self, removals: Iterable[Rollback | Erasure] = (), id_prefixes: Mapping[str, str] = {}) -> None:
+        self._prefixes = id_prefixes  # by topic, as the inputs have them now
+        self._former_prefixes: dict[str, set[str]] = {}  # by topic, any others that erasures were made under
         self._by_source: dict[str | None, list[Rollback]] = {}
         self._by_source_and_id: dict[str | None, dict[str, list[Rollback]]] = {}
         self._by_id: dict[str, list[Erasure]] = {}
@@ -82,6 +86,9 @@ class Removals:
             if not removal.ids:
                 self._by_source.setdefault(removal.source, []).append(removal)
             return
+        for topic in self._prefixes.keys() | removal.id_prefixes.keys():
+            if (prefix := removal.id_prefixes.get(topic, "")) != self._prefixes.get(topic, ""):
+                self._former_prefixes.setdefault(topic, set()).add(prefix)
         for index, names in ((self._by_id, removal.ids), (self._by_author, removal.authors)):
             for name in names:
                 index.setdefault(name, []).append(removal)
@@ -110,14 +117,24 @@ class Removals:
                 return True
         return self.erase_any((id,), () if claim.author is None else (claim.author,), claim)
 
-    def erase_any(self, ids: Iterable[str], authors: Iterable[str], claim: Claim) -> bool:
+    def erase_any(self, ids: Collection[str], authors: Iterable[str], claim: Claim) -> bool:
         """Return whether one of these ids or authors was erased after the claim arrived."""
         for index, names in ((self._by_id, ids), (self._by_author, authors)):
             for name in names if index else ():
                 for erasure in index.get(pseudonym(name), ()):
                     if not erasure.precedes(claim):
                         return True
-        return False
+        return bool(self._former_prefixes) and any(self._erased_under_former_prefix(id, claim) for id in ids)
+
+    def _erased_under_former_prefix(self, id: str, claim: Claim) -> bool:
+        """A changed `id_prefix` gives an input's old records new ids, which must not bring erased ones back."""
+        topic = topic_of(claim.log)
+        bare = id.removeprefix(self._prefixes.get(topic, ""))
+        return any(
+            erasure.id_prefixes.get(topic, "") == prefix and not erasure.precedes(claim)
+            for prefix in self._former_prefixes.get(topic, ())
+            for erasure in self._by_id.get(pseudonym(prefix + bare), ())
+        )
 
 
 class Exclusions(Struct, frozen=True):

@@ -31,7 +31,8 @@ class Deployment:
         self.settings = settings
         self.cluster = Cluster(settings)
         self.database = Database(settings.redis_url)
-        self.control = ControlLog(self.cluster, settings.topic("control"))
+        self.id_prefixes = {source.topic: source.id_prefix for source in settings.inputs if source.id_prefix}
+        self.control = ControlLog(self.cluster, settings.topic("control"), self.id_prefixes)
         self.catalogs = {name: Catalog(self.database, settings.name, name) for name in settings.models}
         self.recent = DocumentIndex(self.database, settings.name, settings.late_documents)
         self.counters = Counters(self.database, settings.name)

@@ -66,7 +66,11 @@ def plan_erasure(deployment: Deployment, ids: list[str], authors: list[str]) -> 
     hashes = sorted(map(pseudonym, chosen))
     return [
         Erasure(
-            at, ends, tuple(hashes[start : start + IDS_PER_RECORD]), () if start else tuple(map(pseudonym, authors))
+            at,
+            ends,
+            tuple(hashes[start : start + IDS_PER_RECORD]),
+            () if start else tuple(map(pseudonym, authors)),
+            deployment.id_prefixes,
         )
         for start in range(0, max(len(hashes), 1), IDS_PER_RECORD)
     ]

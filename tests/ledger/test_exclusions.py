@@ -1,0 +1,22 @@
+import pytest
+
+from stream_nb.ledger.claim import Claim
+from stream_nb.ledger.exclusions import Erasure, Removals, pseudonym
+
+
+@pytest.mark.parametrize(
+    ("then", "erased", "now", "covered"),
+    [("", "42", "post-", "post-42"), ("p", "p42", "post-", "post-42"), ("p", "p42", "", "42")],
+)
+def test_an_erasure_outlives_a_change_of_id_prefix(then, erased, now, covered):
+    erasure = Erasure(5, {}, (pseudonym(erased),), id_prefixes={"posts": then} if then else {})
+    removals = Removals([erasure], {"posts": now} if now else {})
+    assert removals.cover(covered, Claim(1, "posts 1f0c9a2e", 0, 0, 1, None, "ham"))
+    assert not removals.cover(covered, Claim(1, "comments 1f0c9a2e", 0, 0, 1, None, "ham"))
+    assert not removals.cover(covered, Claim(9, "posts 1f0c9a2e", 0, 0, 9, None, "ham"))
+
+
+def test_an_id_without_its_prefix_erases_nothing_of_that_input():
+    prefixes = {"posts": "post-"}
+    removals = Removals([Erasure(5, {}), Erasure(5, {}, (pseudonym("42"),), id_prefixes=prefixes)], prefixes)
+    assert not removals.cover("post-42", Claim(1, "posts 1f0c9a2e", 0, 0, 1, None, "ham"))
