@@ -27,7 +27,7 @@ class _IdSet:
 
     def positions_in(self, ids: Ids) -> Ints:
         maybe = np.flatnonzero(self._filter.take(ids.astype(np.uint16)))
-        return maybe[self._ids[np.searchsorted(self._ids[:-1], ids[maybe])] == ids[maybe]]
+        return np.asarray(maybe[self._ids[np.searchsorted(self._ids[:-1], ids[maybe])] == ids[maybe]])
 
 
 class _Ignored(NamedTuple):
