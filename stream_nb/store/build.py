@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -12,6 +12,7 @@ from msgspec import Struct
 from stream_nb.documents import class_key
 from stream_nb.errors import Unavailable
 from stream_nb.ledger.exclusions import NO_HORIZON, Horizon
+from stream_nb.ledger.source_records import SourceCheck
 from stream_nb.model.quality import Measurement
 from stream_nb.spec import Recipe
 from stream_nb.store.connection import Database, WrongType
@@ -19,6 +20,8 @@ from stream_nb.store.damage import Damaged, checksum_holds, parsing, require, su
 from stream_nb.store.seal import Seal, check_position, check_sizes, sum_of_offsets
 
 WAITING_AT_ONCE = 1000
+
+_Finding = TypeVar("_Finding", bound=Struct)
 
 
 class Superseded(Unavailable):
@@ -161,7 +164,8 @@ class Build:
     def __init__(self, database: Database, prefix: str, id: str) -> None:
         self.database, self.id, self._head = database, id, f"{prefix}:head"
         self.keys = Keys(*(f"{prefix}:{id}:{name}" for name in Keys._fields))
-        self._measurement = f"{prefix}:{id}:measurement"  # a string, which no commit touches
+        # Strings, which no commit touches
+        self._measurement, self._source_check = f"{prefix}:{id}:measurement", f"{prefix}:{id}:sources"
 
     @cached_property
     def plan(self) -> Plan:
@@ -189,7 +193,7 @@ class Build:
         self.update_meta(self.state(), plan=_checked_json(self.plan))
 
     def delete(self) -> None:
-        self.database.call("UNLINK", *self.keys, self._measurement)
+        self.database.call("UNLINK", *self.keys, self._measurement, self._source_check)
 
     def state(self) -> State:
         """Raise `Damaged` if the keys' types or sizes are wrong, and `Superseded` if the build has gone."""
@@ -273,17 +277,29 @@ class Build:
             return QualityTotals(*(int(value or 0) for value in sums))
 
     def measurement(self) -> Measurement | None:
-        """Return the last measurement of quality. One that cannot be read counts as none, and is taken again."""
-        (stored,) = self.database.call("MGET", self._measurement)
+        return self._read_finding(self._measurement, Measurement)
+
+    def store_measurement(self, measurement: Measurement) -> None:
+        self._store_finding(self._measurement, measurement)
+
+    def source_check(self) -> SourceCheck | None:
+        return self._read_finding(self._source_check, SourceCheck)
+
+    def store_source_check(self, check: SourceCheck) -> None:
+        self._store_finding(self._source_check, check)
+
+    def _read_finding(self, key: str, shape: type[_Finding]) -> _Finding | None:
+        """Return what the upkeep last found. A finding that cannot be read counts as none, and is made again."""
+        (stored,) = self.database.call("MGET", key)
         try:
-            return msgspec.json.decode(stored, type=Measurement) if stored else None
+            return msgspec.json.decode(stored, type=shape) if stored else None
         except (msgspec.DecodeError, UnicodeError):
             return None
 
-    def store_measurement(self, measurement: Measurement) -> None:
-        self.database.call("SET", self._measurement, msgspec.json.encode(measurement))
+    def _store_finding(self, key: str, finding: Struct) -> None:
+        self.database.call("SET", key, msgspec.json.encode(finding))
         if not self.database.call("EXISTS", self.keys.meta):  # the build was deleted meanwhile
-            self.database.call("UNLINK", self._measurement)
+            self.database.call("UNLINK", key)
 
     def quality_history(self) -> list[tuple[int, QualityTotals]]:
         """Return earlier totals, oldest first, each with its time in seconds."""
