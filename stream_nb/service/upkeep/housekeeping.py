@@ -15,6 +15,7 @@ from stream_nb.service.deployment import Deployment
 from stream_nb.service.upkeep import builds
 from stream_nb.service.upkeep.policy_keeper import PolicyKeeper
 from stream_nb.service.upkeep.quality_meter import QualityMeter
+from stream_nb.service.upkeep.source_watch import SourceWatch
 from stream_nb.spec import COUNTING_VERSION
 from stream_nb.store.build import Build, State, Superseded
 from stream_nb.store.catalog import Head
@@ -39,6 +40,7 @@ class Housekeeper:
         self._catalog = deployment.catalogs[model]
         self._evictor, self._meter = upkeep.Evictor(), QualityMeter(len(deployment.catalogs))
         self._policy = PolicyKeeper(self._catalog, deployment.settings.models[model], len(deployment.catalogs))
+        self._source_watch = SourceWatch(model, len(deployment.catalogs))
         self._stamp, self._changed, self._next_refit, self._next_round = 0, 0.0, 0.0, 0.0
         self._budget_full_at, self._refit_duty = 0.0, REFIT_DUTY * len(deployment.catalogs)
         self._forgotten_below = 0  # the removals below this control offset have had their refit and checkpoint
@@ -80,6 +82,8 @@ class Housekeeper:
             self._measure(ledger, urgent=in_command, quiet=quiet)
             self._bring_back_evicted(head, build)
         self._store_summary(ledger)
+        if not head.next:
+            self._source_watch.run(ledger, in_command)
         if quiet:
             self._catalog.collect_garbage()
 
