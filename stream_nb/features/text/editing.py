@@ -31,7 +31,7 @@ def code_at(chars: Characters, index: int) -> int:
     return signed(chars[unsigned(index)] & CODE)
 
 
-@jit_helper
+@inlined
 def digit_value(code: int) -> int:
     """Return 0 to 9 for an ASCII digit, 10 to 35 for a small ASCII letter, and 36 for anything else."""
     return code - _ZERO if _ZERO <= code <= _NINE else code - _A + 10 if _A <= code <= _Z else 36
@@ -65,7 +65,7 @@ def folded_length(character: int) -> int:
     return signed(character & ((1 << LENGTH_BITS) - 1)) if character & EXPANDS else 1
 
 
-@jit_helper
+@inlined
 def append(
     character: int, place: int, tables: Tables, chars: Characters, origins: Characters, size: int
 ) -> tuple[int, int]:

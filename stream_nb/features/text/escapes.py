@@ -7,7 +7,7 @@ import numpy as np
 from stream_nb.features.text.characters import CODE_POINTS, JOINS_LEFT, Characters
 from stream_nb.features.text.editing import code_at, digit_value
 from stream_nb.features.text.keywords import find_keyword, key_of, keywords
-from stream_nb.native.jit import jit_helper, signed
+from stream_nb.native.jit import inlined, jit_helper, signed
 
 # The text is already in lower case. Of two names that differ only by case, the one in lower case sorts last and wins.
 # HTML's standard says that this list will never change, so ids do not depend on Python's version.
@@ -20,7 +20,7 @@ _HASH, _SEMICOLON, _HYPHEN, _X = map(ord, "#;-x")
 LONGEST_LABEL = 63  # of a host name
 
 
-@jit_helper
+@inlined
 def reference(chars: Characters, start: int) -> tuple[int, int]:
     """Return the code point of the character reference that starts with this "&", or 0, and where it ends."""
     end = start + 1

@@ -56,9 +56,9 @@ def fold(
             size += length
             seen |= int(flags)
     chars[size] = 0
-    first = next_markup(chars, signed(0), size) if as_seen else size
+    first, ahead = next_markup(chars, signed(0), size, seen & SPECIAL != 0) if as_seen else (size, 0)
     if first < size:
-        size, decoded_flags = strip_markup(tables, chars, origins, spare, first, size)
+        size, decoded_flags = strip_markup(tables, chars, origins, spare, first, ahead, size)
         chars[size] = 0
         seen |= decoded_flags
         if decoded_flags & SPECIAL:

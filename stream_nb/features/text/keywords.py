@@ -7,7 +7,7 @@ import numpy as np
 
 from stream_nb.arrays import Ids
 from stream_nb.features.text.characters import CODE, Characters
-from stream_nb.native.jit import jit_helper, signed, unsigned
+from stream_nb.native.jit import inlined, jit_helper, signed, unsigned
 
 _PRIME = 0x100000001B3  # of the FNV-1a hash
 
@@ -21,7 +21,7 @@ def keywords(names: str | Iterable[str]) -> Ids:
     return np.array(sorted(map(key_of, names.split() if isinstance(names, str) else names)), np.uint64)
 
 
-@jit_helper
+@inlined
 def find_keyword(chars: Characters, begin: int, end: int, keys: Ids) -> int:
     """Return the position of chars[begin:end] among the keywords, or -1."""
     key = np.uint64(end - begin)

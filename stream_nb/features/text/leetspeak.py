@@ -5,7 +5,7 @@ import numpy as np
 from stream_nb.features.text.characters import IN_WORD, JOINS_LEFT, LATIN, LETTER, MARK, Characters
 from stream_nb.features.text.editing import code_at, digit_value
 from stream_nb.features.text.keywords import is_keyword, keywords
-from stream_nb.native.jit import jit_helper, signed
+from stream_nb.native.jit import inlined, jit_helper, signed
 
 # How a word with digits reads: as it is, as leetspeak only among other leetspeak, or as leetspeak anywhere.
 PLAIN, POSSIBLE, EVIDENT = range(3)
@@ -21,7 +21,7 @@ _CURRENCIES = tuple(map(ord, "$£€¥"))
 _SMALL_LATIN = IN_WORD | LETTER | LATIN
 
 
-@jit_helper
+@inlined
 def classify(chars: Characters, begin: int, end: int) -> int:
     """Return PLAIN, POSSIBLE or EVIDENT. Evident is one or two digits between letters, or a final 33."""
     letters = run = runs = signed(0)

@@ -14,23 +14,37 @@ _STRIDE = BLOCK - 3  # blocks overlap, so that "xn--" lies whole in one
 
 
 @inlined
-def next_markup(chars: Characters, start: int, size: int) -> int:
-    """Return the position of the next SPECIAL character or "xn--", or `size`."""
+def next_markup(chars: Characters, start: int, size: int, any_special: bool) -> tuple[int, int]:
+    """Return the position of the next SPECIAL character or "xn--", or `size`; and a bit for each in the block from it.
+
+    The highest set bit is no find: it stands where that block ends.
+    """
     for base in range(start, size, _STRIDE):
-        found, hyphens = flagged(chars, base, SPECIAL), matching(chars, base, -1, tags.HYPHEN)
+        found = flagged(chars, base, SPECIAL) if any_special else 0
+        hyphens = matching(chars, base, -1, tags.HYPHEN)
         if hyphens & hyphens >> 1:
             xn = matching(chars, base, CODE, _X) & matching(chars, base, CODE, _N) >> 1
             found |= xn & hyphens >> 2 & hyphens >> 3
-        if found & (1 << _STRIDE) - 1:
-            return min(base + trailing_zeros(found), size)
-    return size
+        found &= (1 << _STRIDE) - 1
+        if found:
+            return min(base + trailing_zeros(found), size), (found | 1 << _STRIDE) >> trailing_zeros(found)
+    return size, 0
+
+
+@inlined
+def _advance(chars: Characters, index: int, ahead: int, start: int, size: int) -> tuple[int, int]:
+    """Return what `next_markup` gives from `start`, if possible from what it gave for `index`."""
+    ahead = ahead >> (start - index) if start - index < _STRIDE else 0
+    if ahead & (ahead - 1):
+        return min(start + trailing_zeros(ahead), size), ahead >> trailing_zeros(ahead)
+    return next_markup(chars, start + trailing_zeros(ahead) if ahead else start, size, True)
 
 
 @jit_helper
 def strip_markup(
-    tables: Tables, chars: Characters, origins: Characters, spare: Characters, index: int, size: int
+    tables: Tables, chars: Characters, origins: Characters, spare: Characters, index: int, ahead: int, size: int
 ) -> tuple[int, int]:
-    """Remove tags and emphasis, and decode escapes, from `index` on.
+    """Remove tags and emphasis, and decode escapes, from the find of `next_markup` on.
 
     Return the new size, and flags: those of decoded characters, and SPECIAL if a bidi control or a regional indicator
     is left. The result is never longer than what has been read, so it overwrites nothing that is still to come.
@@ -94,5 +108,5 @@ def strip_markup(
             if kind == tags.HIDING and scripts_close:
                 end = tags.hidden_end(chars, read, size)
                 scripts_close, read = end >= 0, max(end, read)
-        index = next_markup(chars, max(read, resume), size)
+        index, ahead = _advance(chars, index, ahead, max(read, resume), size)
     return move(chars, origins, kept, read, size), seen

@@ -5,7 +5,9 @@ import numpy as np
 from stream_nb.features.text.characters import JOINS_LEFT, LETTER, Characters
 from stream_nb.features.text.editing import SPACE, code_at, digit_value, move, reverse
 from stream_nb.features.text.keywords import find_keyword, is_keyword, key_of, keywords
-from stream_nb.native.jit import inlined, jit_helper, signed, unsigned
+from stream_nb.native.intrinsics import BLOCK as BLOCK_SIZE
+from stream_nb.native.intrinsics import matching, trailing_zeros
+from stream_nb.native.jit import inlined, jit_helper, signed
 
 # What a tag does to the text: nothing, part its two sides, or hide all up to its closing tag.
 NO_TAG, INLINE, BLOCK, HIDING = range(4)
@@ -64,7 +66,7 @@ def _closing_bracket(chars: Characters, index: int, size: int) -> int:
     return -1
 
 
-@jit_helper
+@inlined
 def html_tag(chars: Characters, start: int, size: int, after_word: bool) -> tuple[int, int]:
     """Return the kind and the end of the tag that starts with this "<"."""
     name = start + 1 + (code_at(chars, start + 1) in (SLASH, BANG, QUERY))
@@ -89,7 +91,7 @@ def html_tag(chars: Characters, start: int, size: int, after_word: bool) -> tupl
     return (INLINE, end) if is_tag else (NO_TAG, start)
 
 
-@jit_helper
+@inlined
 def starts_comment(chars: Characters, start: int) -> bool:
     return code_at(chars, start + 1) == BANG and chars[start + 2] == HYPHEN and chars[start + 3] == HYPHEN
 
@@ -137,7 +139,7 @@ def bbcode_tag(chars: Characters, start: int, size: int) -> tuple[int, int]:
     return NO_TAG, start
 
 
-@jit_helper
+@inlined
 def keep_addresses(chars: Characters, origins: Characters, kept: int, start: int, end: int) -> int:
     """Append each address in a tag's values to the text so far, which ends at `kept`, and return its new end.
 
@@ -145,7 +147,9 @@ def keep_addresses(chars: Characters, origins: Characters, kept: int, start: int
     """
     word, first, index = kept, kept, start + 3
     while index < end - 3:
-        if chars[unsigned(index)] == COLON and chars[index + 1] == SLASH and chars[index + 2] == SLASH:
+        colons = matching(chars, index, -1, COLON)
+        index += trailing_zeros(colons) if colons else BLOCK_SIZE - 1
+        if colons and index < end - 3 and chars[index + 1] == SLASH and chars[index + 2] == SLASH:
             begin = index
             while begin > max(kept, start + 2) and chars[begin - 1] & LETTER:
                 begin -= 1
