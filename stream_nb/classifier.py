@@ -207,7 +207,8 @@ class Classifier:
         """Read a file written by `save` or by `stream-nb export`."""
         archive = Archive(Path(path))
         header = archive.header
-        classifier = cls(header.recipe.applied_to(header.spec), name=header.name, sources=header.recipe.ranks)
+        recipe = header.recipe if header.counts_only else header.recipe.upgraded()
+        classifier = cls(recipe.applied_to(header.spec), name=header.name, sources=recipe.ranks)
         ledger = classifier._ledger
         ledger.horizon, classifier._counts_only = header.horizon, header.counts_only
         if header.counts_only:
