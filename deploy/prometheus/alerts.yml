@@ -90,3 +90,49 @@ groups:
         annotations:
           summary: "The log loss of {{ $labels.model }} is over 1.5 times its average for the day."
           description: Look for drift, or for a source of bad labels, which `stream-nb rollback` takes back.
+
+      # The subquery keeps the alert up for a while after good labels have pushed a burst of bad ones out of the window.
+      - alert: StreamNBRecentQualityDropped
+        expr: |
+          max_over_time(
+            max by (job, namespace, model) (stream_nb_model_recent_log_loss - 2 * stream_nb_model_earlier_log_loss)[15m:10s]
+          ) > 0.2
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.model }} predicted its latest labels far worse than those before them."
+          description: Traffic has changed, a class is new, or labels are wrong. Run `stream-nb sources` and `stream-nb suspects`.
+
+      - alert: StreamNBSourceFlagged
+        expr: max by (job, namespace, model) (stream_nb_flagged_sources) > 0
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: "A source of labels for {{ $labels.model }} stands out from the others."
+          description: "`stream-nb sources` names it, and prints the rollback to preview."
+
+      # With few audited blocks, only the whole interval lying under the target counts as a miss.
+      - alert: StreamNBPrecisionUnderTarget
+        expr: |
+          min by (job, namespace, model) (
+            stream_nb_audited_precision < stream_nb_block_precision_target
+            and (stream_nb_audited_precision_high < stream_nb_block_precision_target or stream_nb_audited_precision_labels >= 200)
+          )
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "Only {{ $value | humanizePercentage }} of the audited blocks of {{ $labels.model }} were harmful."
+          description: That is under `block_precision`. `stream-nb status` says whether the threshold has risen in answer.
+
+      # Shares of the actions, so that a busy hour is no jump.
+      - alert: StreamNBBlocksJumped
+        expr: |
+          sum by (job, namespace, model) (increase(stream_nb_actions_total{action="block"}[10m]))
+            / sum by (job, namespace, model) (increase(stream_nb_actions_total[10m]))
+          > 3 * sum by (job, namespace, model) (increase(stream_nb_actions_total{action="block"}[1d] offset 30m))
+            / sum by (job, namespace, model) (increase(stream_nb_actions_total[1d] offset 30m))
+          and sum by (job, namespace, model) (increase(stream_nb_actions_total{action="block"}[10m])) >= 50
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.model }} blocks {{ $value | humanizePercentage }} of documents, over three times its share for the day."
+          description: This is a wave, or the model has learned something wrong. Read some blocks with `stream-nb tail`.

@@ -36,7 +36,7 @@ def java() -> Path:
 def kafka_classpath(version: str) -> str:
     """Return the class path of a version that KAFKA_RELEASES lists."""
     release, edition = KAFKA_RELEASES[version], hashlib.sha256(POM.read_bytes()).hexdigest()[:8]
-    directory = _fetched_once(f"kafka-{release}-{edition}", functools.partial(_copy_kafka_jars, release))
+    directory = fetched_once(f"kafka-{release}-{edition}", functools.partial(_copy_kafka_jars, release))
     return str(directory / "libs" / "*")
 
 
@@ -52,7 +52,7 @@ def _cache() -> Path:
     return platformdirs.user_cache_path("stream-nb")
 
 
-def _fetched_once(name: str, fetch: Callable[[Path], None]) -> Path:
+def fetched_once(name: str, fetch: Callable[[Path], None]) -> Path:
     """Return the cache directory `name`, which `fetch` fills on first use."""
     target = _cache() / name
     finished = target / ".finished"  # a marker instead of a rename, since installed conda packages cannot be moved
@@ -84,7 +84,7 @@ def from_conda_forge(name: str, title: str, package: str, without_dependencies: 
             cause = " ".join(str(error).split())[:300]
             raise Unavailable(f"cannot fetch {title}: {cause}. Check the network, or put it on the PATH") from None
 
-    return _fetched_once(name, fetch)
+    return fetched_once(name, fetch)
 
 
 async def _install(package: str, target: Path, without_dependencies: bool) -> None:

@@ -4,37 +4,66 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
+from itertools import zip_longest
 
 from prometheus_client import Gauge
 
 from stream_nb.errors import Unavailable
 from stream_nb.service import metrics
-from stream_nb.service.admin.status import labeled_lag, serving_quality, unlabeled_lag
+from stream_nb.service.admin.status import labeled_lag, policy_status, serving_quality, unlabeled_lag
 from stream_nb.service.deployment import Deployment
+from stream_nb.service.recent_quality import RecentQuality
 from stream_nb.store.build import Superseded
 from stream_nb.store.replica import Replica
+from stream_nb.worker.unknown_words import UnknownWords
 
 MEASURE_INTERVAL = 2
 VALID_SECONDS = 10  # a server that hangs, or the thread that asks it, reports no error
 LOCK_SECONDS = 1
+
+Values = tuple[float | None, ...]  # one for each of some gauges, or none at all
+
+_POLICY_GAUGES = (
+    metrics.block_precision_target,
+    metrics.blocking,
+    metrics.block_threshold,
+    metrics.review_threshold,
+    *metrics.audited_precision,
+    *metrics.audited_harm,
+)
 
 
 class Gauges:
     def __init__(self, deployment: Deployment) -> None:
         self._deployment = deployment
         # Each is for one label value, and they are independent: Redis being away leaves the unlabeled lag known.
-        self._measures: list[tuple[str, tuple[Gauge, ...], Callable[[], tuple[float, ...]]]] = [
+        self._measures: list[tuple[str, tuple[Gauge, ...], Callable[[], Values]]] = [
             ("labeled", (metrics.lag,), lambda: (labeled_lag(deployment),)),
             ("unlabeled", (metrics.lag,), lambda: (unlabeled_lag(deployment),)),
         ]
+        of_a_model: list[tuple[tuple[Gauge, ...], Callable[[str], Values]]] = [
+            ((metrics.accuracy, metrics.log_loss), self._quality),
+            ((metrics.recent_accuracy, metrics.recent_log_loss, metrics.earlier_log_loss), self._recent_quality),
+            ((metrics.flagged_sources,), self._flagged_sources),
+            (_POLICY_GAUGES, self._policy),
+        ]
         for name in deployment.catalogs:
-            self._measures.append((name, (metrics.accuracy, metrics.log_loss), partial(self._quality, name)))
-        self._measured: list[tuple[float, tuple[float, ...]]] = [(0.0, ())] * len(self._measures)
+            self._measures += [(name, gauges, partial(measure, name)) for gauges, measure in of_a_model]
+        self._measured: list[tuple[float, Values]] = [(0.0, ())] * len(self._measures)
+        self._recent: dict[str, tuple[str, RecentQuality]] = {}  # by model, with the id of its build
+        self.unknown_words = UnknownWords()
+
+    def measure_words(self, replicas: Mapping[str, Replica]) -> None:
+        """Look up the sampled words. Call it in a loop; it needs no server."""
+        models = {name: model for name, replica in replicas.items() if (model := replica.model) is not None}
+        shares = self.unknown_words.measure(models)
+        for name in replicas:
+            _set((metrics.unknown_words,), name, (shares.get(name),))
 
     def measure(self) -> None:
         """Ask the servers. Call it in a loop."""
         for number, (_, _, measure) in enumerate(self._measures):
-            values: tuple[float, ...] = ()
+            values: Values = ()
             with suppress(Unavailable, Superseded):
                 values = measure()
             self._measured[number] = time.monotonic(), values
@@ -54,17 +83,38 @@ class Gauges:
                     model.lock.release()
             _set((metrics.labels, metrics.features), name, sizes)
 
-    def _quality(self, name: str) -> tuple[float, ...]:
+    def _quality(self, name: str) -> Values:
         quality = serving_quality(self._deployment, name)
-        if quality is None or quality.accuracy is None or quality.log_loss is None:
+        return (quality.accuracy, quality.log_loss) if quality else ()
+
+    def _recent_quality(self, name: str) -> Values:
+        catalog = self._deployment.catalogs[name]
+        if not (live := catalog.head().live):
             return ()
-        return quality.accuracy, quality.log_loss
+        build = catalog.build(live)
+        if name not in self._recent or self._recent[name][0] != live:
+            self._recent[name] = live, RecentQuality(build.quality_history())
+        return self._recent[name][1].read(build.quality_totals(), time.time())
+
+    def _flagged_sources(self, name: str) -> Values:
+        catalog = self._deployment.catalogs[name]
+        check = catalog.build(live).source_check() if (live := catalog.head().live) else None
+        return (len(check.flagged),) if check else ()
+
+    def _policy(self, name: str) -> Values:
+        if not (policy := policy_status(self._deployment, name)):
+            return ()
+        blocking = None if policy.block_precision is None else policy.block_threshold is not None
+        values: Values = policy.block_precision, blocking, policy.block_threshold, policy.review_threshold
+        for rate in (policy.audited_blocks, policy.audited_allows):
+            values += (rate.share, rate.low, rate.high, rate.labels) if rate else (None,) * 4
+        return values
 
 
-def _set(gauges: tuple[Gauge, ...], label: str, values: tuple[float, ...]) -> None:
-    """Set each gauge to its value, or remove them all if there are no values."""
-    for number, gauge in enumerate(gauges):
-        if values:
-            gauge.labels(label).set(values[number])
-        else:
+def _set(gauges: tuple[Gauge, ...], label: str, values: Values) -> None:
+    """Set each gauge to its value, or remove it if it has none."""
+    for gauge, value in zip_longest(gauges, values):
+        if value is None:
             gauge.remove(label)
+        else:
+            gauge.labels(label).set(value)

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
 from itertools import accumulate, pairwise
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
@@ -19,7 +19,8 @@ from stream_nb.kafka.records import Partition, PartitionFetch, Records, Replies,
 from stream_nb.ledger.claim_batch import hash_ids
 from stream_nb.messages.decoding import Decoded
 from stream_nb.messages.inputs import NO_CONTENT, Unlabeled, as_name, position_id
-from stream_nb.messages.prediction import Encoded
+from stream_nb.messages.policy import ALLOW
+from stream_nb.messages.prediction import Action, Encoded
 from stream_nb.messages.prediction_json import predict_json
 from stream_nb.model.model import Model
 from stream_nb.service import metrics
@@ -32,6 +33,7 @@ from stream_nb.worker.partition_progress import PartitionProgress
 from stream_nb.worker.predict_offsets import PredictOffsets
 from stream_nb.worker.producer import MAX_CARRIED_BYTES, PredictionProducer
 from stream_nb.worker.transport import Commit, StillAssigned
+from stream_nb.worker.unknown_words import UnknownWords
 
 CHUNK_RECORDS, CHUNK_BYTES = 1536, 800_000  # scored at once; small enough to stay in the processor's cache
 
@@ -64,12 +66,13 @@ class Predictor:
         background: Background,
         offsets: PredictOffsets,
         progress: PartitionProgress,
+        unknown_words: UnknownWords | None,
     ) -> None:
         self._deployment, self._settings = deployment, deployment.settings
         self._replicas, self._indexer, self._background = replicas, indexer, background
         self._decoders = deployment.decoders("unlabeled", Unlabeled, passing=True)
         self._producer = PredictionProducer(deployment, progress.task)
-        self._offsets, self._progress = offsets, progress
+        self._offsets, self._progress, self._unknown_words = offsets, progress, unknown_words
 
     async def predict(self, runs: list[PartitionFetch], still_assigned: StillAssigned) -> dict[Partition, Commit]:
         epochs = self._offsets.epochs
@@ -122,7 +125,10 @@ class Predictor:
             ids = _checked_ids(fetched, rows, decoded, decoder.header_names, dead)
             batch, invalid, skipped[rows] = Batch(decoded.messages), list(decoded.errors), False
             for name, model in models.items():
-                encoded[name].append(predict(name, model, batch, ids, invalid=invalid).with_fields(decoded.passed))
+                made = predict(name, model, batch, ids, invalid=invalid, gate=self._replicas[name].gate)
+                encoded[name].append(made.with_fields(decoded.passed))
+            if self._unknown_words:
+                self._unknown_words.sample(batch.texts)
             if settings.late_documents:
                 hashes[rows] = hash_ids(ids)
             self._progress.advance()
@@ -144,8 +150,12 @@ class Predictor:
         await self._producer.send(output, still_assigned)
         if len(table):
             metrics.latency.observe(max(0.0, time.time() - table[:, TIMESTAMP].min() / 1000))
-        for name in models:
+        for name, parts in encoded.items():
             metrics.predictions.labels(name).inc(len(table))
+            if parts and models[name].spec.policy:
+                totals = np.sum([part.actions for part in parts], axis=0)[ALLOW:].tolist()
+                for action, total in zip(get_args(Action), totals, strict=True):
+                    metrics.actions.labels(name, action).inc(total)
 
     def _dead_letter(self, letters: list[DeadLetter]) -> None:
         send_dead_letters(self._deployment.cluster, self._settings.topic("dead-letters"), letters)

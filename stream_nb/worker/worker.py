@@ -124,6 +124,8 @@ class Worker:
         self._watchdog.start(self._fail, STOP_SECONDS + 2)
         if self._settings.metrics_port is not None:
             self._background.repeat("measure", self._gauges.measure, MEASURE_INTERVAL, watched=False)
+            count_words = partial(self._gauges.measure_words, self._replicas)
+            self._background.repeat("unknown words", count_words, MEASURE_INTERVAL, watched=False)
         scorer = None
         if self._role != "predict":
             await asyncio.to_thread(self._background.retry, ModelRepair(self._deployment).run)
@@ -204,7 +206,8 @@ class Worker:
         deployment, background = self._deployment, self._background
         indexer, offsets = Indexer(deployment, self._logs), PredictOffsets(deployment)
         progress, committing = PartitionProgress(Task("predict")), Task("commit predicted")
-        predictor = Predictor(deployment, self._replicas, indexer, background, offsets, progress)
+        words = None if self._settings.metrics_port is None else self._gauges.unknown_words
+        predictor = Predictor(deployment, self._replicas, indexer, background, offsets, progress, words)
         await asyncio.to_thread(background.retry, offsets.mark_start)
         background.repeat("index", indexer.flush, 0.2)
         reading = deployment.group("predict"), self._settings.topics_of("unlabeled"), AT_ONCE, offsets.positions

@@ -137,7 +137,7 @@ def test_concurrent_fetches_run_once():
         (target / "program").write_text("whole")
 
     with ThreadPoolExecutor(4) as pool:
-        found = pool.map(lambda _: (programs._fetched_once("tool", fetch) / "program").read_text(), range(4))
+        found = pool.map(lambda _: (programs.fetched_once("tool", fetch) / "program").read_text(), range(4))
     assert list(found) == ["whole"] * 4
     assert len(fetches) == 1
 
@@ -149,8 +149,8 @@ def test_an_interrupted_fetch_starts_afresh():
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        programs._fetched_once("tool", interrupted)
-    target = programs._fetched_once("tool", lambda target: (target / "whole").touch())
+        programs.fetched_once("tool", interrupted)
+    target = programs.fetched_once("tool", lambda target: (target / "whole").touch())
     assert (target / "whole").exists()
     assert not (target / "half").exists()
 
