@@ -57,18 +57,15 @@ class Replica:
             return self._latest
 
     def follow(self) -> None:
-        """Apply Redis's changes for a short while. Call it in a loop."""
-        try:
-            follower = self.refresh()
-            self._share_traffic()
-            if follower is None:
-                time.sleep(CATCHING_UP_INTERVAL)
-                return
-            until = time.monotonic() + (CHECK_INTERVAL if follower is self._serving else CATCHING_UP_INTERVAL)
-            while (left := until - time.monotonic()) > 0.001 and follower is self._latest:
-                follower.wait(left)
-        except (Diverged, Superseded):
-            time.sleep(CATCHING_UP_INTERVAL)  # the next round loads it again
+        """Apply Redis's changes for a short while. Call it in a loop, also after `Diverged` or `Superseded`."""
+        follower = self.refresh()
+        self._share_traffic()
+        if follower is None:
+            time.sleep(CATCHING_UP_INTERVAL)
+            return
+        until = time.monotonic() + (CHECK_INTERVAL if follower is self._serving else CATCHING_UP_INTERVAL)
+        while (left := until - time.monotonic()) > 0.001 and follower is self._latest:
+            follower.wait(left)
 
     def _share_traffic(self) -> None:
         if self._policy_state:

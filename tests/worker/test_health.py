@@ -15,6 +15,8 @@ from stream_nb.local.servers import RedisServer
 from stream_nb.service.background import Background
 from stream_nb.service.progress import Task
 from stream_nb.settings import Settings
+from stream_nb.store.journal import Diverged
+from stream_nb.store.replica import Replica
 from stream_nb.worker import partition_progress
 from stream_nb.worker.health import serve_health
 from stream_nb.worker.watchdog import Watchdog
@@ -103,6 +105,23 @@ def test_a_learner_in_one_long_call_is_ended_only_if_that_call_stands_still():
         assert watchdog.check() is None
     eventually(lambda: [watchdog.check() for _ in range(25)][-1] == "learn")
     steps.put(False)
+
+
+def test_a_model_that_never_loads_whole_is_no_progress(site, monkeypatch):
+    def diverge(_):
+        raise Diverged
+
+    monkeypatch.setattr("stream_nb.service.background.QUIET_RELOADS", 2)
+    monkeypatch.setattr(Replica, "refresh", diverge)
+    background = Background(print)
+    try:
+        background.follow_models(site().deployment)
+        task = background.tasks["follow default"]
+        began = task.progressed_at
+        assert "cannot be loaded whole" in eventually(lambda: task.cause)
+        assert task.progressed_at == began
+    finally:
+        background.stopping.set()
 
 
 def test_the_watchdog_keeps_no_buffers_alive_through_the_frames_that_it_samples():
