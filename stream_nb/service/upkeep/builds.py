@@ -6,9 +6,8 @@ from contextlib import AbstractContextManager
 
 from stream_nb.clock import now
 from stream_nb.errors import HistoryLost, StreamNBError
-from stream_nb.kafka.client import partition_of
 from stream_nb.kafka.control import Origin, ShortLabel
-from stream_nb.kafka.truncation import ReadEpochs
+from stream_nb.kafka.truncation import truncated_under
 from stream_nb.ledger.exclusions import NO_HORIZON, Horizon
 from stream_nb.partitions import topic_of
 from stream_nb.service.deployment import Deployment
@@ -116,15 +115,14 @@ def skip_missing(deployment: Deployment, model: str, head: Head) -> bool:
     control.publish([Origin(model, first, resets=True, needs=needs, control_start=control.first)])
     if old is None:
         return relearn(deployment, model, head)
-    epochs = ReadEpochs(deployment.cluster)
-    epochs.load(deployment.group("learn"))
-    lost = epochs.truncated(map(partition_of, written))  # new records may have taken the lost ones' offsets
+    # New records may have taken the lost ones' offsets.
+    lost = truncated_under(deployment.cluster, deployment.group("learn"), written)
     try:
         if old.plan.counts_only:
             raise StreamNBError(f"model {model} holds only counts; `stream-nb import --replace` its file again")
         state = old.state()
         reached = state.offsets
-        starts = {key: min(reached.get(key, 0), lost.get(partition_of(key), end)) for key, end in written.items()}
+        starts = {key: min(reached.get(key, 0), lost.get(key, end)) for key, end in written.items()}
         progress = starting_progress(deployment, model, starts, skip_missing=True)
         return _copy(deployment, model, head, old, state, deployment.recipe(model), control.origins[model][0], progress)
     except Damaged:  # take its sound pages, and read all that Kafka has, since the others' labels may be there
