@@ -45,6 +45,14 @@ def pytest_configure(config):
     config.stash[SERVER_KIND] = "containers" if docker else "native"
 
 
+@pytest.hookimpl(tryfirst=True)  # before xdist reads the marks
+def pytest_collection_modifyitems(items):
+    """Give the tests of the three brokers to one process, so that they start once."""
+    for item in items:
+        if "kafka_cluster" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("kafka_cluster"))
+
+
 def pytest_terminal_summary(terminalreporter, config):
     terminalreporter.write_line(f"Kafka {KafkaServer.version} and Redis: {config.stash[SERVER_KIND]}")
 

@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import tomllib
 from pathlib import Path
 
 import click
@@ -143,3 +144,9 @@ def test_the_manuals_examples_are_accepted(tmp_path):
     assert load_settings(tmp_path / "example.toml", {}).kafka.protocol == "SASL_SSL"
     urls = re.findall(r"`(redis[\w+]*://\S+)`", MANUAL)
     assert [Database(url).address for url in urls].count("one:26379,two:26379") == 2  # it connects only when used
+
+
+def test_the_image_installs_every_extra_that_users_need():
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    (installed,) = re.findall(r"/source\[(.*?)\]", (DEPLOY / "Dockerfile").read_text())
+    assert set(installed.split(",")) == extras.keys() - {"test", "bench"}
