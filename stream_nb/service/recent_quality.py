@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_nb.model.quality import MICRO
-from stream_nb.store.build import QualityTotals
+from stream_nb.store.state import QualityTotals
 
 RECENT_LABELS = 500
 EARLIER_LABELS = 5000

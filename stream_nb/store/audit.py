@@ -13,11 +13,12 @@ from stream_nb.features.ids import WORD, kind_of
 from stream_nb.ledger.claim_batch import Claims, hash_ids
 from stream_nb.spec import ModelSpec
 from stream_nb.store import journal
-from stream_nb.store.build import Build, State
+from stream_nb.store.build import Build
 from stream_nb.store.damage import Damaged, parsing, require, sum_of_copies, sum_of_counters
 from stream_nb.store.page_checks import checked_claims, has_checksums, require_content, require_hashes
 from stream_nb.store.page_index import PAGES_AT_ONCE, READ_BYTES
 from stream_nb.store.seal import Seal, sum_of_offsets, sum_of_tallies
+from stream_nb.store.state import State
 
 SCANNED_COPIES, SCANNED_PAGES = 10_000, 100  # in one call
 

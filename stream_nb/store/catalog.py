@@ -11,9 +11,10 @@ from msgspec import Struct
 
 from stream_nb.errors import StreamNBError, Unavailable
 from stream_nb.spec import Recipe
-from stream_nb.store.build import Build, Fence, Plan, Progress, Superseded
+from stream_nb.store.build import Build, Superseded
 from stream_nb.store.connection import Database
 from stream_nb.store.damage import Damaged, parsing, require
+from stream_nb.store.state import Fence, Plan, Progress
 
 FORMAT = 1
 ABANDONED_AFTER = 600  # seconds without a commit, for a build that is being filled

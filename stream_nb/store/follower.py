@@ -10,10 +10,11 @@ from stream_nb.errors import Unavailable
 from stream_nb.model.model import Model
 from stream_nb.spec import ModelSpec
 from stream_nb.store import journal
-from stream_nb.store.build import Build, State
+from stream_nb.store.build import Build
 from stream_nb.store.damage import parsing
 from stream_nb.store.journal import Diverged as Diverged
 from stream_nb.store.page_index import PageIndex
+from stream_nb.store.state import State
 
 SMALLEST_JOURNAL = 1_000_000  # bytes; a shorter journal is not worth a checkpoint
 KEPT_MICROSECONDS = 2_000_000  # of journal are kept past a checkpoint, so that followers need not reload

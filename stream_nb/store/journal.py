@@ -8,8 +8,9 @@ from xxhash import xxh3_64, xxh3_64_hexdigest
 
 from stream_nb.counts.delta import Delta
 from stream_nb.errors import Unavailable
-from stream_nb.store.build import Build, Meta
+from stream_nb.store.build import Build
 from stream_nb.store.damage import Damaged, parsing, require
+from stream_nb.store.state import Meta
 
 READ_ENTRIES = 8
 

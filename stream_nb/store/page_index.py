@@ -10,9 +10,10 @@ from stream_nb.arrays import Ids, Ints
 from stream_nb.ledger.claim import Histories
 from stream_nb.ledger.claim_batch import NO_CLAIMS, Claims, hash_ids
 from stream_nb.native.hash_map import Lookup
-from stream_nb.store.build import Build, State, Superseded
+from stream_nb.store.build import Build, Superseded
 from stream_nb.store.damage import parsing
 from stream_nb.store.page_checks import checked_claims, require_hashes
+from stream_nb.store.state import State
 
 READ_BYTES, READ_IDS = 2_000_000, 4000
 FEW_IDS = 500  # a smaller commit adds its claims to the unfilled page

@@ -7,11 +7,12 @@ from contextlib import suppress
 from stream_nb.messages.gate import Gate
 from stream_nb.model.model import Model
 from stream_nb.spec import ModelSpec
-from stream_nb.store.build import Build, State, Superseded
+from stream_nb.store.build import Build, Superseded
 from stream_nb.store.catalog import Catalog
 from stream_nb.store.damage import Damaged
 from stream_nb.store.follower import Diverged, Follower
 from stream_nb.store.policy_state import PolicyState
+from stream_nb.store.state import State
 from stream_nb.thresholds.in_force import is_watched
 
 CHECK_INTERVAL = 0.2

@@ -10,7 +10,7 @@ import msgspec
 from stream_nb.store.damage import Damaged, checksum_holds, require, sum_of_counters
 
 if TYPE_CHECKING:
-    from stream_nb.store.build import Keys, Progress, State
+    from stream_nb.store.state import Keys, Progress, State
 
 # The counters of `Meta` that only commits change.
 SEALED_TALLIES = (

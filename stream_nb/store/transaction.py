@@ -13,12 +13,13 @@ from stream_nb.documents import class_key
 from stream_nb.ledger.claim_batch import NO_CLAIMS, Claims, hash_ids
 from stream_nb.ledger.revision import Revision
 from stream_nb.spec import ModelSpec
-from stream_nb.store.build import Build, Progress, State
+from stream_nb.store.build import Build
 from stream_nb.store.damage import MODULUS, sum_of_copies, sum_of_counters
 from stream_nb.store.page_checks import name_pages
 from stream_nb.store.page_format import PAGE_SIZE, Page, decode_pages, encode_pages
 from stream_nb.store.page_index import NOTHING_READ, PageIndex, Reading
 from stream_nb.store.seal import sum_of_offsets, sum_of_tallies
+from stream_nb.store.state import Progress, State
 
 _flat = chain.from_iterable
 

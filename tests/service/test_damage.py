@@ -16,8 +16,8 @@ from stream_nb.service.admin.status import model_status, read_status
 from stream_nb.service.upkeep.repair import audit_index, audit_model
 from stream_nb.store import follower
 from stream_nb.store.audit import audit
-from stream_nb.store.build import Keys
 from stream_nb.store.damage import Damaged
+from stream_nb.store.state import Keys
 from tests.deployment import MULTINOMIAL, Site, digest_of, eventually
 from tests.service.test_recovery import trim
 from tests.store.builds import way_back

@@ -3,8 +3,8 @@
 import uuid
 
 from stream_nb.spec import Recipe
-from stream_nb.store.build import Fence, Plan
 from stream_nb.store.catalog import Catalog
+from stream_nb.store.state import Fence, Plan
 
 RANKS = {"moderator": 5, "file": -1}
 LOG = "labeled 0"

@@ -15,11 +15,12 @@ from stream_nb.ledger.exclusions import Erasure, Exclusions, Removals, pseudonym
 from stream_nb.ledger.revision import Revision
 from stream_nb.spec import ModelSpec
 from stream_nb.store import page_format, page_index
-from stream_nb.store.build import Progress, Superseded
+from stream_nb.store.build import Superseded
 from stream_nb.store.follower import Follower
 from stream_nb.store.ledger import RedisLedger
 from stream_nb.store.page_format import decode_pages, encode_pages
 from stream_nb.store.page_index import PageIndex
+from stream_nb.store.state import Progress
 from stream_nb.store.transaction import Transaction
 from tests.store.builds import LOG, RANKS, staging, way_back
 

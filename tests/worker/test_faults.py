@@ -17,12 +17,13 @@ from stream_nb.features.batch import Batch
 from stream_nb.local.servers import RedisServer
 from stream_nb.messages.prediction_json import predict_json
 from stream_nb.spec import ModelSpec, Recipe
-from stream_nb.store.build import Fence, Plan, Progress, Superseded
+from stream_nb.store.build import Superseded
 from stream_nb.store.catalog import Catalog
 from stream_nb.store.connection import Database
 from stream_nb.store.follower import Follower
 from stream_nb.store.page_index import PageIndex
 from stream_nb.store.replica import Replica
+from stream_nb.store.state import Fence, Plan, Progress
 from stream_nb.store.transaction import Transaction
 from tests.store.builds import way_back
 

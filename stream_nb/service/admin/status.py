@@ -9,9 +9,10 @@ from stream_nb.kafka.client import ROLES, MissingTopic, partition_of
 from stream_nb.model.quality import MICRO, Estimate
 from stream_nb.service.deployment import Deployment
 from stream_nb.service.upkeep.input_copies import uncopied_records
-from stream_nb.store.build import Build, QualityTotals, State, Superseded
+from stream_nb.store.build import Build, Superseded
 from stream_nb.store.damage import Damaged
 from stream_nb.store.policy_state import PolicyState
+from stream_nb.store.state import QualityTotals, State
 from stream_nb.thresholds.in_force import is_watched
 from stream_nb.thresholds.report import PolicyStatus, report_policy
 

@@ -14,7 +14,7 @@ from stream_nb.partitions import PartitionKey, topic_of
 from stream_nb.service.deployment import Deployment
 from stream_nb.service.learning.slices import Slice
 from stream_nb.service.upkeep.readable import history_lost
-from stream_nb.store.build import Progress
+from stream_nb.store.state import Progress
 
 LARGEST_METADATA = 4096  # the broker's default offset.metadata.max.bytes
 

@@ -18,8 +18,9 @@ from stream_nb.service.learning.slice_sizes import Oversized, SliceSizes
 from stream_nb.service.learning.slices import Behind, Slice
 from stream_nb.service.upkeep import builds
 from stream_nb.service.upkeep.readable import history_lost, moves_past_deleted
-from stream_nb.store.build import Build, Progress, State
+from stream_nb.store.build import Build
 from stream_nb.store.replica import Replica
+from stream_nb.store.state import Progress, State
 from stream_nb.store.transaction import Transaction
 
 TRIES = 3  # before a slice is made smaller

@@ -25,10 +25,11 @@ from stream_nb.service.learning.refusals import Candidates, refusals
 from stream_nb.service.learning.slice_sizes import Oversized
 from stream_nb.service.learning.slices import Place, Slice
 from stream_nb.service.upkeep import builds
-from stream_nb.store.build import Build, QualityTotals, State
+from stream_nb.store.build import Build
 from stream_nb.store.follower import Follower
 from stream_nb.store.page_index import NOTHING_READ
 from stream_nb.store.replica import Replica
+from stream_nb.store.state import QualityTotals, State
 from stream_nb.store.transaction import Transaction
 
 TESTED_BYTES = 250_000  # a larger slice, which only a backlog gives, is tested on a sample

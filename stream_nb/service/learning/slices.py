@@ -15,7 +15,7 @@ from stream_nb.kafka.record_kernels import OFFSET, TIMESTAMP, VALUE, VALUE_END
 from stream_nb.kafka.records import NO_RECORDS, PartitionFetch, Records, read_runs
 from stream_nb.partitions import topic_of
 from stream_nb.service.learning.copies import COPY_HEADER, Copy, parse_copy
-from stream_nb.store.build import Progress
+from stream_nb.store.state import Progress
 
 Place = tuple[str, int]  # a partition's key, and an offset
 

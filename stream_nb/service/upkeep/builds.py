@@ -14,13 +14,14 @@ from stream_nb.service.deployment import Deployment
 from stream_nb.service.upkeep.readable import starting_progress
 from stream_nb.spec import COUNTING_VERSION, Recipe
 from stream_nb.store.audit import salvage
-from stream_nb.store.build import Build, Fence, Plan, Progress, State
+from stream_nb.store.build import Build
 from stream_nb.store.catalog import Head
 from stream_nb.store.damage import Damaged
 from stream_nb.store.follower import Follower
 from stream_nb.store.ledger import RedisLedger
 from stream_nb.store.page_index import PageIndex
 from stream_nb.store.seal import SEALED_TALLIES
+from stream_nb.store.state import Fence, Plan, Progress, State
 from stream_nb.store.transaction import Transaction
 
 log = logging.getLogger(__name__)

@@ -17,11 +17,12 @@ from stream_nb.service.upkeep.policy_keeper import PolicyKeeper
 from stream_nb.service.upkeep.quality_meter import QualityMeter
 from stream_nb.service.upkeep.source_watch import SourceWatch
 from stream_nb.spec import COUNTING_VERSION
-from stream_nb.store.build import Build, State, Superseded
+from stream_nb.store.build import Build, Superseded
 from stream_nb.store.catalog import Head
 from stream_nb.store.follower import Diverged
 from stream_nb.store.ledger import RedisLedger
 from stream_nb.store.replica import Replica
+from stream_nb.store.state import State
 
 log = logging.getLogger(__name__)
 

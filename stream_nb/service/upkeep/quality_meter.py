@@ -6,8 +6,8 @@ from stream_nb.documents import text_hash
 from stream_nb.ledger.held_out import held_out_scores
 from stream_nb.model.model import Model
 from stream_nb.model.quality import Measurement, Quality
-from stream_nb.store.build import State
 from stream_nb.store.ledger import RedisLedger
+from stream_nb.store.state import State
 
 SAMPLE = 10_000  # labels; accuracy is then within a point, 19 times in 20
 SMALL_CHANGE, LARGE_CHANGE = 0.001, 0.05  # of the labels, as `Counts.turnover` counts changes

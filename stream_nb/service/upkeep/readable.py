@@ -7,7 +7,7 @@ from stream_nb.kafka.client import partition_of
 from stream_nb.kafka.control import Span
 from stream_nb.partitions import PartitionKey, topic_of
 from stream_nb.service.deployment import Deployment
-from stream_nb.store.build import Progress
+from stream_nb.store.state import Progress
 
 WAY_ON = "`stream-nb import` a recent export, or run `stream-nb rebuild --skip-missing` to go on without them"
 
