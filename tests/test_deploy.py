@@ -140,9 +140,10 @@ def test_the_manuals_examples_are_accepted(tmp_path):
     for line in re.findall(r"^stream-nb (.*)", MANUAL, re.MULTILINE):
         name, *options = shlex.split(line, comments=True)
         cli.commands[name].make_context(name, options)
-    (tmp_path / "example.toml").write_text(re.search(r"```toml(.*?)```", MANUAL, re.DOTALL)[1])
+    security = (ROOT / "docs/security.md").read_text()
+    (tmp_path / "example.toml").write_text(re.search(r"```toml(.*?)```", security, re.DOTALL)[1])
     assert load_settings(tmp_path / "example.toml", {}).kafka.protocol == "SASL_SSL"
-    urls = re.findall(r"`(redis[\w+]*://\S+)`", MANUAL)
+    urls = re.findall(r"`(redis[\w+]*://\S+)`", security)
     assert [Database(url).address for url in urls].count("one:26379,two:26379") == 2  # it connects only when used
 
 
