@@ -53,6 +53,7 @@ class ModelStatus(Struct):
     tombstones: int = 0
     skipped: int = 0  # records that match no input's `where`
     notice: str | None = None
+    flagged_sources: list[str] = []  # at a worker's latest check
     quality: Estimate | None = None
     quality_note: str = QUALITY_CAVEAT
     history: list[HistoryPoint] = []
@@ -190,6 +191,7 @@ def _model_status(deployment: Deployment, name: str) -> ModelStatus:
     status.evicted_before = state.fence.horizon[0] if state.fence.horizon[0] >= 0 else None
     status.quality = _estimate(build, state, status.documents)
     status.history = _history(build)
+    status.flagged_sources = check.flagged if (check := build.source_check()) else []
     status.policy = policy_status(deployment, name)
     return status
 
