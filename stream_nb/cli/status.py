@@ -66,6 +66,8 @@ def _model_lines(name: str, model: ModelStatus) -> Iterator[str]:
     }
     if any(set_aside.values()):
         yield "  Set aside  " + ", ".join(f"{count:,} {what}" for what, count in set_aside.items() if count)
+    if model.flagged_sources:
+        yield f"  Flagged    {', '.join(model.flagged_sources)}; see `stream-nb sources`"
     if model.notice:
         yield f"  Notice     {model.notice}"
     if model.policy:
