@@ -12,14 +12,20 @@ import numpy as np
 
 from stream_nb.arrays import Flags, Floats, Ints
 from stream_nb.clock import now
-from stream_nb.messages.policy import ALLOW, BLOCK
+from stream_nb.messages.policy import REVIEW
 from stream_nb.messages.risks import grounds_of
 from stream_nb.model.model import Model
 from stream_nb.spec import Policy
 from stream_nb.thresholds.audits import ALLOWED, AUDITED, BLOCKED, HELD_BACK, MOST_AUDITED, Audited, AuditResult
 from stream_nb.thresholds.in_force import Grounds, Thresholds, thresholds_in_force
 from stream_nb.thresholds.levels import NO_LEVEL, bins_of
-from stream_nb.thresholds.traffic import SMALLEST_SPAN, Traffic
+from stream_nb.thresholds.traffic import SMALLEST_SPAN, WINDOW, Traffic
+
+_MOST_STEADY = WINDOW  # documents that may wait to be counted while traffic looks unchanged
+_STEADY_DEVIATIONS = 2.0
+_OUTCOMES = np.array([ALLOWED, ALLOWED, HELD_BACK, BLOCKED], np.uint8)  # by action
+
+Scored = list[tuple[Floats, Flags]]  # batches of risks, and which of them rest on any evidence
 
 
 class Gate:
@@ -29,8 +35,9 @@ class Gate:
         self._lock = threading.Lock()
         self.valid_until, self.audit = valid_until, AuditResult()
         self._traffic = self._unshared = Traffic()  # the first includes the second
-        self._uncounted: list[tuple[Floats, Flags]] = []
-        self._uncounted_documents = 0
+        self._latest: Scored = []  # not counted yet
+        self._steady: Scored = []  # nor these, which came before them and looked like the traffic so far
+        self._latest_documents = self._steady_documents = 0
         self._audited = bytearray()
         self._grounds, self._cutoffs = Grounds(), np.empty(0)
         self._judged: object = None  # the state of the model that `_grounds` is for
@@ -50,10 +57,10 @@ class Gate:
                 self._judge(model, in_touch=judged[-1])
                 self._judged = judged
             if len(risks):
-                self._uncounted.append((risks, informed))
-                self._uncounted_documents += len(risks)
-                if self._uncounted_documents >= min(SMALLEST_SPAN, self._traffic.documents / 8):
-                    self._count()
+                self._latest.append((risks, informed))
+                self._latest_documents += len(risks)
+                if self._latest_documents >= min(SMALLEST_SPAN, self._traffic.documents / 8):
+                    self._count_unless_steady()
             if self._thresholds is None:
                 self._thresholds = thresholds_in_force(policy, self._grounds, self._traffic, self.audit.loosest_level)
             return self._thresholds
@@ -61,11 +68,10 @@ class Gate:
     def note_audited(self, draws: Floats, actions: Ints, risks: Floats, held_back: Flags) -> None:
         """Remember what was done with these drawn documents, to compare with their labels later."""
         records = np.empty(len(draws), AUDITED)
-        records["draw"], records["time"] = draws, now() // 1000
-        records["outcome"] = np.where(actions == BLOCK, BLOCKED, np.where(actions == ALLOW, ALLOWED, HELD_BACK))
+        records["draw"], records["time"], records["outcome"] = draws, now() // 1000, _OUTCOMES[actions]
         with self._lock:
             records["level"] = bins_of(risks, self._cutoffs)
-            self._audited += records[held_back | (records["outcome"] != HELD_BACK)].tobytes()
+            self._audited += records[held_back | (actions != REVIEW)].tobytes()
             del self._audited[: -MOST_AUDITED * AUDITED.itemsize]
 
     @property
@@ -101,11 +107,27 @@ class Gate:
             self._grounds, self._thresholds = grounds, None
             self._cutoffs = np.array(grounds.risks.cutoffs if grounds.risks else [])
 
+    def _count_unless_steady(self) -> None:
+        """Count the latest documents, or put that off: choosing thresholds costs as much as scoring a hundred."""
+        found, waiting = self._thresholds, self._steady_documents + self._latest_documents
+        if found and waiting < min(_MOST_STEADY, self._traffic.documents / 8):
+            flagged = np.count_nonzero(np.concatenate([risks for risks, _ in self._latest]) >= found.watched_risk)
+            expected = found.watched_share * self._latest_documents
+            # The share is a lower bound, and only a fall in it can cost precision.
+            if -1 <= (flagged - expected) / (_STEADY_DEVIATIONS * math.sqrt(expected or 1)) <= 2:
+                self._steady += self._latest
+                self._latest, self._latest_documents, self._steady_documents = [], 0, waiting
+                return
+        self._count()
+
     def _count(self) -> None:
-        if not self._uncounted:
-            return
-        risks, informed = map(np.concatenate, zip(*self._uncounted, strict=True))
-        # Outdated cutoffs could make a lull look like a wave, so such documents count as unranked.
-        newest = Traffic.of(np.where(informed & self._grounds.current, bins_of(risks, self._cutoffs), NO_LEVEL))
-        self._traffic, self._unshared = self._traffic.then(newest), self._unshared.then(newest)
-        self._uncounted, self._uncounted_documents, self._thresholds = [], 0, None
+        newest = Traffic()
+        for scored in filter(None, (self._steady, self._latest)):
+            risks, informed = map(np.concatenate, zip(*scored, strict=True))
+            # Outdated cutoffs could make a lull look like a wave, so such documents count as unranked.
+            bins = np.where(informed & self._grounds.current, bins_of(risks, self._cutoffs), NO_LEVEL)
+            newest = newest.then(Traffic.of(bins))
+        if newest.documents:
+            self._traffic, self._unshared = self._traffic.then(newest), self._unshared.then(newest)
+            self._steady, self._latest, self._thresholds = [], [], None
+            self._latest_documents = self._steady_documents = 0

@@ -132,10 +132,9 @@ def predict_json(
         if evidence == "always" or (evidence == "flagged" and policy):
             explanations, evidence_starts = _evidence(model, batch, decisions, evidence == "always")
     drawn = draws < policy.audit if policy and policy.audit else _NONE_DRAWN
-    if gate and is_traffic and harmless and drawn.any():
-        named = drawn.copy()
-        named[list(unnamed)] = False  # no label could name them
-        rows = np.flatnonzero(named)
+    if gate and is_traffic and harmless and len(rows := drawn.nonzero()[0]):
+        if unnamed:  # no label could name them
+            rows = np.setdiff1d(rows, unnamed)
         held_back = (decisions[rows, STATUS] == OK) & (risks[rows] >= thresholds.block_before_audit)
         gate.note_audited(draws[rows], decisions[rows, ACTION], risks[rows], held_back)
     head = b',"model":%b,"version":%d,' % (encode(name), version)

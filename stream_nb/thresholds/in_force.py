@@ -7,10 +7,11 @@ import numpy as np
 from stream_nb.counts.delta import HeldOutRisks
 from stream_nb.spec import ModelSpec, Policy
 from stream_nb.thresholds.choice import NO_BLOCKS, block_level
-from stream_nb.thresholds.levels import UNREACHABLE
+from stream_nb.thresholds.levels import FALSE_ALARMS, UNREACHABLE
 from stream_nb.thresholds.traffic import Traffic
 
 LIKELY_HARMFUL = 0.5  # a risk that is reviewed while nothing better is known
+_WATCHED_LEVEL = int(FALSE_ALARMS.searchsorted(0.03))  # for the start of a wave, while nothing is blocked
 
 
 class Grounds(NamedTuple):
@@ -25,6 +26,9 @@ class Thresholds(NamedTuple):
     review: float = UNREACHABLE
     block_before_audit: float = UNREACHABLE
     level: int = NO_BLOCKS
+    # While about this share of traffic reaches this risk, the thresholds need not be chosen again.
+    watched_risk: float = UNREACHABLE
+    watched_share: float = 0.0
 
 
 def is_watched(spec: ModelSpec) -> bool:
@@ -42,6 +46,7 @@ def thresholds_in_force(policy: Policy, grounds: Grounds, traffic: Traffic, loos
         return Thresholds(review=review)
 
     level, block, before_audit = NO_BLOCKS, UNREACHABLE, UNREACHABLE
+    watched = UNREACHABLE, 0.0
     if risks and grounds.current:
         cutoffs, flagged, dilution = np.array(risks.cutoffs), traffic.flagged_shares(), traffic.dilution()
         if (level := block_level(cutoffs, flagged, policy.block_precision, dilution)) != NO_BLOCKS:
@@ -51,6 +56,8 @@ def thresholds_in_force(policy: Policy, grounds: Grounds, traffic: Traffic, loos
             level = block_level(cutoffs, flagged, policy.block_precision, dilution)
         if level != NO_BLOCKS:
             block = risks.cutoffs[level]
+        watched_level = level if level != NO_BLOCKS else _WATCHED_LEVEL
+        watched = risks.cutoffs[watched_level], float(flagged[watched_level])
     if level == NO_BLOCKS or (policy.review_recall is None and not policy.review):
         review = min(review, LIKELY_HARMFUL)
-    return Thresholds(block, min(review, before_audit), before_audit, level)
+    return Thresholds(block, min(review, before_audit), before_audit, level, *watched)

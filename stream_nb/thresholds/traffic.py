@@ -38,6 +38,8 @@ class Traffic:
         """Return this traffic followed by `newer`."""
         if not newer.documents:
             return self
+        if not self.documents:
+            return newer
         spans = np.concatenate((newer.spans, self.spans))
         starts, before, size = [0], 0, 0
         for row, documents in enumerate(spans.sum(axis=1).tolist()):
