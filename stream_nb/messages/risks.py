@@ -19,7 +19,7 @@ from stream_nb.ledger.held_out import held_out_scores
 from stream_nb.ledger.upkeep import Ledger
 from stream_nb.messages.audit import id_draws
 from stream_nb.model.model import Model
-from stream_nb.spec import ModelSpec, Policy
+from stream_nb.spec import ModelSpec, Policy, Recipe
 from stream_nb.thresholds.in_force import Grounds
 from stream_nb.thresholds.levels import BINS, cutoffs_of, harmful_columns, review_cutoff, risks_of
 from stream_nb.thresholds.sample import representative
@@ -28,6 +28,7 @@ from stream_nb.thresholds.sample import representative
 OUTDATED_AFTER = 0.1
 DUE_AFTER = 0.03
 QUIET_DUE_AFTER = 0.001
+_ANY_RECIPE = Recipe.of(ModelSpec(), "", {})  # risks are stored with their counts, so the recipe cannot differ
 _PAGE = 10_000  # labels
 _LABEL = np.dtype([("time", "i8"), ("offset", "i8"), ("group", "i8"), ("risk", "f8"), ("harmful", "?"), ("drawn", "?")])
 
@@ -41,8 +42,8 @@ class LabelRisks(NamedTuple):
 def settings_hash(spec: ModelSpec) -> int:
     """Return a hash of the settings, less those that change neither a risk nor which labels are used."""
     policy = spec.policy and Policy(audit=spec.policy.audit, review_recall=spec.policy.review_recall)
-    kept = replace(spec, policy=policy, harmless=spec.harmless_keys, shadow=False, categorical=(), learns=None)
-    return text_hash(encode(kept).decode())
+    kept = replace(spec, policy=policy, harmless=spec.harmless_keys, shadow=False)
+    return text_hash(encode(_ANY_RECIPE.applied_to(kept)).decode())
 
 
 def grounds_of(model: Model, tolerance: float = OUTDATED_AFTER) -> Grounds:

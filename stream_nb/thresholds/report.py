@@ -92,7 +92,8 @@ def _explain_no_blocks(
             return "nothing is blocked until more documents have been scored"
     flagged = traffic.flagged_shares()
     if needed := labels_needed(risks.harmless, np.array(risks.cutoffs), flagged, precision, traffic.dilution()):
-        status.labels_needed[harmless] = needed = _rounded(needed)
+        # One more false alarm moves the figure by more than a tenth of the labels, so a smaller one means little.
+        status.labels_needed[harmless] = needed = _rounded(max(needed, risks.harmless // 10))
         return f"nothing is blocked; at today's share of harmful traffic, {_needs(needed, harmless)}"
     # No count follows from the evidence here. Twice the labels is the least that changes a model much.
     status.labels_needed[harmless] = _rounded(max(risks.harmless, 100))

@@ -211,7 +211,7 @@ def _late_index(deployment: Deployment) -> Results:
 
 def _model(deployment: Deployment, name: str) -> Results:
     audit_model(deployment, name)
-    status, policy = model_status(deployment, name), deployment.settings.models[name].policy
+    status, spec = model_status(deployment, name), deployment.settings.models[name]
     if not status.scoring:
         yield "warning", "it is not ready, so documents wait; keep a worker running, and watch `stream-nb status`"
     else:
@@ -219,8 +219,11 @@ def _model(deployment: Deployment, name: str) -> Results:
     if status.notice:
         yield "problem", status.notice
     learned = set(map(class_key, status.documents))
-    for named in {**policy.block, **policy.review} if policy else ():
+    names = dict.fromkeys([*spec.policy.block, *spec.policy.review] if spec.policy else (), "the policy")
+    for named, setting in (names | dict.fromkeys(spec.harmless_keys, "`harmless`")).items():
         if class_key(named) not in learned:
             # A model that is still waiting for its first labels is expected to lack it.
             level: Level = "problem" if status.ready and len(learned) > 1 else "warning"
-            yield level, f"the policy names the class {named!r}, which is not learned; correct it, or send such labels"
+            yield level, f"{setting} names the class {named!r}, which is not learned; correct it, or send such labels"
+    if spec.policy and spec.targets and not spec.policy.audit:
+        yield "warning", "nothing checks the policy's targets; set `audit`, and label the documents that it marks"
