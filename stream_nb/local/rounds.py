@@ -9,6 +9,7 @@ import msgspec
 from stream_nb.documents import class_key
 from stream_nb.errors import InvalidInput
 from stream_nb.messages.inputs import label_for
+from stream_nb.messages.labeling import short_label_key
 from stream_nb.messages.prediction import Prediction
 from stream_nb.service.admin.status import model_status, read_lag
 from stream_nb.service.deployment import Deployment
@@ -37,7 +38,8 @@ class Round(NamedTuple):
 
 def checked_messages(deployment: Deployment, rows: Iterable[tuple[str, Message]], origin: str) -> list[Message]:
     """Return the rows' messages, validated, so that a bad file fails before any server starts."""
-    publisher, messages, settings = Publisher(deployment), [], deployment.settings
+    short_label = short_label_key(deployment.label_keys)  # the demo's Kafka is new, so it knows no earlier meaning
+    publisher, messages, settings = Publisher(deployment, short_label), [], deployment.settings
     for place, message in rows:
         try:
             publisher.labeled(message)
@@ -48,7 +50,7 @@ def checked_messages(deployment: Deployment, rows: Iterable[tuple[str, Message]]
         raise InvalidInput(f"{origin} has too few rows to learn from and then score; give a longer file")
     label_keys = {key for message in messages for key in message.get("labels", ())}
     if any("label" in message for message in messages):
-        label_keys.add(deployment.short_label())
+        label_keys.add(short_label)
     if label_keys.isdisjoint(map(settings.learns, settings.models)):
         listed = ", ".join(sorted(label_keys)[:20])
         raise InvalidInput(f"no model learns the labels of {origin} ({listed}); add a [models.NAME] table for each")

@@ -20,8 +20,10 @@ from stream_nb.service.deployment import Deployment
 class Publisher:
     """Turns messages into records for the deployment's own topics, refusing what a worker would dead-letter."""
 
-    def __init__(self, deployment: Deployment) -> None:
-        self._settings, self._short_label = deployment.settings, cache(deployment.short_label)
+    def __init__(self, deployment: Deployment, short_label: str | None = None) -> None:
+        """`short_label` is the label key that `label` stands for. Without it, Kafka may be asked."""
+        self._settings = deployment.settings
+        self._short_label = cache(lambda: short_label or deployment.short_label())
         self._labeled_topic, self._unlabeled_topic = self._settings.topic("labeled"), self._settings.topic("unlabeled")
         self._labeled = deployment.decoders("labeled", Labeled)[self._labeled_topic]
         self._unlabeled = deployment.decoders("unlabeled", Unlabeled)[self._unlabeled_topic]
