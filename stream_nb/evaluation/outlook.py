@@ -47,7 +47,7 @@ class Scenario(Struct):
     recall: float  # of blocks
     review_load: float  # the share of all traffic that goes to review
     recall_with_review: float
-    more_harmless_labels: int | None  # to reach the wanted precision; None if no number would
+    more_harmless_labels: int | None  # to reach the wanted precision; None if these labels cannot tell
 
 
 class Targets(Struct):

@@ -115,7 +115,7 @@ def outlook_notes(trial: Trial, outlook: PolicyOutlook | None) -> list[str]:
     for scenario in outlook.prevalences:
         if not scenario.reached:
             more = scenario.more_harmless_labels
-            needs = "a better model" if more is None else f"about {more:,} more harmless labels"
+            needs = "many more labels, or a better model" if more is None else f"about {more:,} more harmless labels"
             best = "; the row is for the best that is not" if scenario.block_precision else ""
             lines.append(
                 f"* At {_percent(scenario.prevalence)}, {wanted.block_precision} is out of reach without {needs}{best}."
