@@ -14,6 +14,7 @@ from stream_nb.documents import Document
 from stream_nb.features.batch import Batch
 from stream_nb.model.calibrated.refit import refit_due
 from stream_nb.service.admin.queries import load_model
+from stream_nb.spec import Recipe
 from tests.deployment import digest_of
 
 FOLDERS = sorted((Path(__file__).parent / "formats").iterdir())
@@ -70,10 +71,14 @@ def test_a_calibrated_counts_only_file_gives_the_released_probabilities(folder):
     np.testing.assert_allclose(scores.probabilities, expected, atol=1e-6)
 
 
-def test_a_whole_calibrated_file_is_refitted_and_differs_only_by_its_limits_of_confidence(folder):
+def test_a_whole_calibrated_file_is_refitted_and_differs_only_by_its_limits_of_confidence(folder, monkeypatch):
     documents, expected = released_answers(folder)
     classifier = Classifier.load(folder / "calibrated" / "whole.snb")
     assert np.array_equal(classifier.scores(documents).probabilities.argmax(axis=1), np.argmax(expected, axis=1))
+    assert classifier.spec.tokenizer == "unicode"
+    # Its texts hold disguises that are now read, so the released figures need the released tokenizer.
+    monkeypatch.setattr(Recipe, "upgraded", lambda recipe: recipe)
+    classifier = Classifier.load(folder / "calibrated" / "whole.snb")
     model = classifier._ledger.model
     model.apply(Delta(calibration=msgspec.structs.replace(model.calibration, limits=None)))
     np.testing.assert_allclose(classifier.scores(documents).probabilities, expected, atol=1e-3)
