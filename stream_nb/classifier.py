@@ -1,10 +1,8 @@
 """The Python API: the service's model and ledger, in memory, with no servers."""
 
 import copy
-import math
 import secrets
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, Self, overload
@@ -13,7 +11,6 @@ import msgspec
 import numpy as np
 from msgspec.structs import asdict, replace
 
-from stream_nb.arrays import Ints
 from stream_nb.clock import now
 from stream_nb.documents import class_key
 from stream_nb.errors import InvalidInput
@@ -22,23 +19,21 @@ from stream_nb.frames import as_documents, as_ids, as_labels, is_one_document
 from stream_nb.ledger import upkeep
 from stream_nb.ledger.admission import Admission
 from stream_nb.ledger.archive import Archive, Header, write_archive
-from stream_nb.ledger.claim import Claim
 from stream_nb.ledger.claim_batch import OFFSET, PARTITION, Claims
 from stream_nb.ledger.counts_file import load_counts
 from stream_nb.ledger.exclusions import Erasure, Removals, Rollback, pseudonym
 from stream_nb.ledger.history import ClaimRecord, describe_history
-from stream_nb.ledger.late_labels import document_for
 from stream_nb.ledger.memory import PAGE, MemoryLedger
 from stream_nb.ledger.source_records import SourceRecord
 from stream_nb.ledger.sources import review_sources
 from stream_nb.ledger.suspects import Suspect, find_suspects
-from stream_nb.messages.inputs import NO_CONTENT, Labeled, Message, Unlabeled, as_name, convert
+from stream_nb.messages.inputs import Labeled, as_name
 from stream_nb.messages.labeling import Arrival, Labeling
 from stream_nb.messages.local_policy import LocalPolicy
 from stream_nb.messages.prediction import Prediction
 from stream_nb.messages.prediction_json import predict_json
+from stream_nb.messages.python_documents import Document, as_fields, as_message, as_unlabeled, with_learned_documents
 from stream_nb.messages.risks import LabelRisks, held_out_risks, refit_with_risks
-from stream_nb.messages.surrogates import whole_text
 from stream_nb.model.calibrated.refit import refit_due
 from stream_nb.model.evidence import Evidence
 from stream_nb.model.model import Scores
@@ -47,10 +42,7 @@ from stream_nb.settings import Limits, Settings
 from stream_nb.spec import ModelSpec, Policy, Recipe
 from stream_nb.thresholds.report import PolicyStatus
 
-Document = str | Mapping[str, Any]
 ClassName = str | int | float | bool | None
-_PLAIN = frozenset({str, int, float, bool, type(None)})
-_encode = msgspec.msgpack.Encoder().encode
 
 
 class Classifier:
@@ -105,7 +97,7 @@ class Classifier:
         Learning an id again corrects it; a message with an id and no document relabels the one learned under it.
         """
         self._require_ledger()
-        messages = [_as_fields(document) for document in as_documents(documents, labels, learning=True)]
+        messages = [as_fields(document) for document in as_documents(documents, labels, learning=True)]
         if labels is not None:
             classes = as_labels(labels, len(messages))
             messages = [{**fields, "label": label} for fields, label in zip(messages, classes, strict=True)]
@@ -152,7 +144,7 @@ class Classifier:
     def scores(self, documents: Iterable[Document]) -> Scores:
         """Return every class's probability for every document, as an array."""
         self._settle()
-        return self._ledger.model.score(Batch([_unlabeled(document) for document in as_documents(documents)]))
+        return self._ledger.model.score(Batch([as_unlabeled(document) for document in as_documents(documents)]))
 
     def top(self, limit: int = 20) -> dict[str, list[Evidence]]:
         """Return each class's features with the highest log-likelihood ratio."""
@@ -233,7 +225,7 @@ class Classifier:
         messages = []
         for row, fields in enumerate(listed):
             try:
-                messages.append(_message(fields, Labeled))
+                messages.append(as_message(fields, Labeled))
             except InvalidInput as error:
                 raise InvalidInput(f"document {row + 1}: {error}") from None
         first, self._offset, self._clock = self._offset + 1, self._offset + len(messages), max(self._clock, now())
@@ -245,29 +237,15 @@ class Classifier:
         for row, reason in labeling.errors.items():
             raise InvalidInput(f"document {row + 1}: {reason}")
         rows, claims = labeling.claims(learns)
-        return labeling.ids, self._completed(rows, claims) if claims.any_without_document else claims
-
-    def _completed(self, rows: Ints, claims: Claims) -> Claims:
-        """Return the claims with each late label joined to a document that was learned under its id."""
-        completed, in_this_call = [], dict[str, list[Claim]]()
-        for row, id, claim in zip(rows.tolist(), claims.ids, claims, strict=True):
-            if claim.waits:
-                found = document_for(claim, self._ledger.histories.get(id, []) + in_this_call.get(id, []))
-                if found is None:
-                    raise InvalidInput(
-                        f"document {row + 1}: no document has been learned under this id; give its text or features"
-                    )
-                claim = claim.completed_by(found)
-            elif claim.has_document:
-                in_this_call.setdefault(id, []).append(claim)
-            completed.append(claim)
-        return Claims.of(claims.ids, completed)
+        if claims.any_without_document:
+            claims = with_learned_documents(rows, claims, self._ledger.histories)
+        return labeling.ids, claims
 
     def _predict(
         self, documents: Document | Iterable[Document], evidence: Literal["flagged", "always"]
     ) -> Prediction | list[Prediction]:
         self._settle()
-        messages = [_unlabeled(document) for document in as_documents(documents)]
+        messages = [as_unlabeled(document) for document in as_documents(documents)]
         ids = [as_name(message.id) or str(index) for index, message in enumerate(messages)]
         predictions: list[Prediction] = []
         for start in range(0, len(messages), PAGE):
@@ -279,8 +257,8 @@ class Classifier:
                 ids[page],
                 evidence=evidence,
                 gate=self._policy.gate,
-                is_traffic=evidence
-                != "always",  # what is explained has mostly been flagged, so it would look like a wave
+                # What is explained has mostly been flagged, so it would look like a wave.
+                is_traffic=evidence != "always",
                 listed_classes=self._listed_classes,
                 unnamed=[row for row, message in enumerate(messages[page]) if message.id in (None, "")],
             ).decode()
@@ -300,50 +278,3 @@ class Classifier:
     def _require_ledger(self) -> None:
         if self._counts_only:
             raise InvalidInput("this model was saved with counts only, so it can only score; load a full file")
-
-
-def _message(fields: Mapping[str, Any], shape: type[Message]) -> Message:
-    """Return the fields as a message. Those that cannot be stored as they are go through `_plain` first."""
-    with suppress(InvalidInput, UnicodeError, TypeError, OverflowError, RecursionError):
-        message = convert(fields, shape)
-        _encode(message)
-        return message
-    return convert({name: _plain(fields[name]) for name in shape.__struct_fields__ if name in fields}, shape)
-
-
-def _plain(value: Any, depth: int = 2) -> Any:
-    """Return the value with Python's types in place of numpy's, and with any half of an emoji replaced."""
-    if isinstance(value, np.generic | np.ndarray):
-        value = value.tolist()
-    if isinstance(value, str):
-        return whole_text(value)
-    if depth and isinstance(value, Mapping):
-        return {_plain(name, 0): _plain(inner, depth - 1) for name, inner in value.items()}
-    if depth and isinstance(value, list | tuple):
-        return [_plain(inner, depth - 1) for inner in value]
-    return value
-
-
-def _as_fields(document: Document) -> Mapping[str, Any]:
-    if isinstance(document, str):
-        return {"text": str(document)}
-    if not isinstance(document, Mapping):
-        raise InvalidInput(f"a document is a string or a dictionary, not {type(document).__name__}")
-    features = document.get("features")
-    if isinstance(features, Mapping) and not (
-        type(features) is dict and _PLAIN.issuperset(map(type, features.values()))
-    ):
-        return {**document, "features": _plain(features)}
-    return document
-
-
-def _unlabeled(document: Document) -> Unlabeled:
-    if type(document) is str:
-        return Unlabeled(text=document)
-    message = _message(_as_fields(document), Unlabeled)
-    if message.text is None and message.features is None:
-        raise InvalidInput(NO_CONTENT)
-    for name, value in (message.features or {}).items():
-        if isinstance(value, float) and not math.isfinite(value):
-            raise InvalidInput(f"the feature {name!r} is {value}; use None for an unknown value")
-    return message
