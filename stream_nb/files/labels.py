@@ -12,10 +12,13 @@ from stream_nb.files.options import BadRow
 _MISSING = frozenset({"na", "n/a", "#n/a", "#na", "<na>", "nan", "null", "(null)", "\\n", "?"})
 _SPREADSHEET_ERROR = re.compile(r"#(?:value!|ref!|name\?|div/0!|num!|null!)", re.IGNORECASE)
 _FRACTION = re.compile(r"[-+]?(?:[0-9]*[.,][0-9]+|[0-9]+(?=%|[eE][-+]))(?:[eE][-+]?[0-9]{1,2})? ?%?")
+_INTEGER = re.compile(r"[-+]?[0-9]+")
+_MOST_GRADES = 21  # a scale of up to so many whole numbers, such as stars, makes good classes
 _NUMBER_OR_BOOLEAN = re.compile(r"[-+]?[0-9]+|true|false", re.IGNORECASE)
 _CODE = re.compile(r"[A-Z]{2}|APAC|EMEA|LATAM")  # of a country or a region, as NA may be
 _LONGEST_PARSED = 600  # characters; a longer label is refused later, for its length
 _LITERAL = "pass --literal-labels"
+_SCORE_REMEDY = f"turn scores into classes with a threshold or, if they do name classes, {_LITERAL}"
 
 
 class LabelCleaner:
@@ -43,12 +46,15 @@ class LabelCleaner:
         return self.clean(line, str(label)) if type(label) in (int, float) else label
 
     def finish(self) -> None:
-        """Raise BadRow for a label that the column's other labels leave ambiguous: a class, or a missing value."""
+        """Raise BadRow for a label that the column's other labels leave ambiguous: a class, a score or missing."""
         classes = {name for name in self._names.values() if name is not None}
         for label, line in () if self._literal else self._first_lines.items():
             if label.lower() in ("na", "none", "-") and _is_ambiguous(label, classes - {label}):
                 remedy = f"if it is a class, {_LITERAL}; otherwise empty those cells"
                 raise BadRow(line, f"the label {label!r} may be a class or a missing value; {remedy}")
+        if not self._literal and all(map(_INTEGER.fullmatch, classes)) and _are_scores(numbers := {*map(int, classes)}):
+            found = f"the labels are {len(numbers):,} different numbers from {min(numbers)} to {max(numbers)}"
+            raise BadRow(min(self._first_lines.values()), f"{found}, which look like scores; {_SCORE_REMEDY}")
 
     def _parse(self, line: int, label: str) -> str | None:
         if self._literal or len(label) > _LONGEST_PARSED:
@@ -64,7 +70,7 @@ class LabelCleaner:
             number = Decimal(label.replace(",", "."))
             if number == number.to_integral_value():
                 return "+" * label.startswith("+") + str(int(number))
-        remedy = f"turn scores into classes with a threshold or, if it does name a class, {_LITERAL}"
+        remedy = _SCORE_REMEDY
         if "," in label and not self._decimal_comma:
             remedy += "; for a whole number with a decimal comma, pass --decimal comma"
         raise BadRow(line, f"the label {label!r} looks like a score, not a class; {remedy}")
@@ -77,6 +83,15 @@ def _written_list(label: str) -> list[Any] | None:
         if type(listed) is list and all(type(item) in (str, int, float, bool) for item in listed):
             return listed
     return None
+
+
+def _are_scores(numbers: set[int]) -> bool:
+    """Return whether these look like votes or percentages, rather than classes numbered in turn or given codes."""
+    if len(numbers) <= _MOST_GRADES:
+        return False
+    least, greatest = min(numbers), max(numbers)
+    are_votes = least < -1 or (least <= 0 and 2 * len(numbers) < greatest)  # -1 often stands for "no class"
+    return are_votes or (90 <= greatest <= 100 and len(numbers) != greatest - least + 1) or numbers == {*range(101)}
 
 
 def _is_ambiguous(label: str, others: set[str]) -> bool:

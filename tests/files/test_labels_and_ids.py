@@ -63,6 +63,10 @@ def test_a_missing_label_leaves_one_policy_unknown(read):
         (["0", "1e-05"], "line 3: .* looks like a score"),
         (["73%"], "line 2: .* looks like a score"),
         (["0,5"], "line 2: .* looks like a score"),
+        ([str(score) for score in range(12, 97, 2)], "line 2: .* 43 different numbers from 12 to 96, which look like"),
+        ([str(score) for score in range(101)], "line 2: .* look like scores"),
+        ([str(votes) for votes in range(-5, 30)], "line 2: .* look like scores"),
+        ([str(votes**2) for votes in range(30)], "line 2: .* look like scores"),
         (["EU", "NA", "APAC"], "line 3: the label 'NA' may be a class or a missing value"),
         (["0", "1", "None"], "line 4: the label 'None' may be"),
         (["spam", "None", "ham"], "line 3: the label 'None' may be"),
@@ -73,6 +77,13 @@ def test_an_ambiguous_label_is_refused_until_labels_are_literal(read, labels, er
     with pytest.raises(InvalidInput, match=f"{error}.*--literal-labels"):
         read(as_csv(labels))
     assert [message["label"] for message in read(as_csv(labels), literal_labels=True)] == labels
+
+
+@pytest.mark.parametrize(
+    "numbers", [range(1, 6), range(-10, 11), range(0, 101, 10), range(-1, 77), range(1, 101), range(1001, 9000, 97)]
+)
+def test_grades_class_numbers_and_codes_are_classes(read, numbers):
+    assert [message["label"] for message in read(as_csv(numbers))] == list(map(str, numbers))
 
 
 @pytest.mark.parametrize("content", [labeled([["a", "b"]]), as_csv(["['a', 'b']"])])
