@@ -8,7 +8,7 @@ from fastapi.concurrency import run_in_threadpool
 from msgspec import Meta, Struct
 
 from stream_nb.errors import InvalidInput
-from stream_nb.messages.inputs import MAX_NAME_LENGTH, Labeled, Unlabeled, typed_time
+from stream_nb.messages.inputs import MAX_NAME_LENGTH, Unlabeled, typed_time
 from stream_nb.messages.prediction import EvidenceMode, Prediction
 from stream_nb.model.evidence import Evidence
 from stream_nb.service.admin import queries, removal
@@ -17,7 +17,7 @@ from stream_nb.service.deployment import Deployment
 from stream_nb.spec import ModelSpec
 from stream_nb.web.bodies import MAX_LIST, decode, read_body
 from stream_nb.web.feed import MAX_SHOWN, Explained, Feed, SetAside
-from stream_nb.web.labels import Labeler, Receipt
+from stream_nb.web.labels import Labeler, Placed, Receipt, Sent
 from stream_nb.web.recent_answers import RecentAnswers
 from stream_nb.web.replies import JsonReply
 from stream_nb.web.schema import Shapes
@@ -38,7 +38,9 @@ EXAMPLE = {"id": "c1", "text": "Claim your free prize"}
 
 Handler = Callable[[Request], Awaitable[Response]]
 ModelName = Annotated[str | None, Query(description="Default: the model named `default`, else the first.")]
-Shown = Annotated[int, Query(ge=1, le=MAX_SHOWN)]
+Undone = Receipt | Annotated[list[Receipt], Meta(max_length=MAX_LIST)]
+Shown = Annotated[int, Query(ge=1, le=MAX_SHOWN, description="The most to list.")]
+OnlyAction = Annotated[Literal["allow", "review", "block", "audit"] | None, Query(description="Default: all.")]
 Moment = Annotated[str | None, Query(max_length=50, description="ISO 8601 with a zone, or epoch milliseconds.")]
 
 
@@ -47,7 +49,7 @@ class Predictions(Struct):
 
 
 class Receipts(Struct):
-    labels: list[Receipt]
+    labels: list[Placed]
 
 
 class Latest(Struct):
@@ -86,10 +88,9 @@ def add_scoring(app: FastAPI, shapes: Shapes, deployment: Deployment, scorer: Sc
     return predict
 
 
-def add_labeling(app: FastAPI, shapes: Shapes, deployment: Deployment) -> None:
-    settings, labeler = deployment.settings, Labeler(deployment)
-    label = Annotated[Labeled, Meta(extra_json_schema={"required": ["source"]})]
-    labels = label | Annotated[list[label], Meta(max_length=MAX_LIST)]
+def add_labeling(app: FastAPI, shapes: Shapes, deployment: Deployment, feed: Feed) -> None:
+    settings, labeler = deployment.settings, Labeler(deployment, feed.ledgers)
+    labels = Sent | Annotated[list[Sent], Meta(max_length=MAX_LIST)]
 
     @app.post("/v1/labels", **shapes.route(Receipts, labels, EXAMPLE | {"label": "spam", "source": "ada"}))
     async def send_labels(request: Request) -> Response:
@@ -101,16 +102,19 @@ def add_labeling(app: FastAPI, shapes: Shapes, deployment: Deployment) -> None:
 
     example = {"id": "c1", "source": "ada", "timestamp": 1_800_000_000_000}
 
-    @app.post("/v1/labels/undo", **shapes.route(Receipt, Receipt, example))
+    @app.post("/v1/labels/undo", **shapes.route(Undone, Undone, example))
     async def undo_label(request: Request) -> Response:
-        """Takes back the one label that a receipt from /v1/labels names. Whatever it overruled counts again."""
-        receipt = decode(await read_body(request, settings), Receipt)
-        await run_in_threadpool(labeler.undo, receipt)
-        return JsonReply(receipt)
+        """Takes back the one label that a receipt from /v1/labels names. Whatever it overruled counts again.
+
+        Given a list of receipts, it answers with those that matched a label.
+        """
+        asked = decode(await read_body(request, settings), Undone)
+        undone = await run_in_threadpool(labeler.undo, asked if isinstance(asked, list) else [asked])
+        return JsonReply(undone if isinstance(asked, list) else asked)
 
     @app.get("/v1/rollback/preview", **shapes.route(removal.Preview))
     def preview_rollback(
-        source: Annotated[str, Query(min_length=1, max_length=MAX_NAME_LENGTH)],
+        source: Annotated[str, Query(min_length=1, max_length=MAX_NAME_LENGTH, description="Whose labels.")],
         since: Moment = None,
         until: Moment = None,
     ) -> Response:
@@ -133,7 +137,10 @@ def add_queries(app: FastAPI, shapes: Shapes, deployment: Deployment, scorer: Sc
         return JsonReply(settings.models)
 
     @app.get("/v1/top", **shapes.route(dict[str, list[Evidence]]))
-    def top_features(model: ModelName = None, limit: Annotated[int, Query(ge=1, le=MAX_TOP)] = 20) -> Response:
+    def top_features(
+        model: ModelName = None,
+        limit: Annotated[int, Query(ge=1, le=MAX_TOP, description="Features for each class.")] = 20,
+    ) -> Response:
         """Each class's features, by their log-likelihood ratio against the other classes."""
         name = settings.model_named(model)
         live = scorer.models(name)[name]
@@ -141,9 +148,7 @@ def add_queries(app: FastAPI, shapes: Shapes, deployment: Deployment, scorer: Sc
         return JsonReply(rankings.get((name, limit, removed), lambda: queries.top(deployment, name, live, limit)))
 
     @app.get("/v1/predictions", **shapes.route(Latest))
-    def latest_predictions(
-        model: ModelName = None, action: Literal["allow", "review", "block", "audit"] | None = None, limit: Shown = 50
-    ) -> Response:
+    def latest_predictions(model: ModelName = None, action: OnlyAction = None, limit: Shown = 50) -> Response:
         """The newest records of the predictions topic, with their documents and the evidence marked in them."""
         return JsonReply(Latest(feed.predictions(settings.model_named(model), action, limit)))
 

@@ -19,7 +19,9 @@ from stream_nb.store.replica import Replica
 from stream_nb.web import api
 from stream_nb.web.access import Access
 from stream_nb.web.bodies import MAX_LIST, body_limit
+from stream_nb.web.console_api import add_console
 from stream_nb.web.feed import Feed
+from stream_nb.web.provenance_api import add_provenance
 from stream_nb.web.replies import JsonReply, Refused
 from stream_nb.web.schema import Shapes
 from stream_nb.web.scoring import Scorer
@@ -54,8 +56,10 @@ def create_app(deployment: Deployment, replicas: Mapping[str, Replica]) -> ASGIA
     )
     shapes, scorer, feed = Shapes(), Scorer(settings, replicas), Feed(deployment, replicas)
     predict = api.add_scoring(app, shapes, deployment, scorer, feed)
-    api.add_labeling(app, shapes, deployment)
+    api.add_labeling(app, shapes, deployment, feed)
     api.add_queries(app, shapes, deployment, scorer, feed)
+    add_provenance(app, shapes, deployment, replicas)
+    add_console(app, shapes, deployment, feed)
 
     @app.get("/healthz", include_in_schema=False)
     async def alive() -> Response:

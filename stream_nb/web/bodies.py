@@ -1,7 +1,7 @@
 """Request bodies, and their limits."""
 
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import Any
 
 import msgspec
 from starlette.requests import Request
@@ -13,8 +13,6 @@ from stream_nb.web.replies import Refused
 
 MAX_BODY_BYTES = 5_000_000
 MAX_LIST = 4000
-
-Shape = TypeVar("Shape")
 
 
 def body_limit(settings: Settings) -> int:
@@ -50,7 +48,7 @@ def split_messages(body: bytes, settings: Settings) -> Sequence[bytes]:
     return values
 
 
-def decode(body: bytes, shape: type[Shape]) -> Shape:
+def decode(body: bytes, shape: Any) -> Any:
     try:
         return decode_json(msgspec.json.Decoder(shape), body)
     except (ValueError, RecursionError) as error:

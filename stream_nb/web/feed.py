@@ -1,11 +1,9 @@
 """Reads the latest predictions and dead letters from Kafka, with their text, for the console."""
 
-import threading
-import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -15,41 +13,51 @@ from xxhash import xxh3_64_hexdigest
 from stream_nb.errors import Unavailable
 from stream_nb.features.batch import Batch
 from stream_nb.kafka.dead_letters import DeadLetter
-from stream_nb.ledger.claim import Claim, counted
-from stream_nb.ledger.late_labels import version_at
+from stream_nb.ledger.claim import Claim
 from stream_nb.messages.inputs import Unlabeled, as_name
 from stream_nb.messages.prediction import Prediction
 from stream_nb.messages.prediction_json import predict_json
 from stream_nb.model.model import Model
 from stream_nb.service.deployment import Deployment
 from stream_nb.service.erased_records import ERASED, Identifier, Identity
-from stream_nb.service.late_labels.lookup import scored_documents
+from stream_nb.service.learning.copies import Original
 from stream_nb.store.build import Superseded
 from stream_nb.store.replica import Replica
-from stream_nb.web.marking import Excerpt, Piece, excerpt_of, mark
-from stream_nb.web.tail import Seen, Tail
+from stream_nb.web.documents import Documents
+from stream_nb.web.ledgers import Decision, Ledgers, fingerprint
+from stream_nb.web.marking import (
+    SEARCHED_CHARACTERS,
+    SHOWN_CHARACTERS,
+    Excerpt,
+    Piece,
+    around_strongest,
+    excerpt_of,
+    mark,
+)
+from stream_nb.web.tail import Tail
 
 MAX_SHOWN = 200
 PREDICTIONS_SEARCHED = 12_000
 DEAD_LETTERS_SEARCHED = 600
-REMEMBERED_DOCUMENTS = 1000
 DEAD_LETTER_BYTES = 500
-INDEXING_SECONDS = 0.5  # how long a scored document may take to enter the index by id
 
 _decode_prediction = msgspec.json.Decoder(Prediction).decode
 
 
-class Decision(Struct):
-    """The label that counts now."""
+class NearCopy(Struct):
+    """A waiting document that is nearly the same as the one shown."""
 
-    label: str
-    source: str | None
+    id: str
+    scored: Original
+    author: str | None
+    fingerprint: str
+    start: str
 
 
 class Explained(Struct):
     """A prediction with its document, and the evidence marked in the text.
 
-    `prediction` is the one that was published, and `current` is the model's present one for the excerpt.
+    `prediction` is the one that was published, and `current` is the model's present one.
     `pieces` marks the evidence of `prediction` if it has any, and otherwise that of `current`.
     `document` is null if it was erased, or can no longer be found.
     """
@@ -61,6 +69,9 @@ class Explained(Struct):
     current: Prediction | None = None
     pieces: list[Piece] = []
     labeled: Decision | None = None
+    scored: Original | None = None
+    fingerprint: str | None = None
+    copies: list[NearCopy] = []
 
 
 class SetAside(Struct):
@@ -73,10 +84,10 @@ class SetAside(Struct):
     offset: int
     value: str | None
 
-
-class _ScoredDocument(NamedTuple):
-    origin: Claim  # without its text or features; kept to check whether it has been erased since
-    excerpt: Excerpt
+    @classmethod
+    def of(cls, letter: DeadLetter, timestamp: int) -> "SetAside":
+        value = None if letter.value is None else letter.value[:DEAD_LETTER_BYTES].decode(errors="replace")
+        return cls(timestamp, letter.error, letter.topic, letter.partition, letter.offset, value)
 
 
 class Feed:
@@ -88,28 +99,33 @@ class Feed:
         )
         self._dead_letters = Tail(cluster, topic("dead-letters"), DEAD_LETTERS_SEARCHED, self._parse_letter)
         self._identifier = Identifier(deployment)
-        self._lookup_lock = threading.Lock()
-        self._found: dict[tuple[str, int], _ScoredDocument] = {}  # by a prediction's id and timestamp
+        self.documents, self.ledgers = Documents(deployment), Ledgers(deployment)
+
+    def classes(self, name: str) -> list[str]:
+        """Return the classes that this process's copy of the model has."""
+        model = self._replicas[name].model
+        return list(model.counts.names) if model else []
 
     def predictions(self, name: str, action: str | None, limit: int) -> list[Explained]:
-        matching = (seen for seen in self._predictions.newest_first() if _matches(seen.value, name, action))
-        chosen = list(islice(matching, limit))
-        if not chosen:
-            return []
-        time.sleep(min(INDEXING_SECONDS, max(0.0, chosen[0].timestamp / 1000 + INDEXING_SECONDS - time.time())))
-        found = self._documents(chosen)
-        self._deployment.control.refresh()
+        matching = (seen for seen in self._predictions.newest_first() if is_marked(seen.value, name, action))
+        chosen = [(seen.value, seen.timestamp) for seen in islice(matching, limit)]
+        if chosen:
+            self._deployment.control.refresh()
+        return self.explain_published(name, chosen)
+
+    def explain_published(self, name: str, chosen: Sequence[tuple[Prediction, int]]) -> list[Explained]:
+        """Return these predictions, each given with its timestamp, with their documents unless those are erased."""
+        found = self.documents.find([(prediction.id, timestamp) for prediction, timestamp in chosen])
         removals, items = self._deployment.control.removals(), []
-        for seen, document in zip(chosen, found, strict=True):
-            if document is None or removals.cover(seen.value.id, document.origin):
-                items.append(
-                    Explained(replace(seen.value, evidence=None, fields=None), seen.timestamp)
-                )  # evidence quotes the text
+        for (prediction, timestamp), scored in zip(chosen, found, strict=True):
+            if scored is None or removals.cover(prediction.id, scored.origin):
+                # Both of these quote the document.
+                items.append(Explained(replace(prediction, evidence=None, fields=None), timestamp))
             else:
-                items.append(Explained(seen.value, seen.timestamp, document.excerpt, document.origin.author))
-        model = self._replicas[name].model
-        for item in items:
-            self._mark(name, model, item)
+                item = Explained(prediction, timestamp, scored.excerpt, scored.origin.author)
+                item.scored, item.fingerprint = place_of(scored.origin), scored.fingerprint
+                self._mark(name, self._replicas[name].model, item)
+                items.append(item)
         self._add_decisions(name, items)
         return items
 
@@ -117,7 +133,8 @@ class Feed:
         """Score and mark a document. Its default id is a content hash, so a second label for it is a correction."""
         content = msgspec.json.encode([document.text, document.features], order="sorted")
         id = as_name(document.id) or f"tried-{xxh3_64_hexdigest(content)}"
-        item = Explained(self._score(name, model, id, document), document=excerpt_of(document))
+        item = Explained(self._score(name, model, id, document), document=excerpt_of(document, SEARCHED_CHARACTERS))
+        item.fingerprint = fingerprint(document)
         self._mark(name, model, item)
         self._add_decisions(name, [item])
         return item
@@ -132,29 +149,15 @@ class Feed:
             for shown, identity in latest
         ]
 
+    def why_dead_lettered(self, partition: int, offset: int) -> str | None:
+        """Return the reason, if this record of `<name>.labeled` is among the latest dead letters."""
+        place = self._settings.topic("labeled"), partition, offset
+        letters = (seen.value[0] for seen in self._dead_letters.newest_first())
+        return next((found.error for found in letters if (found.topic, found.partition, found.offset) == place), None)
+
     def _parse_letter(self, record: Any) -> tuple[SetAside, Identity]:
         letter = DeadLetter.from_record(record)
-        value = None if letter.value is None else letter.value[:DEAD_LETTER_BYTES].decode(errors="replace")
-        shown = SetAside(record.timestamp, letter.error, letter.topic, letter.partition, letter.offset, value)
-        return shown, self._identifier.of_dead_letter(letter, record.timestamp)
-
-    def _documents(self, chosen: Sequence[Seen[Prediction]]) -> list[_ScoredDocument | None]:
-        deployment, requested = self._deployment, [(seen.value.id, seen.timestamp) for seen in chosen]
-        with self._lookup_lock:
-            missing = [key for key in requested if key not in self._found]
-            keys = [key for log in deployment.logs("unlabeled") for key in log.keys] if missing else []
-            versions: dict[str, list[Claim]] = {}
-            for id, version in scored_documents(deployment, [id for id, _ in missing], keys):
-                versions.setdefault(id, []).append(version)
-            for id, timestamp in missing:
-                if id in versions:
-                    version = version_at(timestamp, versions[id])
-                    self._found[id, timestamp] = _ScoredDocument(
-                        replace(version, text=None, features=None), excerpt_of(version)
-                    )
-            found = list(map(self._found.get, requested))
-            self._found = dict(list(self._found.items())[-REMEMBERED_DOCUMENTS:])
-            return found
+        return SetAside.of(letter, record.timestamp), self._identifier.of_dead_letter(letter, record.timestamp)
 
     def _mark(self, name: str, model: Model | None, item: Explained) -> None:
         if item.document is not None:
@@ -163,6 +166,9 @@ class Feed:
             evidence = item.prediction.evidence or (item.current and item.current.evidence) or []
             spec = self._settings.models[name] if model is None else model.spec  # they differ until a recount ends
             item.pieces = mark(item.document.text or "", spec, evidence)
+            if len(item.document.text or "") > SHOWN_CHARACTERS:
+                item.pieces = around_strongest(item.pieces)
+                item.document = replace(item.document, text="".join(piece.text for piece in item.pieces), whole=False)
 
     def _score(self, name: str, model: Model, id: str, document: Unlabeled | Excerpt) -> Prediction:
         listed = self._settings.listed_classes
@@ -179,14 +185,15 @@ class Feed:
 
     def _add_decisions(self, name: str, items: list[Explained]) -> None:
         with suppress(Superseded, Unavailable):  # scoring a text must still work while Redis is down
-            if build := self._deployment.catalogs[name].learning():
-                pages = self._replicas[name].follower(build).pages.read_all([item.prediction.id for item in items])
-                histories = {id: history for page in pages for id, history in page.items()}
-                for item in items:
-                    claim = counted(histories.get(item.prediction.id, []), build.plan.recipe.ranks)
-                    item.labeled = Decision(claim.label, claim.source) if claim and claim.label else None
+            decisions = self.ledgers.view(name).decisions([item.prediction.id for item in items])
+            for item in items:
+                item.labeled = decisions.get(item.prediction.id)
 
 
-def _matches(prediction: Prediction, model: str, action: str | None) -> bool:
+def place_of(document: Claim) -> Original:
+    return Original(*document.position, document.timestamp)
+
+
+def is_marked(prediction: Prediction, model: str, action: str | None) -> bool:
     taken = prediction.action or prediction.shadow_action
     return prediction.model == model and (action in (None, taken) or (action == "audit" and prediction.audit))

@@ -1,20 +1,27 @@
-"""Publishes the labels sent over HTTP, and undoes one by its receipt."""
+"""Publishes the labels sent over HTTP, and undoes them by their receipts."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
 from stream_nb.errors import InvalidInput
-from stream_nb.messages.inputs import EARLIEST_TIME, MAX_NAME_LENGTH, as_name, position_id
+from stream_nb.ledger.claim import Claim, Histories, Position
+from stream_nb.messages.inputs import EARLIEST_TIME, MAX_NAME_LENGTH, Labeled, as_name, is_learnable, position_id
 from stream_nb.service.admin.known_claims import known_claims
 from stream_nb.service.admin.removal import plan_undo
 from stream_nb.service.deployment import Deployment
+from stream_nb.service.late_labels.lookup import documents_at
+from stream_nb.service.learning.copies import Original
 from stream_nb.service.publishing import Publisher
-from stream_nb.web.bodies import decode, invalid_item, split_messages
+from stream_nb.web.bodies import body_limit, decode, invalid_item, split_messages
+from stream_nb.web.ledgers import Ledgers
 from stream_nb.web.replies import Refused
 
 NO_SOURCE = "the label has no `source`; say who decided, so that it can be ranked and rolled back"
 NO_LABELS = "`labels` is empty, so there is nothing to learn; give a class for at least one model, or a `label`"
+NO_DOCUMENT = "the document with this `id` is not where `scored` says: it was erased, or Kafka no longer holds it"
 NO_SUCH_LABEL = (
     "no label matches this receipt, so nothing was undone; send it as /v1/labels returned it. "
     "A label that was already undone, erased or evicted, or that no model learned, matches nothing"
@@ -29,16 +36,45 @@ class Receipt(Struct):
     timestamp: Annotated[int, Meta(ge=EARLIEST_TIME, lt=2**53)]
 
 
-class Labeler:
-    def __init__(self, deployment: Deployment) -> None:
-        self._deployment, self._publisher = deployment, Publisher(deployment)
+class Placed(Receipt):
+    """A receipt, with its label's place in the labeled topic."""
 
-    def send(self, body: bytes) -> list[Receipt]:
+    partition: Annotated[int, Meta(ge=0, lt=2**31)]
+    offset: Annotated[int, Meta(ge=0, lt=2**53)]
+
+
+class Sent(Labeled):
+    """A labeled message. Sent again with the same `id`, `source`, `time` and class, it is still one label."""
+
+    scored: Original | None = None
+
+
+class _Reference(Struct):
+    scored: Original | None = None
+
+    @property
+    def place(self) -> Position | None:
+        return (self.scored.log, self.scored.partition, self.scored.offset) if self.scored else None
+
+
+def is_same_label(one: Claim, other: Claim) -> bool:
+    """Return whether two claims on an id are one label that was sent twice."""
+    return (one.source, one.time, one.label) == (other.source, other.time, other.label)
+
+
+class Labeler:
+    def __init__(self, deployment: Deployment, ledgers: Ledgers) -> None:
+        self._deployment, self._ledgers, self._publisher = deployment, ledgers, Publisher(deployment)
+
+    def send(self, body: bytes) -> list[Placed]:
         """Publish the body's labels and return their receipts. If any is invalid, publish none."""
         values, records, sources = split_messages(body, self._deployment.settings), [], []
+        documents = self._scored_documents(values)
         for index, value in enumerate(values):
             try:
                 message = decode(value, dict[str, Any])
+                if message.pop("scored", None) is not None:
+                    message |= _content(message, documents.get(decode(value, _Reference).place))
                 records.append(self._publisher.labeled(message))
                 if message.get("labels") == {} and "label" not in message:
                     raise InvalidInput(NO_LABELS)
@@ -49,17 +85,60 @@ class Labeler:
                 raise invalid_item(index, len(values), error) from None
         places = self._deployment.cluster.publish(records) if records else []
         return [
-            Receipt(
+            Placed(
                 record.key.decode() if record.key else position_id(place.topic, place.partition, place.offset),
                 source,
                 place.timestamp,
+                place.partition,
+                place.offset,
             )
             for record, source, place in zip(records, sources, places, strict=True)
         ]
 
-    def undo(self, receipt: Receipt) -> None:
-        """Publish a rollback of this one label. The workers then take it out of the counts."""
-        claims = known_claims(self._deployment, [receipt.id])
-        if not any((claim.source, claim.timestamp) == (receipt.source, receipt.timestamp) for _, claim in claims):
+    def _scored_documents(self, values: Sequence[bytes]) -> dict[Position | None, tuple[str, Claim]]:
+        """Return the id and document at each place that a message's `scored` names, unless it was erased."""
+        deployment, offsets = self._deployment, dict[str, list[int]]()
+        for value in values:
+            with suppress(InvalidInput):  # reported with its index later
+                if at := decode(value, _Reference).scored:
+                    offsets.setdefault(at.key, []).append(at.offset)
+        if not offsets:
+            return {}
+        ends = deployment.cluster.offsets(deployment.logs("unlabeled"), "end")
+        held = {key: [at for at in offsets.get(key, ()) if 0 <= at < end] for key, end in ends.items()}
+        deployment.control.refresh()
+        documents: dict[Position | None, tuple[str, Claim]] = {}
+        room = body_limit(deployment.settings)
+        for id, document in documents_at(deployment, held):
+            if (room := room - len(document.text or "") - len(str(document.features))) < 0:
+                raise Refused(413, "the documents that `scored` names are too long together; send fewer at a time")
+            if not deployment.control.removals().cover(id, document):
+                documents[document.position] = id, document
+        return documents
+
+    def undo(self, receipts: Sequence[Receipt]) -> list[Receipt]:
+        """Publish a rollback of each label, and of any repeat of it. Return the receipts that matched one."""
+        histories: Histories = {}
+        for id, claim in known_claims(self._deployment, [r.id for r in receipts], self._ledgers.index_of):
+            histories.setdefault(id, []).append(claim)
+        matched, labels = [], set[tuple[str, str, int]]()
+        for receipt in receipts:
+            history = histories.get(receipt.id, [])
+            if named := [c for c in history if (c.source, c.timestamp) == (receipt.source, receipt.timestamp)]:
+                matched.append(receipt)
+                repeats = (claim for claim in history if any(is_same_label(claim, one) for one in named))
+                labels.update((receipt.id, receipt.source, claim.timestamp) for claim in repeats)
+        if not matched:
             raise Refused(404, NO_SUCH_LABEL)
-        self._deployment.control.publish(plan_undo(self._deployment, [(receipt.id, receipt.source, receipt.timestamp)]))
+        self._deployment.control.publish(plan_undo(self._deployment, labels))
+        return matched
+
+
+def _content(message: dict[str, Any], found: tuple[str, Claim] | None) -> dict[str, Any]:
+    """Return the fields that a label takes from its scored document."""
+    if found is None or found[0] != as_name(message.get("id")):
+        raise InvalidInput(NO_DOCUMENT)
+    _, document = found
+    features = document.features and {name: value for name, value in document.features.items() if is_learnable(value)}
+    fields = {"text": document.text, "features": features, "author": document.author}
+    return {name: value for name, value in fields.items() if value is not None}

@@ -1,6 +1,6 @@
 """A document as the console shows it: its text in pieces, each with the weight of the evidence in it."""
 
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any
 
 from msgspec import Struct
@@ -11,6 +11,7 @@ from stream_nb.model.evidence import Evidence
 from stream_nb.spec import ModelSpec
 
 SHOWN_CHARACTERS = 5000
+SEARCHED_CHARACTERS = 100_000  # for the evidence, so that the part shown can be the part that has it
 SHOWN_FEATURES = 200
 
 
@@ -20,15 +21,15 @@ class Piece(Struct):
 
 
 class Excerpt(Struct):
-    """A document, or the start of one that is too long to show."""
+    """A document, or a part of one that is too long to show."""
 
     text: str | None
     features: dict[str, Any] | None
     whole: bool
 
 
-def excerpt_of(document: Content) -> Excerpt:
-    text = document.text and document.text[:SHOWN_CHARACTERS]
+def excerpt_of(document: Content, characters: int = SHOWN_CHARACTERS) -> Excerpt:
+    text = document.text and document.text[:characters]
     features = document.features and {
         name: value
         for name, value in list(document.features.items())[:SHOWN_FEATURES]
@@ -41,8 +42,7 @@ def excerpt_of(document: Content) -> Excerpt:
 def mark(text: str, spec: ModelSpec, evidence: list[Evidence]) -> list[Piece]:
     """Split the text into pieces of equal evidence weight. Offsets would not do, as JavaScript counts in UTF-16."""
     weights = {found.feature: found.weight for found in evidence}
-    named = describe(text, spec.tokenizer, rich=spec.traits.ngrams, masked=True) if weights else []
-    spans = [(feature.start, feature.end, weights[feature.name]) for feature in named if feature.name in weights]
+    spans = [(start, end, weights[name]) for name, start, end in _occurrences(text, spec) if name in weights]
     changes = dict.fromkeys((0, len(text)), 0.0)
     for start, end, weight in spans:
         changes[start] = changes.get(start, 0.0) + weight
@@ -52,3 +52,27 @@ def mark(text: str, spec: ModelSpec, evidence: list[Evidence]) -> list[Piece]:
         weight += changes[start]
         pieces.append(Piece(text[start:end], round(weight, 6)))
     return pieces
+
+
+def around_strongest(pieces: list[Piece]) -> list[Piece]:
+    """Return at most SHOWN_CHARACTERS of the pieces, from shortly before the strongest."""
+    starts = [0, *accumulate(len(piece.text) for piece in pieces)]
+    strongest = max(range(len(pieces)), key=lambda index: abs(pieces[index].weight), default=0)
+    first = max(0, min(starts[strongest] - SHOWN_CHARACTERS // 5, starts[-1] - SHOWN_CHARACTERS))
+    cut = (
+        Piece(piece.text[max(0, first - start) : max(0, first + SHOWN_CHARACTERS - start)], piece.weight)
+        for piece, start in zip(pieces, starts, strict=False)
+    )
+    return [piece for piece in cut if piece.text]
+
+
+def _occurrences(text: str, spec: ModelSpec) -> set[tuple[str, int, int]]:
+    """Return the name and span of every word and pair. A method that counts each once names only the first."""
+    words = describe(text, spec.tokenizer, rich=False, masked=True)
+    found = {(word.name, word.start, word.end) for word in words}
+    if spec.traits.ngrams:
+        found |= {(f"{one.name} {other.name}", one.start, other.end) for one, other in pairwise(words)}
+        found |= {
+            (first.name, first.start, first.end) for first in describe(text, spec.tokenizer, rich=True, masked=True)
+        }
+    return found

@@ -1,5 +1,7 @@
 """The OpenAPI description. Bodies are msgspec types, whose schemas FastAPI cannot derive by itself."""
 
+import tomllib
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -8,6 +10,7 @@ from fastapi import FastAPI
 from stream_nb.web.replies import Problem
 
 _REFERENCE = "#/components/schemas/{name}"
+_FIELD_DESCRIPTIONS = Path(__file__).with_name("field_descriptions.toml")
 _PROBLEMS = {
     401: "The token is missing or wrong.",
     403: "With no token: the Host is not a loopback one, or another web page sent the request.",
@@ -33,7 +36,12 @@ class Shapes:
 
     def add_to(self, app: FastAPI) -> None:
         """Add the collected schemas to the app's description. Call it after the last route is added."""
-        description = app.openapi()
+        description, fields = app.openapi(), tomllib.loads(_FIELD_DESCRIPTIONS.read_text(encoding="utf-8"))
+        for name, shape in self._components.items():
+            texts = fields["any"] | fields.get(name, {})
+            for field in shape.get("properties", {}).keys() & texts.keys():
+                shape["properties"][field].setdefault("description", texts[field])
+        self._components["Sent"]["required"] = ["source"]  # the workers take a message without one
         bearer = {"type": "http", "scheme": "bearer", "description": "STREAM_NB_TOKEN, where the server has one."}
         description["components"] = {"schemas": self._components, "securitySchemes": {"token": bearer}}
         description["security"] = [{"token": []}, {}]

@@ -1,116 +1,130 @@
 // Keeps the visible page up to date, and handles the keys.
 
-import { calibration, learningCurve } from "./charts.js";
+import { learningCurve } from "./charts.js";
 import { call } from "./client.js";
-import { byId, draw, html, number } from "./dom.js";
+import { showDeadLetters } from "./dead_letters.js";
+import { byId, clear, draw, html, number } from "./dom.js";
 import { Labeling } from "./labeling.js";
-import { confusion, deadLetters, figures, topFeatures } from "./panels.js";
-import { Feed, Trial } from "./review.js";
+import { ModelPage } from "./model_page.js";
+import { showMyLabels } from "./my_labels.js";
+import { stageOf } from "./outbox.js";
+import { figures, unknownFigures } from "./panels.js";
+import { place } from "./place.js";
+import { poll } from "./polling.js";
+import { WorkList } from "./review.js";
+import { Trial } from "./trial.js";
 
-const POLL_INTERVAL = 2000; // ms
-const LEARNING_TIME = 500; // ms after a label, when it is worth looking again
+const LEARNING_TIME = 500; // ms between looks at a label that is saved but not learned
+const SAMPLE_INTERVAL = 1000; // ms
 const SAMPLES_KEPT = 60;
 
-const labeling = new Labeling(() => {
-  feed.redraw();
-  trial.redraw();
-  setTimeout(refresh, LEARNING_TIME);
+let onSetup;
+const firstSetup = new Promise((resolve) => (onSetup = resolve));
+poll(async (signal) => onSetup(await call("console", { signal })));
+
+const labeling = new Labeling(await firstSetup, (moved) => {
+  cards().forEach((card) => card.redraw());
+  showMyLabels(labeling.outbox);
+  if (moved) followNow();
 });
-const feed = new Feed(labeling, refresh);
-const trial = new Trial(labeling, () => reporting(() => trial.refresh(byId("model").value)));
+const list = new WorkList(labeling);
+const trial = new Trial(labeling, () => tryNow());
+const modelPage = new ModelPage(labeling);
+const curves = document.querySelectorAll(".curve");
 const samples = [];
-let models;
+let model;
 
-const PAGES = new Map([
-  ["review", (name) => Promise.all([feed.refresh(name, models.get(name)), trial.refresh(name)])],
-  ["quality", showQuality],
-  ["dead", async () => draw(byId("dead-letters"), (await call("dead-letters")).dead_letters, deadLetters)],
-]);
-const page = () => (PAGES.has(location.hash.slice(1)) ? location.hash.slice(1) : "review");
+const cards = () => ({ review: [...list.cards, ...trial.cards], quality: modelPage.cards })[place.page] ?? [];
 
-async function loadModels() {
-  models = new Map(Object.entries(await call("models")));
-  byId("model").replaceChildren(...[...models.keys()].map((name) => html("option", {}, name)));
-  if (models.has("default")) byId("model").value = "default";
-  byId("model-choice").hidden = models.size < 2;
+function chosenModel() {
+  const { models } = labeling;
+  return models.get(place.get("model")) ?? models.get("default") ?? models.values().next().value;
 }
 
-async function showStatus(name) {
-  const { records, lag, models: statuses } = await call("status");
-  const model = statuses[name];
-  const sample = { time: performance.now(), records, lag };
-  if (!samples.length || sample.time - samples.at(-1).time > POLL_INTERVAL / 2) samples.push(sample);
+function offerModels() {
+  const names = [...labeling.models.keys()];
+  draw(byId("model"), names, () => names.map((name) => html("option", {}, name)));
+  if (byId("model").value !== model.name) byId("model").value = model.name;
+  byId("model-choice").hidden = names.length < 2;
+  draw(byId("classes"), labeling.classes(model), (classes) => classes.map((value) => html("option", { value })));
+}
+
+function forgetStatus() {
+  draw(byId("figures"), null, unknownFigures);
+  for (const node of curves) clear(node, "Not known.");
+  byId("notice").hidden = true;
+}
+
+/** Runs before any request, so nothing of the last model is left to read or to label. */
+function turnPage() {
+  if (model?.name !== chosenModel().name) forgetStatus();
+  model = chosenModel();
+  offerModels();
+  for (const part of [list, trial, modelPage]) part.open(model);
+  for (const node of document.querySelectorAll("[data-page]")) node.hidden = node.dataset.page !== place.page;
+  for (const link of document.querySelectorAll("nav a"))
+    link.ariaCurrent = link.hash === `#${place.page}` ? "page" : null;
+  document.body.dataset.shown = place.page;
+  showMyLabels(labeling.outbox);
+}
+
+async function showStatus(signal) {
+  const { records, lag, models } = await call("status", { signal }).catch((error) => {
+    if (!signal.aborted) {
+      forgetStatus();
+      modelPage.fail(error.message);
+    }
+    throw error;
+  });
+  const [status, time] = [models[model.name], performance.now()];
+  if (!samples.length || time - samples.at(-1).time > SAMPLE_INTERVAL) samples.push({ time, records, lag });
   samples.splice(0, samples.length - SAMPLES_KEPT);
-  draw(byId("figures"), { samples, model: { ...model, history: null } }, figures);
-  for (const node of document.querySelectorAll(".curve")) draw(node, model.history, learningCurve);
+  draw(byId("figures"), { samples, model: { ...status, history: null } }, figures);
+  for (const node of curves) draw(node, status.history, learningCurve);
   Object.assign(byId("dead-count"), { hidden: !records.dead_letters, textContent: number(records.dead_letters) });
-  const building = model.version
+  const building = status.version
     ? "The model is learning its topics."
     : "There is no model yet: start `stream-nb worker`.";
-  const notice = model.notice ?? (model.ready ? "" : building);
+  const notice = status.notice ?? (status.ready ? "" : building);
   Object.assign(byId("notice"), { hidden: !notice, textContent: notice });
-  labeling.setModel(name, models.get(name), Object.keys(model.documents));
-  return model;
+  if (place.page === "quality") modelPage.show(status, signal);
 }
 
-async function showQuality(name, { quality, quality_note, documents }) {
-  draw(byId("calibration"), quality, calibration);
-  draw(byId("confusion"), quality?.confusion ?? null, confusion);
-  byId("quality-note").textContent = `Calibration and confusion are ${quality_note}.`;
-  const limit = Object.keys(documents).length > 12 ? 5 : 10;
-  const ranking = await call("top", { model: name, limit }).then(
-    (top) => ({ top, documents }),
-    (error) => ({ error: error.message }),
-  );
-  if (name === byId("model").value) draw(byId("top"), ranking, topFeatures);
-}
+onSetup = (setup) => {
+  const settingsOf = (found) => JSON.stringify({ ...found, classes: null });
+  labeling.configure(setup);
+  if (settingsOf(chosenModel()) !== settingsOf(model)) place.moved();
+  else offerModels();
+};
+place.onMove(turnPage);
+turnPage();
 
-async function reporting(work) {
-  try {
-    await work();
-    byId("problem").hidden = true;
-  } catch (error) {
-    Object.assign(byId("problem"), { hidden: false, textContent: error.message });
-  }
-}
-
-function refresh() {
-  return reporting(async () => {
-    if (!models) await loadModels();
-    const name = byId("model").value;
-    const model = await showStatus(name);
-    if (name === byId("model").value) await PAGES.get(page())(name, model);
-  });
-}
-
-function turnPage() {
-  for (const node of document.querySelectorAll("[data-page]")) node.hidden = node.dataset.page !== page();
-  for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.hash === `#${page()}` ? "page" : null;
-}
+poll(showStatus);
+poll((signal) => ({ review: () => list.refresh(signal), dead: () => showDeadLetters(signal) })[place.page]?.());
+const tryNow = poll((signal) => (place.page === "review" ? trial.refresh(signal) : undefined));
+const followNow = poll(async (signal) => {
+  await labeling.follow(cards(), signal);
+  return labeling.outbox.labels.some((label) => stageOf(label) === "pending") ? LEARNING_TIME : undefined;
+});
 
 const KEYS = new Map([
-  ["j", () => feed.move(1)],
-  ["k", () => feed.move(-1)],
-  ["n", () => byId("show-new").hidden || byId("show-new").click()],
-  ["u", () => labeling.undo()],
+  ["j", () => list.move(1)],
+  ["k", () => list.move(-1)],
+  ["n", () => list.renew()],
+  ["u", () => labeling.undoLast()],
   ["t", () => byId("try-text").focus()],
 ]);
 
 addEventListener("keydown", (event) => {
   if (event.key === "Escape") return document.activeElement.blur();
-  const typing = event.target.matches("input, textarea, select");
-  if (typing || event.ctrlKey || event.metaKey || event.altKey || !KEYS.has(event.key) || page() !== "review") return;
+  const typing = event.target.matches("input:not([type=checkbox]), textarea, select");
+  if (typing || event.ctrlKey || event.metaKey || event.altKey || !KEYS.has(event.key)) return;
+  if (place.page !== "review" && event.key !== "u") return;
   event.preventDefault();
   if (!(event.repeat && event.key === "u")) KEYS.get(event.key)();
 });
-addEventListener("hashchange", () => {
-  turnPage();
-  refresh();
-});
-byId("model").onchange = refresh;
-
-turnPage();
-for (;;) {
-  if (!document.hidden) await refresh();
-  await new Promise((resolve) => setTimeout(resolve, POLL_INTERVAL));
-}
+addEventListener("classtyped", () => cards().forEach((card) => card.offerClasses()));
+byId("model").onchange = ({ target }) => {
+  target.blur(); // or the next key would choose another model
+  place.go("model", target.value);
+};

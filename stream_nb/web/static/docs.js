@@ -26,11 +26,14 @@ const table = (rows) =>
   );
 const schemaOf = (holder) => holder.content["application/json"].schema;
 
+const named = (name, required) => [name, required && [" ", html("span.tag", {}, "required")]];
+
 function typeOf(schema) {
   const name = schema.$ref?.split("/").at(-1);
   if (name) return html("a", { href: `#${name}` }, name);
   if (schema.anyOf) return schema.anyOf.map((option, index) => [index > 0 && " | ", typeOf(option)]);
   if (schema.enum) return schema.enum.map((value) => JSON.stringify(value)).join(" | ");
+  if (schema.prefixItems) return ["[", schema.prefixItems.map((item, index) => [index > 0 && ", ", typeOf(item)]), "]"];
   if (schema.items) return ["[", typeOf(schema.items), "]"];
   if (schema.additionalProperties) return ["{name: ", typeOf(schema.additionalProperties), "}"];
   return schema.type ?? "any";
@@ -46,16 +49,25 @@ function operation(path, method, { description, parameters = [], requestBody, re
     html("h2", {}, html("span.tag", {}, method.toUpperCase()), ` ${path}`),
     prose(description),
     table([
-      ...parameters.map(({ name, schema, description }) => [`?${name}`, typeOf(schema), prose(description)]),
+      ...parameters.map(({ name, required, schema, description }) => {
+        return [named(`?${name}`, required), typeOf(schema), prose(description)];
+      }),
       ...(requestBody ? [["body", typeOf(schemaOf(requestBody))]] : []),
       ["answer", typeOf(schemaOf(responses[200]))],
     ]),
-    html("pre", {}, `curl '${url}'`, example && ` --json '${JSON.stringify(example)}'`),
+    html(
+      "pre",
+      {},
+      `curl '${url}' -H "Authorization: Bearer $STREAM_NB_TOKEN"`,
+      example && ` --json '${JSON.stringify(example)}'`,
+    ),
   );
 }
 
-function shape(name, { description, properties = {} }) {
-  const fields = Object.entries(properties).map(([field, schema]) => [field, typeOf(schema)]);
+function shape(name, { description, properties = {}, required = [] }) {
+  const fields = Object.entries(properties).map(([field, schema]) => {
+    return [named(field, required.includes(field)), typeOf(schema), prose(schema.description)];
+  });
   return html("section.panel", { id: name }, html("h2", {}, name), prose(description), table(fields));
 }
 

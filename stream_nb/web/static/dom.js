@@ -33,7 +33,26 @@ export function draw(node, data, render) {
   fill(node, {}, [render(data)]);
 }
 
+/** Shows `text` in place of whatever was drawn. */
+export const clear = (node, text = "") => draw(node, { cleared: text }, () => text && empty(text));
+
+export function table(headings, rows) {
+  const line = (tag, cells) =>
+    html(
+      "tr",
+      {},
+      cells.map((cell) => html(tag, {}, cell)),
+    );
+  return html(
+    "table.rows",
+    {},
+    line("th", headings),
+    rows.map((cells) => line("td", cells)),
+  );
+}
+
 export const empty = (...children) => html("p.empty", {}, children);
+export const counted = (count, one, many = `${one}s`) => `${number(count)} ${count === 1 ? one : many}`;
 export const number = (value) => value.toLocaleString("en", { maximumFractionDigits: value < 10 ? 1 : 0 });
 
 export function percent(share) {

@@ -1,104 +1,153 @@
-// Sending the person's labels, and undoing them.
+// Who labels, for which models, and what their clicks become. Cards ask it for their state.
 
+import { stateOf, stateOfLabel } from "./card_state.js";
+import { choices, distinct, sameClass } from "./classes.js";
 import { call } from "./client.js";
-import { byId, draw, html } from "./dom.js";
+import { byId, counted } from "./dom.js";
+import { say } from "./notices.js";
+import { isLost, Outbox, stageOf, stands } from "./outbox.js";
 
-const ALL_SHOWN_UP_TO = 6; // classes; past that, only a document's likeliest get a button
-const LIKELIEST_SHOWN = 4;
-const TRUSTED_FOR = 5000; // ms that our own label is shown while the workers learn it
-
-const classKey = (name) => name.trim().toLowerCase();
-export const sameClass = (one, other) => classKey(one) === classKey(other);
+const ASKED_AT_ONCE = 4000;
+const START_CHARACTERS = 160;
 
 export class Labeling {
-  #model = {};
-  #learned = [];
-  #sent = []; // oldest first
-  #expected = new Map(); // by entry and id
-  #queue = Promise.resolve(); // an undo must not overtake its label
-  #onChange;
-  #hiding;
+  models = new Map(); // by name: {name, label_key, classes, closed, has_policy}
+  outbox;
+  #setup;
+  #clockOffset = 0; // the server's clock orders everybody's labels
+  #lastTime = 0;
+  #changes = 0;
 
-  constructor(onChange) {
-    this.#onChange = onChange;
-    byId("name").value = localStorage.name ?? "";
-    byId("name").oninput = (event) => (localStorage.name = event.target.value);
-    byId("undo").onclick = () => this.undo();
+  /** `onChange(moved)` is called whenever a state may have changed; `moved` if one of the person's labels did. */
+  constructor(setup, onChange) {
+    this.configure(setup);
+    this.outbox = new Outbox(setup.name, (changed) => {
+      this.#changes += changed.length;
+      this.#announce(changed);
+      onChange(changed.length > 0);
+    });
+    const name = byId("name");
+    name.value = localStorage.name ?? "";
+    name.oninput = () => {
+      localStorage.name = name.value;
+      name.ariaInvalid = null;
+    };
+    name.onkeydown = (event) => event.key === "Enter" && name.blur();
+    byId("undo").onclick = () => this.undoLast();
   }
 
-  setModel(name, settings, learned) {
-    this.#model = { entry: settings.learns ?? name, allowed: settings.classes };
-    this.#learned = learned;
-    draw(byId("classes"), this.#classes(), (names) => names.map((value) => html("option", { value })));
+  configure(setup) {
+    this.#setup = setup;
+    this.#clockOffset = setup.now - Date.now();
+    this.models = new Map(Object.entries(setup.models).map(([name, model]) => [name, { name, ...model }]));
   }
 
-  #classes() {
-    const { entry, allowed = [] } = this.#model;
-    const own = this.#sent.filter((sent) => sent.entry === entry).map((sent) => sent.label);
-    const names = allowed.length ? allowed : [...own, ...this.#learned];
-    return [...new Map(names.map((name) => [classKey(name), name])).values()].sort((a, b) => a.localeCompare(b));
+  /** The person's name, in the console's group if that is ranked and the name itself is not. */
+  get source() {
+    const name = byId("name").value.trim();
+    return !name || this.#setup.ranked_sources.includes(name) ? name : this.#setup.source_prefix + name;
   }
 
-  /** While they all fit they keep their order, so that a key always means the same class. */
-  choices(prediction) {
-    const classes = this.#classes();
-    if (classes.length <= ALL_SHOWN_UP_TO) return classes;
-    const likeliest = Object.entries(prediction.probabilities).sort((a, b) => b[1] - a[1]);
-    return (likeliest.length ? likeliest.map(([name]) => name) : classes).slice(0, LIKELIEST_SHOWN);
+  classes(model) {
+    const { classes, closed } = this.models.get(model.name) ?? model;
+    const own = this.outbox.labels.filter(
+      (label) => label.labelKey === model.label_key && stands(label) && !isLost(label),
+    );
+    return closed ? classes : distinct([...own.map(({ label }) => label), ...classes]);
   }
 
-  decision(item) {
-    const expected = this.#expected.get(JSON.stringify([this.#model.entry, item.prediction.id]));
-    return expected && Date.now() < expected.until ? expected.decision : item.labeled;
+  choices(model, probabilities) {
+    return choices(`keys ${this.#setup.name} ${model.label_key}`, this.classes(model), probabilities);
   }
 
-  /** `message` has the id, and the document unless the workers are to find it. */
-  label(item, message, label) {
-    const { entry } = this.#model;
-    const source = byId("name").value.trim();
-    if (!source) {
-      byId("name").focus();
-      this.#say("Enter your name first: it is kept as the source of your labels.", true);
+  #ownLabels(model, { id, fingerprint }) {
+    return this.outbox.labels.filter((own) => {
+      return own.id === id && own.labelKey === model.label_key && own.fingerprint === fingerprint;
+    });
+  }
+
+  stateOf(model, subject) {
+    const own = this.#ownLabels(model, subject).filter(({ source }) => source === this.source);
+    const last = own.findLast((label) => stageOf(label) !== "undone") ?? own.at(-1);
+    const state = stateOf(subject, last);
+    const isOwn = state.name === "counts" && subject.labeled.source === this.source;
+    return { ...state, undoable: !subject.erased && (isOwn || Boolean(last && stands(last))) };
+  }
+
+  /** Labels the subjects that do not have this class already. Returns false if the person has no name yet. */
+  label(model, subjects, label) {
+    if (!this.source) {
+      // The box is not focused, or the keys that follow would be typed into it.
+      byId("name").ariaInvalid = true;
+      say("Nothing was labeled. Enter your name at the top first: it is the source of your labels.", { failed: true });
       return false;
     }
-    this.#inTurn(async () => {
-      const [before, subject] = [this.decision(item), item.document.text?.slice(0, 200) || message.id];
-      const answer = await call("labels", {}, { ...message, labels: { [entry]: label }, source });
-      this.#sent.push({ entry, label, before, subject, receipt: answer.labels[0] });
-      this.#expect(entry, message.id, { label, source });
-      this.#say(`Labeled as ${label}: ${subject}`);
-    });
+    const isNews = (subject) => {
+      const { name, chosen, undoable } = this.stateOf(model, subject);
+      return name !== "erased" && !(undoable && name !== "overruled" && chosen && sameClass(chosen, label));
+    };
+    this.#add(model, subjects.filter(isNews), ({ content }) => ({ label, content }));
     return true;
   }
 
-  undo() {
-    this.#inTurn(async () => {
-      if (!this.#sent.length) return this.#say("There is nothing to undo.");
-      await call("labels/undo", {}, this.#sent.at(-1).receipt).catch((error) => {
-        if (error.cause === 404) this.#sent.pop(); // it is gone, and must not stand in the way of earlier ones
-        throw error;
-      });
-      const { entry, label, before, subject, receipt } = this.#sent.pop();
-      this.#expect(entry, receipt.id, before);
-      this.#say(`Took back ${label}: ${subject}`);
+  #add(model, subjects, fields) {
+    const time = (this.#lastTime = Math.max(this.#lastTime + 1, Date.now() + this.#clockOffset));
+    const shared = { model: model.name, labelKey: model.label_key, source: this.source, time };
+    const labels = subjects.map((subject) => {
+      const { id, fingerprint, start } = subject;
+      return { ...shared, id, fingerprint, start: start?.slice(0, START_CHARACTERS), ...fields(subject) };
+    });
+    try {
+      this.outbox.add(labels);
+    } catch (error) {
+      say(`Not saved, as the browser cannot store it: ${error.message}`, { failed: true });
+    }
+  }
+
+  /** Takes back the person's last label on each subject, even one that was sent from another browser. */
+  undo(model, subjects) {
+    const last = (subject) =>
+      this.#ownLabels(model, subject).findLast((own) => own.source === this.source && stands(own));
+    const foreign = subjects.filter((subject) => !last(subject) && this.stateOf(model, subject).undoable);
+    this.outbox.undo(subjects.map(last).filter(Boolean));
+    this.#add(model, foreign, ({ id, labeled: { label, source, timestamp } }) => {
+      return { label, receipt: { id, source, timestamp }, undo: true };
     });
   }
 
-  #inTurn(work) {
-    this.#queue = this.#queue.then(work).catch((error) => this.#say(`Not saved: ${error.message}`, true));
+  undoLast() {
+    const own = this.outbox.labels.filter((label) => label.source === this.source && stands(label));
+    if (!own.length) return say("There is nothing to undo.");
+    this.outbox.undo(own.filter(({ time }) => time === own.at(-1).time));
   }
 
-  #expect(entry, id, decision) {
-    this.#expected.set(JSON.stringify([entry, id]), { decision, until: Date.now() + TRUSTED_FOR });
-    this.#onChange();
+  /** Brings these cards and the person's labels up to date with the server, in one step so that they agree. */
+  async follow(cards, signal) {
+    const changes = this.#changes;
+    const recordFates = await this.outbox.askFates(this.models, signal);
+    const standings = new Map();
+    for (const [model, own] of Map.groupBy(cards, (card) => card.model.name)) {
+      for (const left = own.flatMap((card) => card.subjects); left.length; ) {
+        const subjects = left.splice(0, ASKED_AT_ONCE);
+        const body = subjects.map(({ id, scored, author }) => ({ id, scored, author }));
+        const answers = await call("decisions", { query: { model }, body, signal });
+        subjects.forEach((subject, index) => standings.set(subject, answers[index]));
+      }
+    }
+    const overtaken = changes !== this.#changes; // an undo may have been confirmed since these answers were made
+    for (const [subject, standing] of standings) {
+      if (!overtaken || standing.erased || standing.labeled?.source !== this.source) Object.assign(subject, standing);
+    }
+    recordFates();
   }
 
-  #say(text, failed = false) {
-    byId("toast-text").textContent = text;
-    byId("toast").classList.toggle("failed", failed);
-    byId("toast").hidden = false;
-    byId("undo").hidden = failed || !this.#sent.length;
-    clearTimeout(this.#hiding);
-    this.#hiding = setTimeout(() => (byId("toast").hidden = true), 12_000);
+  #announce(changed) {
+    const states = changed.filter(({ source }) => source === this.source).map((label) => [label, stateOfLabel(label)]);
+    const [label, state] = states.findLast(([label]) => isLost(label)) ?? states.at(-1) ?? [];
+    if (!label || state.name === "erased") return;
+    const alike = states.filter(([other, { name }]) => other.time === label.time && name === state.name);
+    const subject = alike.length > 1 ? counted(alike.length, "document") : label.id;
+    const isLast = label.time === this.outbox.labels.findLast(stands)?.time; // Undo must mean the label named
+    say(`${state.words} (${label.model}, ${subject})`, { failed: isLost(label), undoable: isLast && !isLost(label) });
   }
 }

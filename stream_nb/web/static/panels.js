@@ -1,13 +1,26 @@
-// The figures, the confusion matrix, top features and dead letters.
+// The figures, each class's quality, the confusion matrix and top features.
 
 import { NOT_MEASURED, sparkline } from "./charts.js";
-import { clock, empty, html, number, percent } from "./dom.js";
+import { counted, empty, html, number, percent, table } from "./dom.js";
 
 const LARGEST_MATRIX = 8; // classes; past that, cells are too small to hold a number
 const LARGEST_MAP = 100;
 const CONFUSIONS_LISTED = 12;
 
 const sum = (values) => values.reduce((total, value) => total + value, 0);
+
+const figure = (title, value, detail, trend = []) =>
+  html(
+    "div.panel",
+    {},
+    html("h2", {}, title),
+    html("b", {}, value),
+    sparkline(trend),
+    html("p.note", { title: detail }, detail),
+  );
+
+export const unknownFigures = () =>
+  ["Predictions / s", "Lag", "Labels", "Accuracy"].map((title) => figure(title, "–", "not known"));
 
 /** `samples` holds the time, record counts and lag of the last few minutes' statuses. */
 export function figures({ samples, model }) {
@@ -17,8 +30,6 @@ export function figures({ samples, model }) {
     });
   const [predictions, { records, lag }] = [rates("predictions"), samples.at(-1)];
   const [counts, quality] = [Object.values(model.documents), model.quality];
-  const figure = (title, value, detail, trend = []) =>
-    html("div.panel", {}, html("h2", {}, title), html("b", {}, value), sparkline(trend), html("p.note", {}, detail));
   return [
     figure(
       "Predictions / s",
@@ -35,16 +46,32 @@ export function figures({ samples, model }) {
     figure(
       "Labels",
       number(sum(counts)),
-      `${number(counts.length)} ${counts.length === 1 ? "class" : "classes"}, ${number(model.features)} features`,
+      `${counted(counts.length, "class", "classes")}, ${number(model.features)} features`,
     ),
     quality?.documents
       ? figure(
           "Accuracy",
           percent(quality.accuracy),
-          `estimated, ± ${percent(quality.accuracy_margin)}, from ${number(quality.documents)} held-out labels`,
+          `estimated, ± ${percent(quality.accuracy_margin)}, on ${number(quality.documents)} labels`,
         )
       : figure("Accuracy", "–", "not measured yet"),
   ];
+}
+
+/** The weakest classes come first, in as many tables side by side as fit. */
+export function classQuality(classes) {
+  const ranked = Object.entries(classes ?? {}).sort((a, b) => a[1].f1 - b[1].f1);
+  if (!ranked.length) return empty(NOT_MEASURED);
+  const bar = (share) => html("span.share", { vars: { "--share": share } }, percent(share));
+  const rows = ranked.map(([name, { precision, recall, support }]) => [
+    html("bdi", {}, name),
+    bar(precision),
+    support ? bar(recall) : "–",
+    number(support),
+  ]);
+  const half = rows.length > LARGEST_MATRIX ? Math.ceil(rows.length / 2) : rows.length;
+  const parts = [rows.slice(0, half), rows.slice(half)].filter((part) => part.length);
+  return parts.map((part) => table(["Class", "Precision", "Recall", "Tested"], part));
 }
 
 export function confusion(counts) {
@@ -112,8 +139,7 @@ function bars(pairs, format) {
   return html("ol.bars", {}, pairs.map(row));
 }
 
-export function topFeatures({ top, documents, error }) {
-  if (error) return empty(error);
+export function topFeatures({ top, documents }) {
   const [ranked, counts] = [Object.entries(top), new Map(Object.entries(documents))];
   if (ranked.length < 2) return empty("Features are ranked once there are two classes.");
   const column = ([name, features]) => {
@@ -127,17 +153,4 @@ export function topFeatures({ top, documents, error }) {
     );
   };
   return html("div.columns", {}, ranked.map(column));
-}
-
-export function deadLetters(letters) {
-  if (!letters.length) return empty("None. Every record could be processed.");
-  return letters.map(({ timestamp, error, topic, partition, offset, value }) => {
-    const origin = html("span.origin", {}, html("bdi", {}, `${topic}:${partition}:${offset}`), clock(timestamp));
-    return html(
-      "article.card",
-      {},
-      html("header", {}, html("span.error", {}, error), origin),
-      value && html("pre", {}, value),
-    );
-  });
 }

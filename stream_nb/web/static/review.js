@@ -1,121 +1,147 @@
-// The list of latest predictions, and the box to try a text.
+// The work list. Cards come, go and change places only when the person asks.
 
 import { Card } from "./card.js";
+import { openAtMarks } from "./card_content.js";
 import { call } from "./client.js";
-import { byId, empty, html } from "./dom.js";
+import { byId, clear, clock, counted, draw, html, number } from "./dom.js";
+import { say } from "./notices.js";
+import { place } from "./place.js";
 
-const TYPING_PAUSE = 200; // ms
+const SEARCH_PAUSE = 1000; // ms between requests, while the server is still searching
+const DONE = ["saving", "pending", "counts", "overruled"];
 
-/** Runs `work`, and gives null if it was started again meanwhile. */
-function latestOnly(work) {
-  let started = 0;
-  return async (...values) => {
-    const own = ++started;
-    const result = await work(...values);
-    return own === started ? result : null;
-  };
-}
+const keyOf = (id, fingerprint) => JSON.stringify([id, fingerprint]);
+const optionOf = (select, name) => [...select.options].find(({ value }) => value === place.get(name))?.value;
 
-export class Feed {
-  #node = byId("feed");
-  #cards = new Map();
-  #action = "";
-  #shownFor = "";
-  #items = [];
+export class WorkList {
+  cards = [];
   #labeling;
-  #fetch = latestOnly((model, action) => call("predictions", { model, action, limit: 40 }));
+  #model;
+  #query;
+  #firstPage; // as last fetched, which the cards may not show yet
+  #next;
 
-  constructor(labeling, onFilter) {
+  constructor(labeling) {
     this.#labeling = labeling;
-    byId("show-new").onclick = () => {
-      this.#arrange();
-      this.#nodes()[0]?.scrollIntoView({ block: "nearest" });
-    };
-    for (const button of byId("actions").children) {
-      button.onclick = () => {
-        for (const other of byId("actions").children) other.ariaPressed = other === button;
-        this.#action = button.value;
-        onFilter();
+    byId("show-new").onclick = () => this.renew();
+    byId("more").onclick = () => this.#loadMore();
+    for (const name of ["view", "order"]) {
+      byId(name).onchange = () => {
+        byId(name).blur(); // or the next key would choose another option
+        place.go(name, byId(name).value);
       };
     }
   }
 
-  async refresh(model, settings) {
-    byId("actions").hidden = !settings.policy;
-    const action = settings.policy ? this.#action : "";
-    const answer = await this.#fetch(model, action);
-    if (!answer) return;
-    const keyed = answer.predictions.map((item) => [JSON.stringify([model, item.prediction.id, item.timestamp]), item]);
-    this.#items = [...new Map(keyed)];
-    for (const [key, item] of this.#items) this.#cards.get(key)?.show(item);
-    // Nothing moves while the person aims at a card, or a label could land on the wrong one.
-    const pointedAt = matchMedia("(hover: hover)").matches && this.#node.matches(":hover");
-    const aimedAt = document.hasFocus() && (pointedAt || this.#node.querySelector(":focus-visible"));
-    const inUse = aimedAt || this.#node.getBoundingClientRect().top < 0;
-    const shownFor = `${model} ${action}`;
-    if (!inUse || !this.#cards.size || this.#shownFor !== shownFor) this.#arrange(action);
-    this.#shownFor = shownFor;
-    const waiting = this.#items.filter(([key]) => !this.#cards.has(key)).length;
-    byId("show-new").hidden = !waiting;
-    byId("show-new").textContent = `Show ${waiting} new`;
+  /** Empties the list at once if it was of another model, view or order. */
+  open(model) {
+    const view = optionOf(byId("view"), "view") ?? (model.has_policy ? "work" : "all");
+    const query = { model: model.name, view, order: optionOf(byId("order"), "order") ?? "newest" };
+    if (JSON.stringify([query, model.label_key]) === JSON.stringify([this.#query, this.#model?.label_key])) return;
+    [this.#model, this.#query, this.#firstPage, this.#next, this.cards] = [model, query, null, null, []];
+    [byId("view").value, byId("order").value] = [query.view, query.order];
+    byId("feed").replaceChildren();
+    this.#describe();
   }
 
-  #arrange(action) {
-    const before = [...this.#cards.keys()].join();
-    this.#cards = new Map(this.#items.map(([key]) => [key, this.#cards.get(key) ?? new Card(this.#labeling)]));
-    for (const [key, item] of this.#items) this.#cards.get(key).show(item);
-    byId("show-new").hidden = true;
-    if (this.#cards.size) {
-      if (before !== [...this.#cards.keys()].join()) this.#node.replaceChildren(...this.#nodes());
-    } else if (action) {
-      this.#node.replaceChildren(empty(`None of the latest predictions is marked ${action}.`));
-    } else {
-      const command = html("code", {}, "stream-nb send FILE --unlabeled");
-      this.#node.replaceChildren(empty("No predictions yet. Try a text, or send documents:", command));
+  async refresh(signal) {
+    const query = this.#query;
+    const page = await call("work", { query, signal }).catch((error) => {
+      if (!this.cards.length && !signal.aborted) clear(byId("feed-note"), `Cannot be listed: ${error.message}`);
+      throw error;
+    });
+    if (query !== this.#query) return;
+    this.#firstPage = page;
+    if (this.cards.length) this.#describe();
+    else this.#replace();
+    return page.searching ? SEARCH_PAUSE : undefined;
+  }
+
+  /** Drops what is done, and shows what is new. */
+  renew() {
+    if (!this.#firstPage) return;
+    this.#replace();
+    if (byId("feed").getBoundingClientRect().top < 0) byId("feed").parentNode.scrollIntoView();
+    this.cards[0]?.node.focus({ preventScroll: true });
+  }
+
+  async move(step) {
+    const at = this.cards.findIndex(({ node }) => node.contains(document.activeElement));
+    if (at >= 0 && at + step === this.cards.length) return this.#loadMore();
+    const inView = () => this.cards.find(({ node }) => node.getBoundingClientRect().top >= 0);
+    (at < 0 ? inView() : this.cards[at + step])?.node.focus();
+  }
+
+  #replace() {
+    const known = new Map(
+      this.cards.flatMap((card) => card.subjects).map((one) => [keyOf(one.id, one.fingerprint), one]),
+    );
+    this.cards = [];
+    byId("feed").replaceChildren();
+    this.#append(this.#firstPage, known);
+  }
+
+  async #loadMore() {
+    const [query, cursor, { signal }] = [this.#query, this.#next, place];
+    if (!cursor || byId("more").disabled) return;
+    byId("more").disabled = true;
+    try {
+      const page = await call("work", { query: { ...query, cursor }, signal });
+      if (query === this.#query && cursor === this.#next) this.#append(page);
+    } catch (error) {
+      if (!signal.aborted) say(error.message, { failed: true });
     }
+    byId("more").disabled = false;
   }
 
-  redraw() {
-    for (const card of this.#cards.values()) card.show();
+  /** `known` has what was learned of some documents after the page was fetched. */
+  #append({ items, next }, known = new Map()) {
+    for (const item of this.#unseen(items)) {
+      const card = Card.of(this.#labeling, this.#model, item);
+      for (const subject of card.subjects) {
+        const { erased, labeled } = known.get(keyOf(subject.id, subject.fingerprint)) ?? subject;
+        Object.assign(subject, { erased, labeled });
+      }
+      if (card.state.name === "erased" || (this.#query.view === "work" && DONE.includes(card.state.name))) continue;
+      this.cards.push(card);
+      byId("feed").append(card.node);
+      card.redraw();
+      openAtMarks(card.node);
+    }
+    this.#next = next;
+    this.#describe();
   }
 
-  #nodes() {
-    return [...this.#cards.values()].map((card) => card.node);
+  #unseen(items) {
+    const shown = new Set(this.cards.flatMap((card) => card.subjects).map((one) => keyOf(one.id, one.fingerprint)));
+    return items.filter((item) => item.document && !shown.has(keyOf(item.prediction.id, item.fingerprint)));
   }
 
-  move(step) {
-    const nodes = this.#nodes();
-    const at = nodes.findIndex((node) => node.contains(document.activeElement));
-    nodes[at < 0 ? 0 : at + step]?.focus();
+  #describe() {
+    const page = this.#firstPage;
+    const unseen = page ? this.#unseen(page.items).length : 0;
+    const isWork = this.#query.view === "work";
+    const waiting = page && `${number(page.waiting)}${page.older || page.searching ? "+" : ""}`;
+    byId("waiting").textContent = page ? `${waiting} ${isWork ? "waiting" : "unlabeled"}` : "…";
+    const many = page?.next && unseen === page.items.length ? "+" : "";
+    byId("show-new").textContent = unseen ? `Show ${unseen}${many} new` : "Refresh";
+    byId("show-new").classList.toggle("primary", unseen > 0);
+    byId("more").hidden = !this.#next;
+    const note = page && { ...page, items: null, isWork, empty: !this.cards.length };
+    draw(byId("feed-note"), note, () => (note ? footnote(note) : html("p.empty", {}, "Loading…")));
   }
 }
 
-export class Trial {
-  #box = byId("try-text");
-  #card;
-  #fetch = latestOnly(async (model, text) => text.trim() && call("explain", { model }, { text }));
-
-  constructor(labeling, onTyped) {
-    this.#card = new Card(labeling);
-    this.#card.node.hidden = true;
-    byId("tried").append(this.#card.node);
-    let pause;
-    this.#box.oninput = () => {
-      this.#card.node.inert = true; // its buttons would still label the text as it was
-      clearTimeout(pause);
-      pause = setTimeout(onTyped, TYPING_PAUSE);
-    };
-  }
-
-  async refresh(model) {
-    const text = this.#box.value;
-    const item = await this.#fetch(model, text);
-    if (item === null || text !== this.#box.value) return;
-    Object.assign(this.#card.node, { hidden: !item, inert: false });
-    if (item) this.#card.show(item, text);
-  }
-
-  redraw() {
-    if (this.#card.item) this.#card.show();
-  }
+function footnote({ empty, isWork, searching, older, since, without_text }) {
+  const nothing = isWork ? "Nothing waits for review." : "No such predictions yet.";
+  return [
+    empty && html("p.empty", {}, searching ? "Searching…" : older ? "None among the latest predictions." : nothing),
+    since && html("p.note", {}, "Counted and ordered back to ", clock(since), older && "; Show more goes further", "."),
+    without_text > 0 &&
+      html(
+        "p.note",
+        {},
+        `Left out, as the index of \`late_documents\` lacks the text: ${counted(without_text, "prediction")}.`,
+      ),
+  ];
 }
