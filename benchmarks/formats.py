@@ -29,6 +29,7 @@ CONTENDERS = {
     "calibrated": "stream-nb, default model",
     "peer": "confluent-kafka, scikit-learn",
 }
+PATIENT = {"session_timeout": 120}  # a worker is paused while a backlog is written
 MAPPING = 'where = { type = "post" }, fields = { id = "post.id", text = "post.body" }'
 
 
@@ -48,7 +49,7 @@ class InputSite(OurSite):
     """Gets its documents through an input."""
 
     def __init__(self, servers: Servers, method: str, format: str, registry_url: str) -> None:
-        super().__init__(servers, method, schema_registry__url=registry_url)
+        super().__init__(servers, method, schema_registry__url=registry_url, **PATIENT)
         topic, framing = json.dumps(self.topic("unlabeled")), "json" if format == "json" else "registry"
         inputs = f'[{{ topic = {topic}, kind = "unlabeled", format = "{framing}", {MAPPING} }}]'
         self.variables["STREAM_NB_INPUTS"] = inputs
@@ -72,7 +73,11 @@ def trained(servers: Servers, contender: str, format: str, url: str, workload: W
             site.start(PeerProcess(site.new_directory(), "scikit_learn", job))
             yield site
         return
-    with OurSite(servers, contender) if format == "native" else InputSite(servers, contender, format, url) as ours:
+    with (
+        OurSite(servers, contender, **PATIENT)
+        if format == "native"
+        else InputSite(servers, contender, format, url) as ours
+    ):
         ours.start_worker()
         ours.train(workload.training())
         yield ours
@@ -84,11 +89,18 @@ def trained(servers: Servers, contender: str, format: str, url: str, workload: W
 @click.option("--format", "formats", multiple=True, default=tuple(FORMATS), type=click.Choice(FORMATS))
 @click.option("--contender", "contenders", multiple=True, default=tuple(CONTENDERS), type=click.Choice(CONTENDERS))
 @click.option("--seconds", default=1.0, type=click.FloatRange(0.1), help="Least CPU time of a run.")
+@click.option("--backlog", type=click.IntRange(1), help="Records in a backlog, instead of a size that suits.")
 @click.option("--repeats", default=1, type=click.IntRange(1), help="Runs to add up.")
 def main(
-    data: Path, corpus: str, formats: Sequence[str], contenders: Sequence[str], seconds: float, repeats: int
+    data: Path,
+    corpus: str,
+    formats: Sequence[str],
+    contenders: Sequence[str],
+    seconds: float,
+    backlog: int | None,
+    repeats: int,
 ) -> None:
-    rows, effort = [], Effort(seconds, None, repeats, None)
+    rows, effort = [], Effort(seconds, backlog, repeats, None)
     with local_servers() as servers, StandInRegistry() as registry:
         client = SchemaRegistryClient({"url": registry.url})
         for format in formats:

@@ -9,8 +9,10 @@ from confluent_kafka.schema_registry import SchemaRegistryClient, header_schema_
 
 from benchmarks.forum_events import event, event_serializer, value_context
 from benchmarks.schema_registry import StandInRegistry
+from stream_nb.kafka.dead_letters import DeadLetter
 from stream_nb.local.sample import moderation_sample
 from stream_nb.service.admin.doctor import examine
+from stream_nb.service.admin.removal import plan_erasure
 from tests.deployment import MULTINOMIAL, digest_of, eventually
 from tests.service.test_input_copies import expire
 from tests.web.served import served
@@ -162,3 +164,35 @@ def test_the_life_of_labels_whose_schema_id_is_in_a_header(site, registry):
     site.wipe_redis()
     site.settle()
     assert site.digest() == digest_of(expected, method="multinomial")
+
+
+def test_dead_documents_are_sent_again_with_their_fields_unless_erased(site, registry):
+    site = site()
+    configure(site, FORUM, registry)
+    serialize, topic = event_serializer("avro", registry.client), site.topic("forum.events")
+    fine, secret = (serialize(event("post", id, id, author=id), value_context(topic)) for id in ("fine", "secret"))
+    letters = [DeadLetter("a reason", topic, 0, n, None, value) for n, value in enumerate((fine, secret + b"damage"))]
+    site.deployment.cluster.publish(letter.outgoing(site.topic("dead-letters")) for letter in letters)
+    for letter in letters:
+        site.send(topic, [letter.value], partition=0)
+    assert "secret" in site.run("dead-letters")
+    site.deployment.control.publish(plan_erasure(site.deployment, ["post-secret"], []))
+    assert "secret" not in site.run("dead-letters")
+    assert len(site.json("dead-letters", "--resend", "--yes")["held"]) == 1
+    (sent,) = site.records("unlabeled")
+    assert json.loads(sent.value) == {"id": "post-fine", "text": "fine", "author": "fine", "post.author": "fine"}
+
+
+def test_preview_needs_neither_redis_nor_topics_of_its_own(site, registry):
+    site = site()
+    configure(site, DEBEZIUM.replace("after.body", "after.bdy"), registry)
+    change(site, "posts", "c", {"id": 1, "body": "hello", "author_id": 2})
+    change(site, "decisions", "d", {"post_id": 1})
+    site.producer.flush()
+    settings = site.config.read_text().replace(f'name = "{site.name}"', f'name = "{site.name}-new"')
+    site.config.write_text(settings.replace(site.redis_url, f"unix://{site.directory}/no-redis"))
+    shown = site.run("preview")
+    assert "None of these records has after.bdy" in shown
+    assert "as labeled: 1 read, 1 tombstone" in shown
+    assert '{"id":"1","label":null,"time":1700000000000.0}' in shown
+    assert not [topic for topic in site.deployment.cluster.topic_names() if f"{site.name}-new" in topic]

@@ -119,6 +119,15 @@ def test_avro_values_are_as_json_would_give_them(client, registry):
     assert decoder.decode_all(ListedRecords(values))[:3] == ([expected], {}, [1])
 
 
+def test_a_debezium_envelope_in_avro_names_its_row_type_twice(client, registry):
+    row = avro_record("db.decisions.Value", post_id="int", verdict=["null", "string"])
+    envelope = avro_record("db.decisions.Envelope", before=["null", row], after=["null", "Value"], op="string")
+    change = {"after": {"post_id": 7, "verdict": "spam"}, "op": "c"}
+    value = avro_serializer(client, envelope)(change, value_context("decisions"))
+    decoder = decoder_for({"id": "after.post_id", "label": "after.verdict"}, registry, where={"op": "c"})
+    assert decoder.decode(None, value) == Labeled(7, label="spam")
+
+
 def test_protobuf_values_are_as_json_would_give_them(client, registry):
     source = """syntax = "proto3"; package shop;
         import "google/protobuf/timestamp.proto"; import "google/protobuf/wrappers.proto";
