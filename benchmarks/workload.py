@@ -10,6 +10,7 @@ from benchmarks.accuracy import Corpus
 Record = tuple[bytes, bytes]  # key and value
 
 ID_PREFIX = "document-"
+FIRST_TRAINING_ID = 900_000_000
 # A contender is paused while a backlog is written, which must take less than any of its time-outs.
 BACKLOG_RECORDS, BACKLOG_BYTES = 300_000, 120_000_000
 
@@ -39,7 +40,8 @@ class Workload:
         self.largest_backlog = min(BACKLOG_RECORDS, BACKLOG_BYTES // (mean_bytes + 50))
 
     def training(self) -> list[Record]:
-        examples = enumerate(zip(self.training_texts, self.training_labels, strict=True))
+        """Return the first half as labels. Their ids are never scored, or workers would look up their authors."""
+        examples = enumerate(zip(self.training_texts, self.training_labels, strict=True), FIRST_TRAINING_ID)
         return [record_of(number, text=text, label=label) for number, (text, label) in examples]
 
     def unlabeled(self, first: int, count: int) -> list[Record]:

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from stream_nb.errors import InvalidInput
 from stream_nb.ledger.claim import Claim
 from stream_nb.messages.inputs import Unlabeled, as_name, position_id
 from stream_nb.partitions import PartitionKey
+from stream_nb.service.decoded_records import valid_messages
 from stream_nb.service.deployment import Deployment
 
 
@@ -20,11 +20,7 @@ def scored_documents(deployment: Deployment, ids: Sequence[str], keys: Sequence[
 def documents_at(deployment: Deployment, offsets: Mapping[str, Iterable[int]]) -> Iterator[tuple[str, Claim]]:
     """Yield the id and document of each valid record at these offsets, by partition key. Needs no Redis."""
     decoders = deployment.decoders("unlabeled", Unlabeled)
-    for key, record in deployment.cluster.read_at(offsets):
-        try:
-            message = decoders[record.topic].decode(record.key, record.value or b"", record.headers)
-        except InvalidInput:
-            continue
+    for key, record, message in valid_messages(decoders, deployment.cluster.read_at(offsets)):
         id = as_name(message.id) or position_id(record.topic, record.partition, record.offset)
         place = PartitionKey.parse(key).instance, record.partition, record.offset
         content = message.text, message.features, as_name(message.author)

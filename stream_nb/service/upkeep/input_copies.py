@@ -7,8 +7,6 @@ Kafka forgets an idle group's offsets.
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import groupby
-from operator import itemgetter
 from typing import Any
 
 import msgspec
@@ -20,8 +18,7 @@ from stream_nb.kafka.control import InputCopies, Span
 from stream_nb.kafka.truncation import ReadEpochs, truncated_under
 from stream_nb.messages.inputs import Labeled, as_name, position_id
 from stream_nb.messages.labeling import check_labeled
-from stream_nb.messages.raw_records import ListedRecords
-from stream_nb.partitions import topic_of
+from stream_nb.service.decoded_records import valid_messages
 from stream_nb.service.deployment import Deployment
 from stream_nb.service.erased_records import Identity
 from stream_nb.service.learning.copies import COPY_HEADER, Original
@@ -124,7 +121,7 @@ class InputCopier:
     def _copies(self, topic: str, page: list[tuple[str, Any]]) -> Iterator[Outgoing]:
         """Yield each valid label that is not erased, with only the fields that the input's settings pick."""
         removals, short_label = self._deployment.control.removals(), self._deployment.short_label()
-        for key, record, message in self._decoded(page):
+        for key, record, message in valid_messages(self._decoders, page):
             try:
                 check_labeled(message, short_label, record.timestamp)
             except InvalidInput:
@@ -134,13 +131,6 @@ class InputCopier:
             if not Identity(place, [id], [author] if author else []).is_erased(removals):
                 header = COPY_HEADER, msgspec.json.encode(astuple(place))
                 yield Outgoing(topic, id.encode(), msgspec.json.encode(message), [header])
-
-    def _decoded(self, page: list[tuple[str, Any]]) -> Iterator[tuple[str, Any, Labeled]]:
-        """Yield each record that is not a tombstone, skipped or invalid, between its partition key and its message."""
-        for key, pairs in groupby(page, itemgetter(0)):
-            records = [record for _, record in pairs if record.value is not None]
-            messages, errors, rows, _ = self._decoders[topic_of(key)].decode_all(ListedRecords.of(records))
-            yield from ((key, records[row], messages[index]) for index, row in enumerate(rows) if index not in errors)
 
 
 def uncopied_records(deployment: Deployment) -> int:
