@@ -8,7 +8,7 @@ from msgspec import Struct
 from stream_nb.kafka.client import ROLES, MissingTopic, partition_of
 from stream_nb.model.quality import MICRO, Estimate
 from stream_nb.service.deployment import Deployment
-from stream_nb.service.upkeep.input_copies import uncopied_records
+from stream_nb.service.upkeep.readable import uncopied_records
 from stream_nb.store.build import Build, Superseded
 from stream_nb.store.damage import Damaged
 from stream_nb.store.policy_state import PolicyState

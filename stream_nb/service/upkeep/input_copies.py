@@ -131,14 +131,3 @@ class InputCopier:
             if not Identity(place, [id], [author] if author else []).is_erased(removals):
                 header = COPY_HEADER, msgspec.json.encode(astuple(place))
                 yield Outgoing(topic, id.encode(), msgspec.json.encode(message), [header])
-
-
-def uncopied_records(deployment: Deployment) -> int:
-    """Return how many records of the labeled inputs have yet to be copied."""
-    if not (topics := deployment.settings.topics_of("labeled")[1:]):
-        return 0
-    cluster = deployment.cluster
-    logs = cluster.logs(topics)
-    first, ends = cluster.offsets(logs, "first"), cluster.offsets(logs, "end")
-    copied = {partition: at.offset for partition, at in cluster.committed(deployment.group("copy")).items()}
-    return sum(max(0, end - max(first[key], copied.get(partition_of(key), 0))) for key, end in ends.items())

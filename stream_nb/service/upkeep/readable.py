@@ -81,3 +81,14 @@ def starting_progress(
     """Return the progress of a build that needs every label from these offsets on, or raise `HistoryLost`."""
     progress = {key: Progress.starting_at(offset) for key, offset in offsets.items()}
     return progress | moves_past_deleted(deployment, model, progress, offsets, skip_missing)
+
+
+def uncopied_records(deployment: Deployment) -> int:
+    """Return how many records of the labeled inputs have yet to be copied."""
+    if not (topics := deployment.settings.topics_of("labeled")[1:]):
+        return 0
+    cluster = deployment.cluster
+    logs = cluster.logs(topics)
+    first, ends = cluster.offsets(logs, "first"), cluster.offsets(logs, "end")
+    copied = {partition: at.offset for partition, at in cluster.committed(deployment.group("copy")).items()}
+    return sum(max(0, end - max(first[key], copied.get(partition_of(key), 0))) for key, end in ends.items())
