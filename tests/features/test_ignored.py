@@ -80,3 +80,12 @@ def test_changing_it_recounts_the_ledger(site):
     site.start_worker()
     eventually(lambda: site.deployment.catalogs["default"].require(scoring=True).plan.recipe.ignore)
     assert site.digest() == digest_of(LABELS, ignore=["gay"]) != digest_of(LABELS)
+
+
+def test_ignored_words_do_not_move_the_windows_of_a_long_text():
+    classifier = Classifier(ignore=IGNORE, harmless=["fine"])
+    classifier.learn(LABELS)
+    text = "my friend is kind and old " * 5 + "that stupid fool " + "people like my teacher " * 4 + "people"
+    with_words, without = classifier.scores([text.replace(" ", " gay "), text]).probabilities
+    assert len(text) > classifier._ledger.model.calibration.windows.longest
+    assert with_words.tolist() == without.tolist()

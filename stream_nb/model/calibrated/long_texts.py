@@ -73,18 +73,26 @@ def long_rows(windows: Windows, texts: Sequence[str | None]) -> list[int]:
 
 
 def score_by_windows(
-    windows: Windows, harmless: int, texts: Sequence[str | None], scores: Floats, score: Callable[[list[str]], Floats]
+    windows: Windows,
+    harmless: int,
+    texts: Sequence[str | None],
+    scores: Floats,
+    as_read: Callable[[list[str]], list[str]],
+    score: Callable[[list[str]], Floats],
 ) -> dict[int, NDArray[np.object_]]:
-    """Overwrite the scores of the texts that a window decides. Return, for those rows, the best window by class."""
-    long = long_rows(windows, texts)
-    if not long:
+    """Overwrite the scores of the texts that a window decides. Return, for those rows, the best window by class.
+
+    `as_read` takes out of texts what is not scored. It is slow, so it gets only those that may need windows.
+    """
+    rows = _rows_to_cut(windows, harmless, texts, scores)
+    if not rows:
         return {}
-    rows, lengths = np.array(long), np.array([len(texts[row] or "") for row in long])
-    looked_at = (lengths > windows.longest) | _barely_harmless(_log_odds(scores[rows], harmless))
-    if not looked_at.any():
+    read = as_read([texts[row] or "" for row in rows])
+    places = _rows_to_cut(windows, harmless, read, scores[rows])
+    if not places:
         return {}
-    rows, lengths = rows[looked_at], lengths[looked_at]
-    chosen = [texts[row] or "" for row in rows.tolist()]
+    cut, chosen = np.array(rows)[places], [read[place] for place in places]
+    lengths = np.array(list(map(len, chosen)))
     odds, best = _best_windows(chosen, windows, harmless, scores.shape[1], score)
 
     # Correct for multiple comparisons: subtract the log odds that so many harmless texts would reach by chance.
@@ -94,8 +102,16 @@ def score_by_windows(
     odds -= np.maximum(chance, np.where(is_long, 0, _SECOND_LOOK_LEAST_DISCOUNT))[:, None]
     odds[:, harmless] = 0
     decided = is_long | (odds.max(axis=1) > 0)
-    scores[rows[decided]] = odds[decided]
-    return dict(zip(rows[decided].tolist(), best[decided], strict=True))
+    scores[cut[decided]] = odds[decided]
+    return dict(zip(cut[decided].tolist(), best[decided], strict=True))
+
+
+def _rows_to_cut(windows: Windows, harmless: int, texts: Sequence[str | None], scores: Floats) -> list[int]:
+    """Return the rows whose text is very long, or fairly long and barely harmless."""
+    if not (long := long_rows(windows, texts)):
+        return []
+    barely = _barely_harmless(_log_odds(scores[long], harmless)).tolist()
+    return [row for row, again in zip(long, barely, strict=True) if again or len(texts[row] or "") > windows.longest]
 
 
 def _log_odds(scores: Floats, harmless: int) -> Floats:

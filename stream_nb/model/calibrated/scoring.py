@@ -196,12 +196,13 @@ class Calibrated:
         windows, keys = self._calibration.windows if self._calibration else None, self._counts.keys
         if not windows or windows.harmless not in keys:
             return {}
-        visible = list(texts)
-        for row in long_rows(windows, texts):
-            visible[row] = visible_text(texts[row] or "", self._spec.tokenizer)
-        if self._spec.ignore and long_rows(windows, texts):  # else those words would add length, and move the cuts
-            texts = without_ignored_words(self._spec, Batch(Contents([*texts], [None] * len(texts)))).texts
-        return score_by_windows(windows, keys.index(windows.harmless), visible, scores, self._score_texts)
+        return score_by_windows(windows, keys.index(windows.harmless), texts, scores, self._as_read, self._score_texts)
+
+    def _as_read(self, texts: list[str]) -> list[str]:
+        """Return the texts without markup or ignored words, which would add length and move the windows' cuts."""
+        visible = [visible_text(text, self._spec.tokenizer) for text in texts]
+        batch = without_ignored_words(self._spec, Batch(Contents([*visible], [None] * len(visible))))
+        return [text or "" for text in batch.texts]
 
     def _placeholder_shifts(self, texts: Sequence[str | None]) -> tuple[Ints, Floats]:
         """Return the rows whose text is a placeholder, and the log of its class shares over those of all documents."""
