@@ -14,6 +14,7 @@ from stream_nb.counts.delta import Calibration, Delta
 from stream_nb.ledger.claim import Claim, Histories, counted
 from stream_nb.ledger.exclusions import Horizon
 from stream_nb.model.calibrated import refit as calibration
+from stream_nb.model.calibrated.repeats import find_repeats
 from stream_nb.model.calibrated.sample import affordable, choose_sample
 from stream_nb.model.model import Model
 from stream_nb.spec import milliseconds
@@ -77,8 +78,14 @@ def fit_calibration(ledger: Ledger) -> Calibration | None:
     chosen = _sample(ledger)
     claims = dict(counted_claims(ledger.read(chosen), ledger.ranks))
     sample = [claims[id] for id in chosen if id in claims]
-    fitted = calibration.refit(ledger.model, sample, [claim.label or "" for claim in sample]).calibration
+    repeats = find_repeats(sample, _texts_and_classes(ledger), ledger.size(), model.spec.tokenizer)
+    fitted = calibration.refit(ledger.model, sample, [claim.label or "" for claim in sample], repeats).calibration
     return fitted and replace(fitted, turnover=turnover)
+
+
+def _texts_and_classes(ledger: Ledger) -> Iterator[tuple[str, str]]:
+    for _, claim in counted_claims(ledger.scan(), ledger.ranks):
+        yield claim.text or "", claim.label or ""
 
 
 def _sample(ledger: Ledger) -> list[str]:

@@ -19,6 +19,7 @@ from stream_nb.features.structured import Fields, read_fields
 from stream_nb.model.calibrated import terms
 from stream_nb.model.calibrated.common_features import CommonFeatures
 from stream_nb.model.calibrated.discounts import discount_cells
+from stream_nb.model.calibrated.repeats import Repeats, other_copies
 from stream_nb.model.calibrated.scoring import (
     COMMON,
     SCORED_KINDS,
@@ -51,6 +52,7 @@ class Basis(NamedTuple):
     sizes: Floats  # counted documents
     used: Flags  # for each weight, whether the model has any feature of its kind
     discounts: Discounts = Discounts()
+    repeats: Repeats = {}
 
     @classmethod
     def of(cls, counts: Counts) -> Self:
@@ -93,6 +95,11 @@ def _fill(
         found = model.counts.read(ids, keys)
 
     found = discount_cells(basis.discounts, keys, ids, found, COMMON)
+    if basis.repeats:
+        rows, others = owners[found.owners], other_copies(basis.repeats, keys, batch.texts, labels)
+        left = found.counts - others[rows, found.classes] * (kind_of(ids) < CATEGORY)[found.owners]
+        # A copy may lack the feature. The document's own count stays, for `held_out_sums` to take out.
+        found = found._replace(counts=np.maximum(left, found.classes == labels[rows]))
     sums = np.zeros((len(batch), len(keys), SCORED_KINDS, terms.TERMS), np.float32)
     masses = np.zeros((len(batch), SCORED_KINDS), np.float32)
     kinds, starts, ks = kind_of(ids), cell_starts(found.owners, len(ids)), terms.smoothings(len(keys))

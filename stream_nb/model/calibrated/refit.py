@@ -15,6 +15,7 @@ from stream_nb.model.calibrated.leave_one_out import Basis, hold_out
 from stream_nb.model.calibrated.long_texts import fragment, guess_harmless, size_windows
 from stream_nb.model.calibrated.placeholders import find_placeholders, rebalanced_sizes, stored_placeholder
 from stream_nb.model.calibrated.regression import fit_corrections, fit_weights, part_of
+from stream_nb.model.calibrated.repeats import Repeats, one_of_each
 from stream_nb.model.calibrated.sample import FEW_CLASSES, PLACES, copy_weights, thin
 from stream_nb.model.calibrated.scoring import FORMULAS_VERSION, starting_weights
 from stream_nb.model.calibrated.waves import find_waves
@@ -46,7 +47,7 @@ def refit_due(model: Model, quiet: bool = False) -> bool:
     return counts.keys != fitted.classes or bool((abs(counts.documents - before) >= _REFIT_AFTER * before).any())
 
 
-def refit(model: Model, documents: Sequence[Content], classes: Sequence[str]) -> Delta:
+def refit(model: Model, documents: Sequence[Content], classes: Sequence[str], repeats: Repeats | None = None) -> Delta:
     """Return a delta that carries only the new weights. The model's lock is held in short stretches."""
     with model.lock:
         basis, sizes, turnover = Basis.of(model.counts), model.counts.documents, model.counts.turnover
@@ -64,6 +65,9 @@ def refit(model: Model, documents: Sequence[Content], classes: Sequence[str]) ->
     documents, labels = _take(documents, labels, thin(documents, labels, placeholders))
     basis, kept = _discount_waves(model.spec, basis, _without(placeholders, documents), labels)
     documents, labels = _take(documents, labels, kept)
+    if repeats:
+        documents, labels = _take(documents, labels, one_of_each(repeats, _without(placeholders, documents)))
+        basis = basis._replace(repeats={fragment(text): repeat for text, repeat in repeats.items()} | {**repeats})
     if copies:
         basis = basis._replace(sizes=rebalanced_sizes(basis.sizes, list(copies.values())))
 

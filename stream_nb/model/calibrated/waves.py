@@ -8,13 +8,13 @@ from stream_nb.arrays import Bytes, Ints
 from stream_nb.documents import Content, Contents
 from stream_nb.features.batch import Batch
 from stream_nb.features.near_copies import SIGNATURE_BYTES, signatures
-from stream_nb.spec import ModelSpec
+from stream_nb.spec import ModelSpec, Tokenizer
 
 _BANDS = 8  # of two bytes; texts whose signatures agree in a band are candidates
 _LEAST_CANDIDATES, _MOST_CANDIDATES = 8, 32
 _MOST_TRIES = 200
 _LEAST_SIMILARITY = 0.3  # Jaccard's, of a text's word pairs and the wave's
-_LEAST_WAVE = 32  # documents
+LEAST_WAVE = 32  # documents
 _LEAST_PURITY = 0.95  # share of a wave that is of one class
 _MOST_OF_OTHERS = 0.25  # share of the other classes' documents that a wave may hold
 _LEAST_OUTSIDE = 16  # documents that a class must have outside its waves
@@ -26,8 +26,7 @@ def find_waves(spec: ModelSpec, documents: Sequence[Content], labels: Ints) -> l
     Alike texts in several classes, or that make up a whole class, are a form: what differs between them is the
     evidence. They are no wave.
     """
-    texts = Contents([document.text for document in documents], [None] * len(documents))
-    signed = signatures(Batch(texts), spec.tokenizer)
+    signed = text_signatures([document.text for document in documents], spec.tokenizer)
     free, waves = np.asarray(signed.any(axis=1)), []
     for candidates in _buckets(signed, np.flatnonzero(free)):
         candidates = candidates[free[candidates]][:_MOST_CANDIDATES]
@@ -37,7 +36,7 @@ def find_waves(spec: ModelSpec, documents: Sequence[Content], labels: Ints) -> l
         some = signed[candidates]
         shared = some[(some[:, None] == some).sum(axis=1).argmax(axis=0), np.arange(SIGNATURE_BYTES)]
         alike = np.flatnonzero(free & ((signed == shared).mean(axis=1) >= _LEAST_SIMILARITY))
-        if len(alike) < _LEAST_WAVE:
+        if len(alike) < LEAST_WAVE:
             continue
         free[alike] = False
         label = np.bincount(labels[alike]).argmax()
@@ -48,6 +47,11 @@ def find_waves(spec: ModelSpec, documents: Sequence[Content], labels: Ints) -> l
     for wave in waves:
         outside[labels[wave[0]]] -= len(wave)
     return [wave for wave in waves if outside[labels[wave[0]]] >= _LEAST_OUTSIDE]
+
+
+def text_signatures(texts: Sequence[str | None], tokenizer: Tokenizer) -> Bytes:
+    """Return the MinHash signatures of the texts alone, whatever features their documents have."""
+    return signatures(Batch(Contents([*texts], [None] * len(texts))), tokenizer)
 
 
 def _buckets(signed: Bytes, rows: Ints) -> list[Ints]:
