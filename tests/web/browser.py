@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager
 import pytest
 from playwright.sync_api import sync_playwright
 
-from stream_nb.local.programs import _fetched_once
+from stream_nb.local.programs import fetched_once
 
 NAMES = ("chromium", "chromium-browser", "google-chrome")
 
@@ -37,7 +37,7 @@ def _program():
         return {"executable_path": installed}
     if not shutil.which("apt-get") or platform.freedesktop_os_release()["ID"] != "debian":
         pytest.skip("needs Chromium or Chrome on the PATH; only on Debian do the tests fetch it themselves")
-    root = _fetched_once("chromium", _unpack_debian_packages)
+    root = fetched_once("chromium", _unpack_debian_packages)
     libraries = os.pathsep.join(sorted({str(library.parent) for library in root.glob("**/lib*.so*")}))
     variables = {"LD_LIBRARY_PATH": libraries, "FONTCONFIG_FILE": str(root / "fonts.conf")}
     return {"executable_path": root / "usr/lib/chromium/chromium", "env": os.environ | variables}

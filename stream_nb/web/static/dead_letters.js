@@ -45,7 +45,7 @@ function example({ letter: { timestamp, error, topic, partition, offset, value }
       html("p.features", {}, fact("id", id), fact("model", models.join(", ")), fact("at fault", offending)),
       html("span.origin", {}, html("bdi", {}, `${topic}:${partition}:${offset}`), clock(timestamp)),
     ),
-    error !== reason && html("p.error", {}, error),
+    error !== reason && !offending && html("p.error", {}, error),
     value && html("pre", {}, value),
   );
 }

@@ -4,6 +4,15 @@ import { Card } from "./card.js";
 import { call } from "./client.js";
 import { clock, counted, empty, html, number, percent, table } from "./dom.js";
 
+const CLASSES_NAMED = 5;
+
+function byClass(counts) {
+  const ranked = Object.entries(counts).sort((a, b) => b[1] - a[1]);
+  const named = ranked.slice(0, CLASSES_NAMED).map(([name, count]) => `${number(count)} ${name}`);
+  const others = ranked.slice(CLASSES_NAMED).reduce((sum, [, count]) => sum + count, 0);
+  return [...named, ...(others ? [`${number(others)} of other classes`] : [])].join(", ") || "none";
+}
+
 export function sources(records, model) {
   if (!Object.keys(records).length) return empty("There are no labels yet.");
   const preview = html("div.preview");
@@ -23,10 +32,6 @@ async function previewRollback(node, model, source, { since, rollback }) {
   node.scrollIntoView({ block: "nearest" });
   try {
     const { models } = await call("rollback/preview", { query: { source, since } });
-    const byClass = (counts) =>
-      Object.entries(counts)
-        .map(([name, count]) => `${number(count)} ${name}`)
-        .join(", ") || "none";
     const effects = Object.entries(models).sort((a, b) => (b[0] === model) - (a[0] === model));
     shown.replaceChildren(
       html("h3", {}, "A rollback of ", html("bdi", {}, source), since ? [" since ", clock(since)] : ""),
