@@ -135,12 +135,12 @@ class KafkaCluster:
         """Return the coordinator of all groups. The offsets topic has one partition."""
         return self.brokers[self.partitions(OFFSETS_TOPIC)[TopicPartition(OFFSETS_TOPIC, 0)]["leader_id"]]
 
-    def wait_until_in_sync(self) -> None:
-        """Wait until each partition's in-sync replicas are those that run, and one of them leads it."""
+    def wait_until_in_sync(self, *topics: str) -> None:
+        """Wait until each partition of these topics, or of all, has a leader and its running replicas are in sync."""
 
         def complaint(admin: Any) -> str | None:
             running = set(self.running)
-            for partition, state in _partitions(admin, ()).items():
+            for partition, state in _partitions(admin, topics).items():
                 replicas = running.intersection(state["replica_nodes"])
                 if replicas and (state["leader_id"] not in replicas or replicas != set(state["isr_nodes"])):
                     return f"{partition} is not in sync: {state}"

@@ -57,7 +57,7 @@ def test_records_lost_in_an_unclean_election_are_noticed_and_their_successors_ar
     kafka_cluster.brokers[1].stop()
     kafka_cluster.brokers[2].start()
     kafka_cluster.until_done(lambda admin: admin.elect_leaders(1, list(topics.values()), raise_errors=False) and None)
-    kafka_cluster.wait_until_in_sync()
+    kafka_cluster.wait_until_in_sync(*topics.values())  # other tests' topics may have no leader now
     send("new", 5)
 
     cause = f"{topics['labeled']} partition 0 was truncated to 2"
