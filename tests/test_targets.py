@@ -95,6 +95,14 @@ def test_a_saved_or_pickled_classifier_blocks_too(tmp_path, counts_only):
     assert pickle.loads(pickle.dumps(classifier)).policy_status() == classifier.policy_status()
 
 
+def test_a_first_document_is_no_evidence_of_a_wave():
+    classifier = trained(method="multinomial")
+    harmful = documents(50, 1, 1)
+    assert classifier.predict(harmful[0]).action == "review"
+    assert classifier.policy_status().state == "needs_traffic"
+    assert "block" in {p.action for p in classifier.predict(harmful[1:])}
+
+
 def test_long_texts_go_by_the_named_harmless_class():
     for harmless in ("ham", "spam"):
         classifier = trained(300, harmless=harmless, policy=None)

@@ -6,6 +6,8 @@ The thresholds follow the process's own documents at once, since a backlog can p
 import math
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -70,7 +72,7 @@ class Gate:
         records = np.empty(len(draws), AUDITED)
         records["draw"], records["time"], records["outcome"] = draws, now() // 1000, _OUTCOMES[actions]
         with self._lock:
-            records["level"] = bins_of(risks, self._cutoffs)
+            records["level"] = bins_of(risks, self._cutoffs) if len(self._cutoffs) else NO_LEVEL
             self._audited += records[held_back | (actions != REVIEW)].tobytes()
             del self._audited[: -MOST_AUDITED * AUDITED.itemsize]
 
@@ -85,16 +87,22 @@ class Gate:
         with self._lock:
             return np.frombuffer(bytes(self._audited), AUDITED)
 
-    def take_unshared(self) -> tuple[Traffic, bytes]:
-        """Return the traffic and the audited documents since the last call."""
+    @contextmanager
+    def sharing(self) -> Iterator[tuple[Traffic, bytes]]:
+        """Yield the traffic and the audited documents that are not shared yet. After an error, they still are not."""
         with self._lock:
             self._count()
-            taken = self._unshared, bytes(self._audited)
+            traffic, audited = self._unshared, bytes(self._audited)
             self._unshared, self._audited = Traffic(), bytearray()
-        return taken
+        try:
+            yield traffic, audited
+        except Exception:
+            with self._lock:
+                self._unshared, self._audited[:0] = traffic.then(self._unshared), audited
+            raise
 
     def update(self, audit: AuditResult, shared: Traffic | None = None) -> None:
-        """Go by these audits from now on, and by the traffic of all processes, which includes what was taken."""
+        """Go by these audits from now on, and by the traffic of all processes, which includes what was shared."""
         with self._lock:
             self.audit, self._thresholds = audit, None
             if shared is not None:

@@ -27,7 +27,7 @@ class LocalPolicy:
         if model.counts.turnover - self._judged_turnover > _AUDITS_AFTER * ledger.size():
             audited = self.gate.audited
             labels = drawn_labels(ledger, self._name, among=audited["draw"])
-            self.gate.update(judge_audits(audited, *labels, policy.block_precision, now() // 1000))
+            self.gate.update(judge_audits(audited, *labels, policy.block_precision, now() // 1000, self.gate.audit))
             self._judged_turnover = model.counts.turnover
         self._version = model.version
 

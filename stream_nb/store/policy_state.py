@@ -1,4 +1,4 @@
-"""What all processes share for one model's thresholds. Losing it costs only blocks, so damaged keys are deleted."""
+"""What all processes share for one model's thresholds. It can be gathered again, so damaged keys are deleted."""
 
 import secrets
 from collections.abc import Iterator
@@ -14,6 +14,7 @@ from stream_nb.store.catalog import Catalog
 from stream_nb.store.connection import WrongType
 from stream_nb.thresholds.audits import AUDITED, KEPT_SECONDS, MOST_AUDITED, Audited, AuditResult
 from stream_nb.thresholds.in_force import Grounds
+from stream_nb.thresholds.levels import LEVELS
 from stream_nb.thresholds.traffic import Traffic
 
 if TYPE_CHECKING:  # `status` reads this state, and must not load numba
@@ -72,10 +73,13 @@ class PolicyState:
         self._store("audit", result)
 
     def audit(self) -> AuditResult:
+        return self._stored_audit() or AuditResult()
+
+    def _stored_audit(self) -> AuditResult | None:
         with self._deleted_if_damaged(self._findings):
             if stored := self._database.call("HGET", self._findings, "audit"):
                 return msgspec.msgpack.decode(stored, type=AuditResult)
-        return AuditResult()
+        return None
 
     def store_grounds(self, build_id: str, grounds: Grounds) -> None:
         """Keep a copy for `status`, which loads no model. Scoring goes by the model's own."""
@@ -90,10 +94,14 @@ class PolicyState:
 
     def exchange(self, gate: "Gate") -> None:
         """Add what a process has scored since the last call, and tell it what all have."""
-        newest, audited = gate.take_unshared()
-        if audited:
-            self.add_audited(audited)
-        gate.update(self.audit(), self.add_traffic(newest))
+        audit = self._stored_audit()
+        if audit is None and gate.audit.loosest_level < LEVELS:
+            self.store_audit(audit := gate.audit)  # or losing Redis would bring back blocks that are known to be wrong
+        with gate.sharing() as (newest, audited):
+            if audited:
+                self.add_audited(audited)
+            traffic = self.add_traffic(newest)
+        gate.update(audit or AuditResult(), traffic)
 
     def _store(self, field: str, value: object) -> None:
         """Write a field, unless it has this value: most rounds change nothing, and Redis logs every write."""

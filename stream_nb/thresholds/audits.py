@@ -39,10 +39,16 @@ class AuditResult(Struct, frozen=True):
     blocks: Rate | None = None
     allows: Rate | None = None
     loosest_level: int = LEVELS  # that may block
+    since: int = 0  # the time of the oldest document behind `loosest_level`
 
 
-def judge_audits(audited: Audited, draws: Floats, harmful: Flags, precision: float | None, now: int) -> AuditResult:
-    """Return what the labels with these `draws` say about the `audited` documents, which are given oldest first."""
+def judge_audits(
+    audited: Audited, draws: Floats, harmful: Flags, precision: float | None, now: int, before: AuditResult
+) -> AuditResult:
+    """Return what the labels with these `draws` say about the `audited` documents, which are given oldest first.
+
+    `before` is the last result. If its documents have been forgotten, its miss stands until there are enough new ones.
+    """
     latest_first = audited[audited["time"] >= now - KEPT_SECONDS][::-1]
     # A document that was scored again counts once, by its last outcome.
     _, rows, labels = np.intersect1d(latest_first["draw"], draws, return_indices=True)
@@ -52,9 +58,14 @@ def judge_audits(audited: Audited, draws: Floats, harmful: Flags, precision: flo
     if precision is None:
         return AuditResult(blocks, allows)
     # Those held back keep the sample whole, so a raised threshold cannot hide the miss, and falls when that is over.
-    flagged = labeled["outcome"] != ALLOWED
+    # Blocks that have no level were made by a fixed threshold, and say nothing about this one.
+    flagged = np.flatnonzero((labeled["outcome"] != ALLOWED) & (labeled["level"] < LEVELS))[:LATEST]
     levels, harmful = labeled["level"][flagged], harmful[flagged]
-    return AuditResult(blocks, allows, min(_loosest_level(levels[:n], harmful[:n], precision) for n in _WINDOWS))
+    level = min(_loosest_level(levels[:n], harmful[:n], precision) for n in _WINDOWS)
+    forgotten = now - KEPT_SECONDS <= before.since and not (audited["time"] <= before.since).any()
+    if forgotten and len(flagged) < _WINDOWS[0] and before.loosest_level <= level:
+        return AuditResult(blocks, allows, before.loosest_level, before.since)
+    return AuditResult(blocks, allows, level, int(labeled["time"][flagged].min()) if level < LEVELS else 0)
 
 
 def _loosest_level(levels: NDArray[np.uint8], harmful: Flags, precision: float) -> int:

@@ -13,6 +13,7 @@ SPAN_GROWTH = 0.25  # a span may hold this share of the documents that are newer
 REMEMBERED = 500_000  # documents
 WINDOW = 4000  # documents that a share is taken from, at least; so a wave lowers the threshold only over so many
 ENOUGH_FLAGGED = 100  # a rare share is taken from as many documents as hold so many of its own
+FEWEST_FLAGGED = 5  # fewer show no share: the very first document would make up all of traffic, and vouch for itself
 CHANGE_DEVIATIONS = 3.0  # an older span that is this far above the newer ones belongs to a wave that has ended
 BOUND_DEVIATIONS = 1.645
 
@@ -69,7 +70,8 @@ class Traffic:
         last[:-1] |= excess > CHANGE_DEVIATIONS * np.sqrt(variance)
         last[-1] = True
         rows = last.argmax(axis=0)
-        return least_share(so_far[rows, np.arange(LEVELS)], documents[rows, 0], BOUND_DEVIATIONS)
+        seen = so_far[rows, np.arange(LEVELS)]
+        return np.where(seen >= FEWEST_FLAGGED, least_share(seen, documents[rows, 0], BOUND_DEVIATIONS), 0.0)
 
     def dilution(self) -> float:
         """Return how many times commoner low risks are in traffic than among the harmless labels, and at least 1.

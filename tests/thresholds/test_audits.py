@@ -2,23 +2,23 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from stream_nb.thresholds.audits import ALLOWED, AUDITED, BLOCKED, HELD_BACK, KEPT_SECONDS, judge_audits
+from stream_nb.thresholds.audits import ALLOWED, AUDITED, BLOCKED, HELD_BACK, KEPT_SECONDS, AuditResult, judge_audits
 from stream_nb.thresholds.choice import NO_BLOCKS, block_level
-from stream_nb.thresholds.levels import LEVELS, bins_of, cutoffs_of
+from stream_nb.thresholds.levels import LEVELS, NO_LEVEL, bins_of, cutoffs_of
 from stream_nb.thresholds.sample import representative
 from stream_nb.thresholds.traffic import Traffic
 
 NOW = 2_000_000_000
 
 
-def judged(*runs, now=NOW):
+def judged(*runs, now=NOW, scored_at=NOW, before=None):
     """Each run is (count, outcome, level, harmful); the oldest comes first."""
     counts, *columns = zip(*runs, strict=True)
     audited = np.zeros(sum(counts), AUDITED)
     audited["outcome"], audited["level"], harmful = (np.repeat(column, counts) for column in columns)
-    audited["draw"], audited["time"] = np.random.default_rng(0).random(len(audited)), NOW
+    audited["draw"], audited["time"] = np.random.default_rng(0).random(len(audited)), scored_at
     replayed = np.concatenate((audited[:5], audited))
-    return judge_audits(replayed, audited["draw"][::-1], harmful[::-1], 0.9, now)
+    return judge_audits(replayed, audited["draw"][::-1], harmful[::-1], 0.9, now, before or AuditResult())
 
 
 def test_audits_give_rates_and_a_few_errors_raise_nothing():
@@ -35,6 +35,21 @@ def test_a_miss_raises_the_threshold_until_what_it_holds_back_is_right_again():
     assert judged(*miss, *[(3, BLOCKED, 5, True), (2, HELD_BACK, 20, False)] * 300).loosest_level == 5
     assert judged(*miss, (300, HELD_BACK, 20, True)).loosest_level == LEVELS
     assert judged(*miss, now=NOW + KEPT_SECONDS + 1).loosest_level == LEVELS
+
+
+def test_a_miss_outlives_its_documents_but_not_new_audits_or_corrected_labels():
+    missed = judged((30, BLOCKED, 5, False))
+    later = {"now": NOW + 60, "scored_at": NOW + 60, "before": missed}
+    standing = judged((29, HELD_BACK, 5, True), **later)
+    assert (standing.loosest_level, standing.since) == (NO_BLOCKS, NOW)
+    assert judged((30, HELD_BACK, 5, True), **later).loosest_level == LEVELS
+    assert judged((5, BLOCKED, 5, True), before=missed).loosest_level == LEVELS
+    assert judged((5, HELD_BACK, 5, True), **later | {"now": NOW + KEPT_SECONDS + 1}).loosest_level == LEVELS
+
+
+def test_the_misses_of_an_earlier_fixed_threshold_raise_nothing():
+    result = judged((100, BLOCKED, NO_LEVEL, False), (10, BLOCKED, 5, True))
+    assert (result.blocks.labels, result.loosest_level) == (110, LEVELS)
 
 
 @pytest.mark.parametrize("audit", [0.0, 0.02])

@@ -38,7 +38,8 @@ class PolicyKeeper:
             return
         audited = self._state.audited()
         labels = drawn_labels(ledger, self._catalog.model, among=audited["draw"])
-        self._state.store_audit(judge_audits(audited, *labels, policy.block_precision, now() // 1000))
+        result = judge_audits(audited, *labels, policy.block_precision, now() // 1000, self._state.audit())
+        self._state.store_audit(result)
         self._version, self._audited_size = version, size
         self._judged_at, self._seconds = began, self._models * (time.monotonic() - began)
 
