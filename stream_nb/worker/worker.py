@@ -188,7 +188,9 @@ class Worker:
             return lambda: consumer_of(app).owns(topics[0], 0) and work()
 
         for name, replica in self._replicas.items():
-            background.repeat(f"keep {name}", when_leading(Housekeeper(deployment, name, replica).run), 0.1)
+            housekeeper = Housekeeper(deployment, name, replica)
+            background.repeat(f"keep {name}", when_leading(housekeeper.run), 0.1)
+            background.repeat(f"sources of {name}", when_leading(housekeeper.watch_sources), 1, watched=False)
         # A repair may take long. The tasks that it holds up are watched.
         background.repeat("repair models", when_leading(ModelRepair(deployment).run), 0.5, watched=False)
         background.repeat("repair index", when_leading(IndexRepair(deployment, self._logs).run), 0.5, watched=False)

@@ -83,10 +83,17 @@ class Housekeeper:
             self._measure(ledger, urgent=in_command, quiet=quiet)
             self._bring_back_evicted(head, build)
         self._store_summary(ledger)
-        if not head.next:
+        if in_command and not head.next:
             self._source_watch.run(ledger, in_command)
         if quiet:
             self._catalog.collect_garbage()
+
+    def watch_sources(self) -> None:
+        """Look for bad sources if that is due. It can take minutes, so call it on another thread than `run`."""
+        head = self._catalog.head()
+        if head.live and not head.next and not head.wanted:
+            follower = self._replica.follower(self._catalog.build(head.live))
+            self._source_watch.run(RedisLedger(follower, self._deployment.control.removals))
 
     def _has_work(self, state: State) -> bool:
         return state.meta.settled < state.meta.version or state.swept.control < self._deployment.control.removed_below
