@@ -2,12 +2,14 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from stream_nb.arrays import starts_of
 from stream_nb.documents import Content, Contents
 from stream_nb.features.ids import GRAM, KIND_SHIFT, PAIR
 from stream_nb.features.text.characters import Characters, tables
@@ -32,6 +34,15 @@ class Tokens(NamedTuple):
     def part(self, documents: slice) -> "Tokens":
         starts = self.starts[documents.start : documents.stop + 1]
         return Tokens(self.ids[starts[0] : starts[-1]], starts - starts[0])
+
+    def replaced(self, rows: list[int], others: "Tokens") -> "Tokens":
+        """Return these tokens, with those of `others` for the documents in `rows`, which rise."""
+        lengths, pieces, end = np.diff(self.starts), [], 0
+        lengths[rows] = np.diff(others.starts)
+        for row, own in zip(rows, np.split(others.ids, others.starts[1:-1]), strict=True):
+            pieces += [self.ids[end : self.starts[row]], own]
+            end = self.starts[row + 1]
+        return Tokens(np.concatenate([*pieces, self.ids[end:]]), starts_of(lengths))
 
 
 class FeatureSpan(NamedTuple):
@@ -92,6 +103,17 @@ class Batch:
     def noted(self, tokenizer: Tokenizer, rich: bool) -> TokensWithSpans:
         return _run(self._texts(), tokenizer, rich, noted=True)
 
+    def edited(self, changes: Mapping[int, str]) -> "Batch":
+        """Return a batch of the texts alone, with these in their rows. Only they are tokenized again."""
+        texts, rows = list(self.texts), sorted(changes)
+        for row in rows:
+            texts[row] = changes[row]
+        batch = Batch(Contents(texts, [None] * len(texts)))
+        for (tokenizer, rich), tokens in self._tokens.items():
+            changed = _run([changes[row] for row in rows], tokenizer, rich, noted=False).tokens
+            batch._tokens[tokenizer, rich] = tokens.replaced(rows, changed)
+        return batch
+
     def _texts(self) -> list[str]:
         return self.texts if all(self.texts) else [text or "" for text in self.texts]  # type: ignore[return-value]
 
@@ -137,16 +159,25 @@ def describe(text: str, tokenizer: Tokenizer, rich: bool, masked: bool = False) 
     >>> [feature.name for feature in describe("FREE cash", "unicode", rich=True)]
     ['free', 'cash', 'free cash']
     """
-    noted = _run([text], tokenizer, rich, noted=True)
+    return describe_all([text], tokenizer, rich, masked)[0]
+
+
+def describe_all(texts: list[str], tokenizer: Tokenizer, rich: bool, masked: bool = False) -> list[list[FeatureSpan]]:
+    """Return what `describe` would for each text, at a fraction of the cost."""
+    noted = _run(texts, tokenizer, rich, noted=True)
     kinds = noted.tokens.ids >> np.uint64(KIND_SHIFT)
     positions = np.flatnonzero(kinds != GRAM)
     last = noted.words[positions]
     both = noted.places[[last - (kinds[positions] == PAIR), last]]  # a pair's words, in either order in the text
     starts, ends = both[..., TEXT_START].min(axis=0).tolist(), both[..., TEXT_END].max(axis=0).tolist()
-    if tokenizer == "unicode":  # a letter that came from a character reference has only the position of its "&"
-        ends = [found.end() if (found := _REFERENCE.match(text, end - 1)) else end for end in ends]
+    owned = [slice(*bounds) for bounds in pairwise(positions.searchsorted(noted.tokens.starts).tolist())]
+    for text, own in zip(texts, owned, strict=True):
+        # A letter that came from a character reference has only the position of its "&".
+        if tokenizer == "unicode" and "&" in text:
+            ends[own] = [found.end() if (found := _REFERENCE.match(text, end - 1)) else end for end in ends[own]]
     names = (noted.masked() if masked else noted).names(positions)
-    return list(map(FeatureSpan, noted.tokens.ids[positions].tolist(), names, starts, ends))
+    spans = list(map(FeatureSpan, noted.tokens.ids[positions].tolist(), names, starts, ends))
+    return [spans[own] for own in owned]
 
 
 def word_id(word: str, tokenizer: Tokenizer) -> int | None:

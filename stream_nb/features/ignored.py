@@ -9,11 +9,12 @@ import numpy as np
 
 from stream_nb.arrays import Flags, Ids, Ints
 from stream_nb.documents import Document
-from stream_nb.features.batch import Batch, Tokens, describe
+from stream_nb.features.batch import Batch, FeatureSpan, Tokens, describe, describe_all
 from stream_nb.features.ids import GRAM, WORD, kind_of
 from stream_nb.spec import ModelSpec, Tokenizer
 
 _FILTER_SIZE = 1 << 16
+_CUT_AT_ONCE = 50_000  # characters, about; a word's span takes some 200 bytes
 _SHORTEST_SPACED = 3  # letters
 _ACCENTS = re.compile("[\u0300-\u036f]")
 _DOUBLED = re.compile(r"([^\W\d])\1+")
@@ -42,10 +43,15 @@ def without_ignored_words(spec: ModelSpec, batch: Batch) -> Batch:
         return batch
     ignored, tokens = _compiled(spec.ignore, spec.tokenizer), batch.rich(spec.tokenizer)
     rows = np.unique(np.searchsorted(tokens.starts, ignored.signs.positions_in(tokens.ids), "right") - 1)
-    edited = {row: _cut(batch.texts[row] or "", ignored, spec.tokenizer) for row in rows.tolist()}
-    if all(text == batch.texts[row] for row, text in edited.items()):
+    if not len(rows):
         return batch
-    return Batch([Document(text=edited.get(row, text)) for row, text in enumerate(batch.texts)])
+    changes, pages = {}, np.cumsum([len(batch.texts[row] or "") for row in rows.tolist()]) // _CUT_AT_ONCE
+    for page in np.split(rows, np.flatnonzero(np.diff(pages)) + 1):
+        texts = [batch.texts[row] or "" for row in page.tolist()]
+        for row, text, words in zip(page.tolist(), texts, describe_all(texts, spec.tokenizer, rich=False), strict=True):
+            if (cut := _cut(text, words, ignored, spec.tokenizer)) != text:
+                changes[row] = cut
+    return batch.edited(changes) if changes else batch
 
 
 def without_ignored_features(spec: ModelSpec, tokens: Tokens) -> Tokens:
@@ -78,10 +84,8 @@ def _compiled(entries: tuple[str, ...], tokenizer: Tokenizer) -> _Ignored:
     return _Ignored(phrases, _IdSet(signs), _IdSet(features))
 
 
-def _cut(text: str, ignored: _Ignored, tokenizer: Tokenizer) -> str:
-    words = describe(text, tokenizer, rich=False)
-    plain = {name: _plain(name, tokenizer) for name in {word.name for word in words}}
-    spellings = [plain[word.name] for word in words]
+def _cut(text: str, words: list[FeatureSpan], ignored: _Ignored, tokenizer: Tokenizer) -> str:
+    spellings = _plain("\n".join([word.name for word in words]), tokenizer).split("\n")
     spans = [
         (word.start, word.end)
         for place, spelling in enumerate(spellings)
