@@ -13,6 +13,7 @@ from stream_nb.spec import ModelSpec
 from stream_nb.thresholds.choice import outlook
 from stream_nb.thresholds.in_force import LIKELY_HARMFUL
 from stream_nb.thresholds.levels import RECALL_ERROR, review_cutoff
+from stream_nb.thresholds.report import rounded
 
 DEFAULT_TARGET = 0.95
 PREVALENCES = (0.4, 0.05, 0.01)
@@ -126,7 +127,7 @@ def _scenario(risks: LabelRisks, prevalence: float, precision: float, review: fl
         recall=blocked.item(1),
         review_load=max(float(mix @ (1 - blocked - allowed)), 0.0),
         recall_with_review=1 - allowed.item(1),
-        more_harmless_labels=wanted.more_harmless and int(float(f"{wanted.more_harmless:.2g}")),
+        more_harmless_labels=wanted.more_harmless and rounded(wanted.more_harmless),
     )
 
 

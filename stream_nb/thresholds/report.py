@@ -85,7 +85,7 @@ def _explain_no_blocks(
     if not traffic.spans[:, :LEVELS].any() or traffic.documents < FEWEST_DOCUMENTS:
         more = fewest_trials((1 - precision) * ASSUMED_PREVALENCE, FALSE_ALARM_ERROR) - risks.harmless
         if more > 0:
-            status.labels_needed[harmless] = more = _rounded(more)
+            status.labels_needed[harmless] = more = rounded(more)
             return f"nothing is blocked; if {ASSUMED_PREVALENCE:.0%} of traffic is harmful, {_needs(more, harmless)}"
         if traffic.documents < FEWEST_DOCUMENTS:
             status.state = "needs_traffic"
@@ -93,11 +93,11 @@ def _explain_no_blocks(
     flagged = traffic.flagged_shares()
     if needed := labels_needed(risks.harmless, np.array(risks.cutoffs), flagged, precision, traffic.dilution()):
         # One more false alarm moves the figure by more than a tenth of the labels, so a smaller one means little.
-        status.labels_needed[harmless] = needed = _rounded(max(needed, risks.harmless // 10))
+        status.labels_needed[harmless] = needed = rounded(max(needed, risks.harmless // 10))
         return f"nothing is blocked; at today's share of harmful traffic, {_needs(needed, harmless)}"
     # No count follows from the evidence here. Twice the labels is the least that changes a model much.
-    status.labels_needed[harmless] = _rounded(max(risks.harmless, 100))
-    status.labels_needed[harmful] = _rounded(max(risks.harmful, 100))
+    status.labels_needed[harmless] = rounded(max(risks.harmless, 100))
+    status.labels_needed[harmful] = rounded(max(risks.harmful, 100))
     return (
         "nothing is blocked: too little of recent traffic is riskier than the harmless labels; check those with "
         "`stream-nb suspects`, double the labels of every class, or lower block_precision"
@@ -108,7 +108,8 @@ def _needs(count: int, name: str) -> str:
     return f"the target needs about {count:,} more {name} labels, on documents picked at random or by audit"
 
 
-def _rounded(count: int) -> int:
+def rounded(count: int) -> int:
+    """Return an estimate to two digits, so that it does not pass for a count."""
     return int(float(f"{count:.2g}"))
 
 
@@ -116,6 +117,5 @@ def _names(spec: ModelSpec, classes: list[str]) -> tuple[str, str]:
     """Return what to call the harmless classes and the harmful ones: by its name, where there is only one."""
     keys, spellings = spec.harmless_keys, {class_key(name): name for name in (*spec.classes, *classes)}
     others = [name for key, name in spellings.items() if key not in keys]
-    return spellings.get(keys[0], keys[0]) if len(keys) == 1 else "harmless", others[0] if len(
-        others
-    ) == 1 else "harmful"
+    harmless = spellings.get(keys[0], keys[0]) if len(keys) == 1 else "harmless"
+    return harmless, others[0] if len(others) == 1 else "harmful"
