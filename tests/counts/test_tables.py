@@ -87,8 +87,9 @@ def test_memory_levels_off_under_churn():
 )
 def test_a_delta_survives_encoding(rows, number, shift):
     moments = [MomentDelta(5, 0, -2, number << shift, number**2)]
-    decoded = Delta.decode(Delta(["é"], [1], [2], [3], 4, cells_of(rows), moments).encode())
-    assert (decoded.classes, decoded.documents, decoded.texts, decoded.surplus) == (["é"], [1], [2], [3])
+    by_class = tuple([value] * (1 + max((row[1] for row in rows), default=0)) for value in ("é", 1, 2, 3))
+    decoded = Delta.decode(Delta(*by_class, 4, cells_of(rows), moments).encode())
+    assert (decoded.classes, decoded.documents, decoded.texts, decoded.surplus) == by_class
     assert (decoded.turnover, listed(decoded.cells), decoded.moments) == (4, rows, moments)
 
 
