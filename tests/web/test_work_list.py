@@ -53,7 +53,7 @@ def searched(api, **query):
 
 def walk(api, **query):
     page = searched(api, **query)
-    ids = [item["prediction"]["id"] for item in page["items"]]
+    ids = [one["id"] for item in page["items"] for one in (item["prediction"], *item["copies"])]
     return ids + (walk(api, **query | {"cursor": page["next"]}) if page["next"] else [])
 
 
