@@ -41,6 +41,8 @@ def test_python_takes_numpys_labels_and_ids():
     assert classifier.learn({"id": np.int64(7), "text": np.str_("i"), "labels": {"default": np.float64(0)}}) == ["7"]
     assert classifier.documents == {"0": 3, "1": 5, "true": 1}
     with pytest.raises(InvalidInput, match="document 2: the label is NaN"):
+        classifier.learn(["j", "k"], [1, np.nan])
+    with pytest.raises(InvalidInput, match="document 2: the label is missing"):
         classifier.learn(["j", "k"], np.array([1, np.nan]))
 
 
