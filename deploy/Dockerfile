@@ -1,4 +1,4 @@
-# From the project's root: docker build --file deploy/Dockerfile --tag stream-nb:0.1.0 .
+# From the project's root: docker build --file deploy/Dockerfile --tag stream-nb:0.2.0 .
 
 # Faust has no wheel for Arm Linux, so the libraries are installed where there is a C compiler.
 FROM python:3.12.11-bookworm AS build

@@ -12,7 +12,7 @@ resources:
 images:
   - name: stream-nb
     newName: stream-nb
-    newTag: 0.1.0
+    newTag: 0.2.0
 
 configMapGenerator:
   - name: stream-nb-servers
