@@ -1,7 +1,7 @@
 """Cross-validated logistic regression on TF-IDF features: a second opinion on labels, with other blind spots."""
 
 import numpy as np
-from scipy import optimize, sparse, special
+from scipy import sparse, special
 
 from stream_nb.arrays import Floats, Ints
 from stream_nb.features.batch import Tokens
@@ -39,5 +39,7 @@ def _fit(matrix: sparse.csr_array, labels: Ints, classes: int) -> Floats:
         return _L2_PENALTY / 2 * float(flat @ flat) - (logs * truths).sum(), gradient
 
     start, options = np.zeros(matrix.shape[1] * classes), {"maxiter": _ITERATIONS, "maxcor": 4}
+    from scipy import optimize  # 23 MB, which a process that only scores is spared
+
     fitted = optimize.minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", options=options)
     return np.asarray(fitted.x.reshape(-1, classes))
