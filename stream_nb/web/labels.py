@@ -22,6 +22,7 @@ from stream_nb.web.replies import Refused
 NO_SOURCE = "the label has no `source`; say who decided, so that it can be ranked and rolled back"
 NO_LABELS = "`labels` is empty, so there is nothing to learn; give a class for at least one model, or a `label`"
 NO_DOCUMENT = "the document with this `id` is not where `scored` says: it was erased, or Kafka no longer holds it"
+NOT_CORRECTED = "this `id` has no label that `corrects` matches: it was undone, erased or evicted"
 NO_SUCH_LABEL = (
     "no label matches this receipt, so nothing was undone; send it as /v1/labels returned it. "
     "A label that was already undone, erased or evicted, or that no model learned, matches nothing"
@@ -43,14 +44,24 @@ class Placed(Receipt):
     offset: Annotated[int, Meta(ge=0, lt=2**53)]
 
 
+class Corrected(Struct, frozen=True):
+    """Names an earlier label on the same id, whose version of the document the new label is for."""
+
+    source: str | None
+    timestamp: int
+
+
 class Sent(Labeled):
     """A labeled message. Sent again with the same `id`, `source`, `time` and class, it is still one label."""
 
     scored: Original | None = None
+    corrects: Corrected | None = None
 
 
 class _Reference(Struct):
+    id: Any = None
     scored: Original | None = None
+    corrects: Corrected | None = None
 
     @property
     def place(self) -> Position | None:
@@ -69,12 +80,20 @@ class Labeler:
     def send(self, body: bytes) -> list[Placed]:
         """Publish the body's labels and return their receipts. If any is invalid, publish none."""
         values, records, sources = split_messages(body, self._deployment.settings), [], []
-        documents = self._scored_documents(values)
+        references = []
+        for value in values:
+            with suppress(InvalidInput):  # reported with its index below
+                references.append(decode(value, _Reference))
+        documents, corrected = self._scored_documents(references), self._corrected_documents(references)
         for index, value in enumerate(values):
             try:
                 message = decode(value, dict[str, Any])
                 if message.pop("scored", None) is not None:
-                    message |= _content(message, documents.get(decode(value, _Reference).place))
+                    id, document = documents.get(decode(value, _Reference).place, (None, None))
+                    message |= _content(document if id == as_name(message.get("id")) else None, NO_DOCUMENT)
+                if message.pop("corrects", None) is not None:
+                    reference = decode(value, _Reference)
+                    message |= _content(corrected.get((as_name(reference.id), reference.corrects)), NOT_CORRECTED)
                 records.append(self._publisher.labeled(message))
                 if message.get("labels") == {} and "label" not in message:
                     raise InvalidInput(NO_LABELS)
@@ -95,13 +114,12 @@ class Labeler:
             for record, source, place in zip(records, sources, places, strict=True)
         ]
 
-    def _scored_documents(self, values: Sequence[bytes]) -> dict[Position | None, tuple[str, Claim]]:
+    def _scored_documents(self, references: Sequence[_Reference]) -> dict[Position | None, tuple[str, Claim]]:
         """Return the id and document at each place that a message's `scored` names, unless it was erased."""
         deployment, offsets = self._deployment, dict[str, list[int]]()
-        for value in values:
-            with suppress(InvalidInput):  # reported with its index later
-                if at := decode(value, _Reference).scored:
-                    offsets.setdefault(at.key, []).append(at.offset)
+        for reference in references:
+            if at := reference.scored:
+                offsets.setdefault(at.key, []).append(at.offset)
         if not offsets:
             return {}
         ends = deployment.cluster.offsets(deployment.logs("unlabeled"), "end")
@@ -115,6 +133,14 @@ class Labeler:
             if not deployment.control.removals().cover(id, document):
                 documents[document.position] = id, document
         return documents
+
+    def _corrected_documents(
+        self, references: Sequence[_Reference]
+    ) -> dict[tuple[str | None, Corrected | None], Claim]:
+        """Return the claims that have a document, on the ids of the messages with `corrects`."""
+        ids = {id for reference in references if reference.corrects and (id := as_name(reference.id))}
+        claims = known_claims(self._deployment, ids, self._ledgers.index_of) if ids else ()
+        return {(id, Corrected(claim.source, claim.timestamp)): claim for id, claim in claims if claim.has_document}
 
     def undo(self, receipts: Sequence[Receipt]) -> list[Receipt]:
         """Publish a rollback of each label, and of any repeat of it. Return the receipts that matched one."""
@@ -134,11 +160,10 @@ class Labeler:
         return matched
 
 
-def _content(message: dict[str, Any], found: tuple[str, Claim] | None) -> dict[str, Any]:
-    """Return the fields that a label takes from its scored document."""
-    if found is None or found[0] != as_name(message.get("id")):
-        raise InvalidInput(NO_DOCUMENT)
-    _, document = found
+def _content(document: Claim | None, missing: str) -> dict[str, Any]:
+    """Return the fields that a label takes from the document that it refers to."""
+    if document is None:
+        raise InvalidInput(missing)
     features = document.features and {name: value for name, value in document.features.items() if is_learnable(value)}
     fields = {"text": document.text, "features": features, "author": document.author}
     return {name: value for name, value in fields.items() if value is not None}

@@ -214,7 +214,7 @@ def test_77_classes_fit_a_phone_and_a_suspect_is_corrected_in_place(live, visit)
     name = "a_long_class_name_{}".format
     live.learn([{"text": f"topic{n} word{n}", "labels": {"intent": name(n)}} for n in range(77) for _ in range(4)])
     live.learn([{"id": "slip", "text": "topic7 word7 again", "labels": {"intent": name(8)}}])
-    live.predict([{"text": "topic42 " + "x" * 300}], "intent")
+    live.predict([{"id": "slip", "text": "an unseen edit"}, {"text": "topic42 " + "x" * 300}], "intent")
     page = visit(path="/?model=intent", **PHONE)
     button(card(page, "topic42"), name(42)).tap()
     expect(decision(card(page, "topic42"))).to_contain_text("✓")
@@ -227,6 +227,7 @@ def test_77_classes_fit_a_phone_and_a_suspect_is_corrected_in_place(live, visit)
     button(slip, name(7)).tap()
     expect(decision(slip)).to_have_text(f"✓ {name(7)} by console:ada")
     assert count(live, name(7), "intent") == 5
+    assert not any(live.json("counts", "unseen", "--model", "intent").values())
 
 
 def test_the_api_page_describes_fields_and_sends_the_token(live, visit):

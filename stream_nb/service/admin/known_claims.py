@@ -1,7 +1,7 @@
 """Looks up the claims on some ids, whether a worker has learned them yet or not."""
 
 from collections.abc import Callable, Collection, Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from itertools import groupby
 
 from stream_nb.errors import Unavailable
@@ -16,11 +16,17 @@ READ_AT_ONCE = 2000
 
 
 def known_claims(
-    deployment: Deployment, ids: Collection[str], index_of: Callable[[Build], PageIndex] = PageIndex
+    deployment: Deployment,
+    ids: Collection[str],
+    index_of: Callable[[Build], PageIndex] = PageIndex,
+    needs_redis: bool = True,
 ) -> Iterator[tuple[str, Claim]]:
-    """Yield each claim on these ids that a model holds, or will learn from `<name>.labeled`. Some come twice."""
+    """Yield each claim on these ids that a model holds, or will learn from `<name>.labeled`. Some come twice.
+
+    Unless it `needs_redis`, an outage of Redis means reading the topic from its start, which can take long.
+    """
     builds: list[Build | None] = [None]
-    with suppress(Unavailable):  # without Redis, the topic is read from its start
+    with nullcontext() if needs_redis else suppress(Unavailable):
         builds = [catalog.learning() for catalog in deployment.catalogs.values()]
     # The offsets are taken first, so a claim that is learned meanwhile is found in one place or the other.
     offsets = [build.state().offsets if build else {} for build in builds]

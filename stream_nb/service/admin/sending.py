@@ -96,7 +96,7 @@ def _labeled_documents(deployment: Deployment, ids: Mapping[str, int]) -> dict[s
     from stream_nb.service.admin.known_claims import known_claims
 
     latest: dict[str, tuple[tuple[int, str, int, int], int]] = {}
-    for id, claim in known_claims(deployment, ids):
+    for id, claim in known_claims(deployment, ids, needs_redis=False):
         identity = document_identity(claim.text, claim.features)
         if identity is not None and (id not in latest or recency(claim) > latest[id][0]):
             latest[id] = recency(claim), identity

@@ -66,7 +66,7 @@ export class Outbox {
       this.#change(saved, (label) => {
         const fate = fates.get(JSON.stringify(label.receipt));
         if (!fate || !stands(label)) return {};
-        return { fate, start: fate.state === "erased" ? "" : (fate.start ?? label.start) };
+        return { fate, start: ["erased", "undone"].includes(fate.state) ? "" : (fate.start ?? label.start) };
       });
   }
 
@@ -95,7 +95,9 @@ export class Outbox {
     this.#flushing = true;
     const work = async () => {
       for (this.#load(); this.labels.some(isUnsent); ) {
-        await this.#send(this.labels.filter((label) => isUnsent(label) && !label.receipt));
+        // One label on an id at a time: those of one request may share the timestamp that an undo goes by.
+        const unsent = this.labels.filter((label) => isUnsent(label) && !label.receipt);
+        await this.#send([...Map.groupBy(unsent, ({ id }) => id).values()].map(([first]) => first));
         await this.#takeBack(this.labels.filter((label) => isUnsent(label) && label.receipt));
       }
     };
@@ -120,7 +122,9 @@ export class Outbox {
       this.#change(labels, ({ key }) => ({ receipt: receipts.get(key), content: null, delay: null }));
     } catch (error) {
       if (!REFUSALS.includes(error.cause)) throw error;
-      if (labels.length === 1) return this.#change(labels, () => ({ failure: error.message, content: null }));
+      if (labels.length === 1) {
+        return this.#change(labels, () => ({ failure: error.message, content: null, start: "" }));
+      }
       for (const label of labels) await this.#send([label]); // one bad label refuses the whole list
     }
   }

@@ -47,11 +47,12 @@ async function previewRollback(node, model, source, { since, rollback }) {
   }
 }
 
-/** A correction names only the id, so the workers give it the whole document. */
+/** A correction names the suspect label, so the server gives it that label's version of the document. */
 export function suspectCard(labeling, model, suspect) {
   const { id, label, source, timestamp, probability, likelier, likelier_probability, text } = suspect;
   const scored = ["", 0, 0, timestamp]; // in no topic, so erasures are told by their time
-  const subject = { id, scored, labeled: { label, source, timestamp }, start: text, content: {} };
+  const content = { corrects: { source, timestamp } };
+  const subject = { id, scored, labeled: { label, source, timestamp }, start: text, content };
   const verdict = (words, name, share) => html("span.verdict", {}, words, html("b.class", {}, name), percent(share));
   return new Card(labeling, model, [subject], { [label]: probability, [likelier]: likelier_probability }, [
     [
