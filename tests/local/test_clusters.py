@@ -22,12 +22,12 @@ def test_kafka_moves_leaders_enforces_grants_and_outlives_a_broker(kafka_cluster
                 return None
 
     def leader():
-        (state,) = kafka_cluster.partitions("guarded").values()
+        (state,) = eventually(lambda: kafka_cluster.partitions("guarded")).values()  # a broker may not know it yet
         return state["leader_id"]
 
     with kafka_cluster.admin() as admin:
         admin.create_topics({"guarded": {"num_partitions": 1, "replication_factor": 3}})
-    first = eventually(lambda: kafka_cluster.partitions("guarded") and leader())
+    first = leader()
     kafka_cluster.move_leaders("guarded")
     assert eventually(lambda: leader() != first)
     assert not accepted()
