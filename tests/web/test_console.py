@@ -175,6 +175,7 @@ def test_keys_keep_their_meaning_and_never_become_a_name(live, visit):
     expect(decision(card(page, "by key"))).to_have_text("✓ food by console:ada")
     page.keyboard.press("u")
     expect(decision(card(page, "by key"))).to_have_text("✓ spam by console:ada")
+    eventually(lambda: count(live, "food") == 0)  # a worker applies the undo a moment later
 
 
 def test_near_copies_are_labeled_together_and_a_long_text_opens_at_its_marks(live, visit):
