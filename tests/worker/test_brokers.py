@@ -69,7 +69,7 @@ def test_a_worker_without_a_grant_says_so_and_goes_on_once_it_has_it(kafka_clust
                 time.sleep(1)  # until every broker has the rule
                 site.send("unlabeled", [document])
                 worker.wait_until_unready(f"TopicAuthorizationFailedError: {denial.resource_pattern.resource_name}")
-                assert worker.metric("task_stalled", task="predict") == 1
+                eventually(lambda: worker.metric("task_stalled", task="predict") == 1)  # committing may stall first
                 eventually(lambda: f"(process {worker.pid})" in stalls_named_by_doctor(site))
             site.settle()
             assert len({prediction["id"] for prediction in site.predictions()}) == sent
