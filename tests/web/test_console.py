@@ -31,6 +31,8 @@ method = "multinomial"
 HOSTILE = "<img src=x onerror=\"document.title='run'\"><script>document.title='run'</script>"
 PHONE = {"viewport": {"width": 390, "height": 800}, "has_touch": True, "is_mobile": True}
 
+pytestmark = pytest.mark.xdist_group("console")  # these tests share a model, so they run in order in one process
+
 
 @pytest.fixture(scope="module")
 def live(tmp_path_factory):

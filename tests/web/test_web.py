@@ -29,6 +29,8 @@ learns = "default"
 """
 LABELS = [{"id": "s", "text": "free prize now", "label": "spam"}, {"id": "h", "text": "lunch now", "label": "ham"}]
 
+pytestmark = pytest.mark.xdist_group("web")  # these tests share a model, so they run in order in one process
+
 
 @pytest.fixture(scope="module")
 def live(servers, tmp_path_factory):

@@ -23,6 +23,8 @@ method = "multinomial"
 classes = ["yes", "no"]
 """
 
+pytestmark = pytest.mark.xdist_group("work_list")  # these tests share a model, so they run in order in one process
+
 
 @pytest.fixture(scope="module")
 def live(servers, tmp_path_factory):
