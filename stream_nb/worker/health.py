@@ -3,6 +3,7 @@
 import socket
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -17,6 +18,10 @@ def serve_health(host: str, port: int, complaints: Callable[[], list[str]], befo
 
     class Handler(BaseHTTPRequestHandler):
         timeout = 10
+
+        def handle(self) -> None:
+            with suppress(ConnectionError):  # a probe that gave up would put a traceback among the JSON logs
+                super().handle()
 
         def do_GET(self) -> None:
             path, kind = self.path.partition("?")[0], "text/plain"
