@@ -39,6 +39,7 @@ def trimmed_then_skipped(scene: Scene) -> None:
         worker.resume()
     scene.workers.require_all_to_refuse("trimmed", *WAY_ON)
     scene.command("rebuild", "--skip-missing")
+    scene.workers.replenish()
     scene.export_models()
     _go_on(scene)
 
