@@ -35,6 +35,7 @@ class Build:
     def __init__(self, database: Database, prefix: str, id: str) -> None:
         self.database, self.id, self._head = database, id, f"{prefix}:head"
         self.keys = Keys(*(f"{prefix}:{id}:{name}" for name in Keys._fields))
+        self.recent_key = f"{prefix}:{id}:recent"  # list: the latest quality totals; begun again if damaged
         # Strings, which no commit touches
         self._measurement, self._source_check = f"{prefix}:{id}:measurement", f"{prefix}:{id}:sources"
 
@@ -64,7 +65,7 @@ class Build:
         self.update_meta(self.state(), plan=checked_json(self.plan))
 
     def delete(self) -> None:
-        self.database.call("UNLINK", *self.keys, self._measurement, self._source_check)
+        self.database.call("UNLINK", *self.keys, self.recent_key, self._measurement, self._source_check)
 
     def state(self) -> State:
         """Raise `Damaged` if the keys' types or sizes are wrong, and `Superseded` if the build has gone."""
@@ -175,12 +176,24 @@ class Build:
     def quality_history(self) -> list[tuple[int, QualityTotals]]:
         """Return earlier totals, oldest first, each with its time in seconds."""
         scored = self.quality_totals().documents  # first, since the first point comes with the first document
-        with parsing(self.keys.history):
-            stored = self.database.call("LRANGE", self.keys.history, 0, -1)
-            points = [msgspec.json.decode(point, type=tuple[int, int, int, int]) for point in stored]
+        points = self._quality_points(self.keys.history)
         if scored and not points:
             self.state()  # raises `Superseded` if the whole build has gone
             raise Damaged(self.keys.history, "it is empty")
+        return points
+
+    def recent_history(self) -> list[tuple[int, QualityTotals]]:
+        """Return the totals after each of the latest commits, like `quality_history`."""
+        try:
+            return self._quality_points(self.recent_key)
+        except Damaged:
+            self.database.call("UNLINK", self.recent_key)
+            return []
+
+    def _quality_points(self, key: str) -> list[tuple[int, QualityTotals]]:
+        with parsing(key):
+            stored = self.database.call("LRANGE", key, 0, -1)
+            points = [msgspec.json.decode(point, type=tuple[int, int, int, int]) for point in stored]
         return [(seconds, QualityTotals(*totals)) for seconds, *totals in points]
 
     def waiting(self, unsearched_only: bool) -> dict[str, int]:

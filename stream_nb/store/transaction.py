@@ -108,14 +108,15 @@ class Transaction:
             arguments.append(0)
             arguments += section
             arguments[length_at] = len(arguments) - length_at - 1
+        touched = [*keys[:-1], self._build.recent_key]
         if not (self._pages and self._written):
-            return bool(self._build.database.run("commit", keys[:-1], arguments))
+            return bool(self._build.database.run("commit", touched, arguments))
         ids, pages = zip(*self._written, strict=True)
         writes = [
             ("HSET", key, *_flat(zip(names, values, strict=True)))
             for key, values in ((keys.ledger, pages), (keys.hashes, ids))
         ]
-        if landed := bool(self._build.database.run_after(writes, "commit", keys[:-1], arguments)):
+        if landed := bool(self._build.database.run_after(writes, "commit", touched, arguments)):
             self._pages.unfilled = names[-1] if len(pages[-1]) < PAGE_SIZE // 2 else 0
         return landed
 

@@ -12,7 +12,7 @@ from stream_nb.errors import Unavailable
 from stream_nb.service import metrics
 from stream_nb.service.admin.status import labeled_lag, policy_status, serving_quality, unlabeled_lag
 from stream_nb.service.deployment import Deployment
-from stream_nb.service.recent_quality import RecentQuality
+from stream_nb.service.recent_quality import recent_quality
 from stream_nb.store.build import Superseded
 from stream_nb.store.replica import Replica
 from stream_nb.worker.unknown_words import UnknownWords
@@ -50,7 +50,6 @@ class Gauges:
         for name in deployment.catalogs:
             self._measures += [(name, gauges, partial(measure, name)) for gauges, measure in of_a_model]
         self._measured: list[tuple[float, Values]] = [(0.0, ())] * len(self._measures)
-        self._recent: dict[str, tuple[str, RecentQuality]] = {}  # by model, with the id of its build
         self.unknown_words = UnknownWords()
 
     def measure_words(self, replicas: Mapping[str, Replica]) -> None:
@@ -89,12 +88,8 @@ class Gauges:
 
     def _recent_quality(self, name: str) -> Values:
         catalog = self._deployment.catalogs[name]
-        if not (live := catalog.head().live):
-            return ()
-        build = catalog.build(live)
-        if name not in self._recent or self._recent[name][0] != live:
-            self._recent[name] = live, RecentQuality(build.quality_history())
-        return self._recent[name][1].read(build.quality_totals(), time.time())
+        live = catalog.head().live
+        return recent_quality(catalog.build(live).recent_history(), time.time()) if live else ()
 
     def _flagged_sources(self, name: str) -> Values:
         catalog = self._deployment.catalogs[name]

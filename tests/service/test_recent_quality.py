@@ -1,34 +1,67 @@
+import time
+
 import pytest
+import redis
 
-from stream_nb.service.recent_quality import QUIET_SECONDS, Recent, RecentQuality
+from stream_nb.service.recent_quality import QUIET_SECONDS, Recent, recent_quality
+from stream_nb.spec import ModelSpec
 from stream_nb.store.build import QualityTotals
+from stream_nb.store.transaction import Transaction
+from tests.store.builds import staging
+from tests.store.damages import damages_of
 
 
-def totals(good, bad=0):
+@pytest.fixture
+def build(database):
+    with staging(database, ModelSpec()) as build:
+        commit(build, 1)
+        yield build
+
+
+def commit(build, good=0, bad=0):
     """A good label is predicted at a loss of 0.1, and a bad one missed at a loss of 3."""
-    return QualityTotals(good + bad, good, 100_000 * good + 3_000_000 * bad)
+    transaction = Transaction(build, build.state())
+    transaction.quality = QualityTotals(good + bad, good, 100_000 * good + 3_000_000 * bad)._asdict()
+    assert transaction.commit()
 
 
-@pytest.mark.parametrize("step", [100, 20_000])
-def test_400_bad_labels_after_20000_fill_most_of_the_window(step):
-    quality = RecentQuality([])
-    for good in range(0, 20_001, step):
-        before = quality.read(totals(good), 0)
-    assert before == pytest.approx((1, 0.1, 0.1))
-    assert quality.read(totals(20_000, 400), 1) == pytest.approx((0.2, 2.42, 0.1))
-    assert quality.read(totals(20_500, 400), 2) == pytest.approx((1, 0.1, (460 + 1200) / 5000))
+def figures(build, seconds_later=0):
+    return recent_quality(build.recent_history(), time.time() + seconds_later)
 
 
-def test_too_few_labels_or_old_ones_give_no_figure():
-    quality = RecentQuality([])
-    assert quality.read(totals(0), 0) == quality.read(totals(499), 1) == Recent()
-    assert quality.read(totals(999), 2) == (1, pytest.approx(0.1), None)
-    assert quality.read(totals(999), 3 + QUIET_SECONDS) == Recent()
+@pytest.mark.parametrize("step", [25, 400])
+def test_400_bad_labels_fill_most_of_the_window_however_they_are_committed_and_whenever_it_is_read(build, step):
+    commit(build, 14_000)
+    for _ in range(6000 // step):
+        commit(build, step)
+    for _ in range(400 // step):
+        commit(build, bad=step)
+    assert figures(build) == pytest.approx((0.2, 2.42, 0.1))
+    commit(build, 500)
+    assert figures(build) == pytest.approx((1, 0.1, (460 + 1200) / 5000))
 
 
-def test_a_new_worker_starts_from_the_history_and_follows_lost_commits():
-    history = [(100, totals(9000)), (200, totals(9000, 500))]
-    assert RecentQuality(history).read(totals(9000, 500), 201 + QUIET_SECONDS) == Recent()
-    quality = RecentQuality(history)
-    assert quality.read(totals(9000, 500), 300) == pytest.approx((0, 3, 0.1))
-    assert quality.read(totals(9000), 301) == pytest.approx((1, 0.1, 0.1))
+def test_single_labels_do_not_push_the_earlier_ones_out(build):
+    commit(build, 5000)
+    for _ in range(500):
+        commit(build, bad=1)
+    assert figures(build) == pytest.approx((0, 3, 0.1))
+
+
+def test_too_few_labels_or_old_ones_give_no_figure(build):
+    commit(build, 499)
+    assert figures(build) == Recent()
+    commit(build, 500)
+    assert figures(build) == (1, pytest.approx(0.1), None)
+    assert figures(build, QUIET_SECONDS + 1) == Recent()
+
+
+@pytest.mark.parametrize("damage", ["deleted", "of the wrong type", "nonsense"])
+def test_damaged_totals_stop_no_commit_and_are_begun_again(build, servers, damage):
+    with redis.Redis.from_url(servers.redis_url) as client:
+        damages_of(client, build.recent_key)[damage](client, build.recent_key)
+    commit(build, 600)
+    assert figures(build) == Recent()
+    for _ in range(3):
+        commit(build, bad=500)
+    assert figures(build) == pytest.approx((0, 3, 3))

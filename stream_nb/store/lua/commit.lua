@@ -1,16 +1,19 @@
 -- Changes claims, counts and offsets together, or nothing if what the caller read has changed.
 -- The caller has just stored its new pages, in the same MULTI: Lua would copy and hash every byte of them.
--- KEYS: meta, offsets, ledger, hashes, pages, commits, copies, waiting, classes, spellings, quality, history, journal
+-- KEYS: meta, offsets, ledger, hashes, pages, commits, copies, waiting, classes, spellings, quality, history, journal,
+--       recent
 -- ARGV: the fence that the caller read, the encoded delta (or '') and its checksum, the last commit that its index
 --       knows, the hashes of the ids that it read, then sections, each led by its length, in the order taken below.
 -- Returns 1, or 0 for a conflict.
 local meta, offsets, ledger, hashes, pages, commits, copies, waiting, classes, spellings, quality, history, journal =
   unpack(KEYS)
+local recent = KEYS[14]
 local read_fence, delta, delta_check, indexed, read_ids = unpack(ARGV, 1, 5)
 local CHUNK = 2000 -- unpack fails at 8,000 values
 local ENTRY_COST = 4096 -- the fixed cost of replaying a journal entry, as bytes of delta
 local MOST_UNSEEN = 500 -- new pages to search for the caller's ids; with more, the commit is refused
 local KEPT_COMMITS = 50000 -- an index that has missed more is loaded again
+local RECENT_STEP, RECENT_POINTS = 50, 240 -- every two points span a step of labels, so 6,000 labels are covered
 
 local MODULUS = 2 ^ 31 - 1 -- of the seal's checksums
 
@@ -90,6 +93,14 @@ local function update_seal(stored, old_stamp, new_stamp, copies_added, waiting_a
   redis.call('HSET', meta, 'seal', string.format('[%s,%d,%d,%d,%d,%d,%d,%d]', unpack(seal)))
 end
 
+-- `recent` has the quality totals after each of the latest commits. Small commits share a point.
+local function note_recent(point, documents)
+  local before_last = redis.call('LINDEX', recent, -2)
+  if before_last and documents - cjson.decode(before_last)[2] < RECENT_STEP then redis.call('RPOP', recent) end
+  redis.call('RPUSH', recent, point)
+  redis.call('LTRIM', recent, -RECENT_POINTS, -1)
+end
+
 local suspect -- the key to report as damaged if an error leaves the commit half done
 
 local function commit()
@@ -144,13 +155,16 @@ local function commit()
   increment(quality, tested)
   if not is_empty(tested) then
     suspect = history
-    -- Add a point of history whenever the scored documents have grown by 5%, and at least hourly.
     local sums = redis.call('HMGET', quality, 'documents', 'correct', 'loss')
+    local documents = tonumber(sums[1] or 0)
+    local point = string.format('[%s,%d,%s,%s]', clock[1], documents, sums[2] or 0, sums[3] or 0)
+    -- Add a point of history whenever the scored documents have grown by 5%, and at least hourly.
     local previous = cjson.decode(redis.call('LINDEX', history, -1) or '[0, 0]')
-    if sums[1] and (tonumber(sums[1]) >= previous[2] * 1.05 + 10 or clock[1] - previous[1] >= 3600) then
-      redis.call('RPUSH', history, string.format('[%s,%s,%s,%s]', clock[1], sums[1], sums[2] or 0, sums[3] or 0))
+    if documents > 0 and (documents >= previous[2] * 1.05 + 10 or clock[1] - previous[1] >= 3600) then
+      redis.call('RPUSH', history, point)
       redis.call('LTRIM', history, -1000, -1)
     end
+    if not pcall(note_recent, point, documents) then redis.call('DEL', recent) end -- damaged, and soon filled again
   end
 
   if delta ~= '' then
