@@ -80,8 +80,11 @@ def avro_serializer(client: SchemaRegistryClient, schema: Any, *references: Any,
     return AvroSerializer(client, Schema(json.dumps(schema), "AVRO", named), conf=options)
 
 
-def event_serializer(format: str, client: SchemaRegistryClient, **options: Any) -> Serializer:
-    """Return a serializer of what `event` returns. In both binary formats the schema refers to another."""
+def event_serializer(format: str, client: Any, **options: Any) -> Serializer:
+    """Return a serializer of what `event` returns. In both binary formats the schema refers to another.
+
+    JSON needs no registry's `client`.
+    """
     if format == "avro":
         return avro_serializer(client, AVRO_EVENT, AVRO_POST, **options)
     if format == "protobuf":

@@ -10,6 +10,7 @@ import string
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ from confluent_kafka import Consumer, ConsumerGroupState
 
 from benchmarks.peers.common import Prediction
 from benchmarks.rig import Cost, OurSite, Servers, local_servers
+from benchmarks.setups import SETUPS, Setup, SetupSite
 from benchmarks.tables import print_hardware, print_table, progress
 from benchmarks.workload import Record, Workload, number_of
 from stream_nb.settings import Role
@@ -35,15 +37,17 @@ Row = tuple[str, str]
 
 class Trial(NamedTuple):
     servers: Servers
+    data: Path
     workload: Workload
-    method: str
+    setup: Setup
     partitions: int
     rate: int
     seconds: float
 
     @contextmanager
     def site(self, *roles: str) -> Iterator[OurSite]:
-        with OurSite(self.servers, self.method, partitions=self.partitions) as site:
+        with SetupSite(self.servers, self.setup, partitions=self.partitions) as site:
+            site.predictions_for = partial(self.setup.predictions_for, self.workload)
             for role in roles:
                 site.start_worker(role)
             site.train(self.workload.training())
@@ -80,10 +84,12 @@ class Traffic:
         while self.elapsed < until:
             self.step()
 
-    def drain(self) -> None:
+    def drain(self, expected: Callable[[int], int] = lambda records: records) -> None:
+        """Read on until the output has the `expected` number of records for those that were sent."""
+
         def all_read() -> bool:
             self._read()
-            return len(self.latencies) >= self._sent
+            return len(self.latencies) >= expected(self._sent)
 
         self.producer.flush()
         self._site.wait(all_read, TICK)
@@ -104,11 +110,12 @@ def percentiles(what: str, seconds: Sequence[float]) -> list[Row]:
 
 
 def latencies_until(role: Role, site: OurSite, trial: Trial, seconds: float) -> list[float]:
+    expected = site.predictions_for if role == "predictions" else lambda records: records
     with site.reader(role) as reader:
         traffic = Traffic(site, reader, trial)
         traffic.run(WARM_SECONDS + seconds)
-        traffic.drain()
-    return traffic.latencies[WARM_SECONDS * trial.rate :]
+        traffic.drain(expected)
+    return traffic.latencies[expected(WARM_SECONDS * trial.rate) :]
 
 
 def prediction_latency(trial: Trial) -> list[Row]:
@@ -120,6 +127,15 @@ def prediction_latency(trial: Trial) -> list[Row]:
         *percentiles(f"Input to prediction at {trial.rate:,} a second", whole),
         *percentiles("Through the broker once, with no worker", floor),
     ]
+
+
+def production_latency(trial: Trial) -> list[Row]:
+    """Return the latency in the production set-up of `benchmarks.setups`, on that set-up's own corpus."""
+    setup = SETUPS["production"]._replace(method=trial.setup.method)
+    trial = trial._replace(setup=setup, workload=setup.workload(trial.data))
+    with trial.site("all") as site:
+        latencies = latencies_until("predictions", site, trial, trial.seconds)
+    return percentiles(f"Input to prediction at {trial.rate:,} a second, production set-up", latencies)
 
 
 def time_one_label(site: OurSite, traffic: Traffic, name: str, text: str) -> float:
@@ -228,6 +244,7 @@ def more_workers(trial: Trial) -> list[Row]:
 
 SCENARIOS = {
     "prediction": prediction_latency,
+    "production": production_latency,
     "label": label_latency,
     "beside": learning_beside,
     "workers": more_workers,
@@ -256,7 +273,8 @@ def main(
         for scenario in scenarios:
             columns = []
             for method in methods:
-                columns.append(SCENARIOS[scenario](Trial(servers, workload, method, partitions, rate, seconds)))
+                trial = Trial(servers, data, workload, Setup("", corpus, method=method), partitions, rate, seconds)
+                columns.append(SCENARIOS[scenario](trial))
                 progress(f"{scenario}, {method}: {'; '.join(figure for _, figure in columns[-1])}")
             rows += [[cells[0][0], *(figure for _, figure in cells)] for cells in zip(*columns, strict=True)]
     print_hardware()

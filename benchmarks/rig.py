@@ -96,6 +96,7 @@ class Site:
         self.variables = _variables({"config": config, **settings})
         self.processes: list[ChildServer] = []
         self.sent = {"labeled": 0, "unlabeled": 0}
+        self.predictions_for: Callable[[int], int] = lambda records: records  # the first so many that are sent
         self._stack, self._directories = ExitStack(), itertools.count()
 
     def __enter__(self) -> Self:
@@ -179,7 +180,8 @@ class Site:
             time.sleep(interval)
 
     def all_predicted(self) -> bool:
-        return _reached(sum(self.deployment.cluster.offsets(self._predictions, "end").values()), self.sent["unlabeled"])
+        written = sum(self.deployment.cluster.offsets(self._predictions, "end").values())
+        return _reached(written, self.predictions_for(self.sent["unlabeled"]))
 
     def all_learned(self) -> bool:
         return _reached(sum(map(int, self.redis.hvals(f"{self.name}:documents"))), self.sent["labeled"])
@@ -255,7 +257,8 @@ class OurSite(Site):
     def finish(self, task: Task) -> None:
         recent = self.deployment.recent
         if task == "learn":
-            self.wait(lambda: self.status().settled, interval=0.1)
+            models = self.deployment.settings.models
+            self.wait(lambda: all(model_status(self.deployment, name).settled for name in models), interval=0.1)
             status = self.status()
             counted = sum(status.documents.values()) + status.evicted + status.ignored + self.corrections
             if counted != self.sent["labeled"]:
@@ -266,7 +269,7 @@ class OurSite(Site):
 
 def _reached(outputs: int, inputs: int) -> bool:
     if outputs > inputs:
-        raise click.ClickException(f"{inputs} records gave {outputs} outputs; run again on a quieter machine")
+        raise click.ClickException(f"{inputs} outputs were due, but {outputs} came; run again on a quieter machine")
     return outputs == inputs
 
 

@@ -82,7 +82,7 @@ def check_answers(site: Site, workload: Workload) -> float:
     def complete() -> bool:
         records = reader.consume(FIRST_BACKLOG, timeout=0.1)
         sample.extend(msgspec.json.decode(record.value() or b"", type=Prediction) for record in records)
-        return len(sample) >= FIRST_BACKLOG
+        return len(sample) >= site.predictions_for(FIRST_BACKLOG)
 
     with site.reader() as reader:
         site.send("unlabeled", workload.unlabeled(0, FIRST_BACKLOG))

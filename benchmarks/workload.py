@@ -2,6 +2,7 @@
 
 import itertools
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -33,25 +34,37 @@ def number_of(identifier: str | bytes) -> int:
 class Workload:
     def __init__(self, data: Path, name: str) -> None:
         corpus = Corpus(data / f"{name}.jsonl.gz")
-        texts, half = [message["text"] for message in corpus.messages], len(corpus.labels) // 2
-        self.training_texts, self.training_labels = texts[:half], corpus.labels[:half]
-        self._texts, self._labels = texts[half:], corpus.labels[half:]
-        mean_bytes = sum(len(text.encode()) for text in self._texts) // len(self._texts)
-        self.largest_backlog = min(BACKLOG_RECORDS, BACKLOG_BYTES // (mean_bytes + 50))
+        contents = self._contents([message["text"] for message in corpus.messages], corpus.labels)
+        half = len(contents) // 2
+        self.training_contents, self.training_labels = contents[:half], corpus.labels[:half]
+        self.training_texts: list[str] = [content.get("text", "") for content in self.training_contents]
+        self._scored, self._labels = contents[half:], corpus.labels[half:]
+        mean_bytes = len(msgspec.json.encode(self._scored)) // len(self._scored)
+        self.largest_backlog = min(BACKLOG_RECORDS, BACKLOG_BYTES // (mean_bytes + 40))
+
+    def _contents(self, texts: list[str], labels: list[str]) -> list[dict[str, Any]]:
+        """Return the fields of each document's message, but for its id and label."""
+        return [{"text": text} for text in texts]
 
     def training(self) -> list[Record]:
         """Return the first half as labels. Their ids are never scored, or workers would look up their authors."""
-        examples = enumerate(zip(self.training_texts, self.training_labels, strict=True), FIRST_TRAINING_ID)
-        return [record_of(number, text=text, label=label) for number, (text, label) in examples]
+        examples = enumerate(zip(self.training_contents, self.training_labels, strict=True), FIRST_TRAINING_ID)
+        return [record_of(number, **content, label=label) for number, (content, label) in examples]
 
     def unlabeled(self, first: int, count: int) -> list[Record]:
-        texts = self._texts
-        return [record_of(number, text=texts[number % len(texts)]) for number in range(first, first + count)]
+        scored = self._scored
+        return [record_of(number, **scored[number % len(scored)]) for number in range(first, first + count)]
+
+    def documents_among(self, records: int) -> int:
+        """Return how many of the first so many unlabeled records are to be scored."""
+        return records
 
     def labeled(self, first: int, count: int) -> list[Record]:
         """Return labeled records. Texts end in their pass's number, since repeated texts are cheaper to learn."""
-        places = ((number, *divmod(number, len(self._texts))) for number in range(first, first + count))
-        return [record_of(n, text=f"{self._texts[row]} {lap}", label=self._labels[row]) for n, lap, row in places]
+        places = ((number, *divmod(number, len(self._scored))) for number in range(first, first + count))
+        return [
+            record_of(n, text=f"{self._scored[row]['text']} {lap}", label=self._labels[row]) for n, lap, row in places
+        ]
 
     def label_of(self, identifier: str) -> str:
         return self._labels[number_of(identifier) % len(self._labels)]

@@ -7,10 +7,12 @@ import sys
 from collections.abc import Mapping
 from operator import itemgetter
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 LISTED_CLASSES = 10
+AUDIT = 0.05  # the share of documents that a policy draws
 READY_LINE = "peer is ready"
 
 CONSUMER = {
@@ -31,14 +33,21 @@ class Job(msgspec.Struct):
     redis_url: str
     texts: list[str]
     labels: list[str]
-    format: str = "native"  # of the documents: see `benchmarks.formats`
+    features: list[dict[str, Any]] = []
+    format: str = "native"  # of the documents: see `benchmarks.setups`
     registry_url: str = ""
+    harmless: str = ""  # the class; it is named only for the production set-up
 
 
 class Document(msgspec.Struct, gc=False):
     id: str
     text: str
     label: str = ""
+
+
+class Row(msgspec.Struct, gc=False):
+    id: str
+    features: dict[str, str]
 
 
 class Prediction(msgspec.Struct, gc=False):

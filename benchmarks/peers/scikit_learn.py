@@ -7,6 +7,7 @@ from sklearn.naive_bayes import MultinomialNB
 
 from benchmarks.peers.batch_loop import predictions_of, serve
 from benchmarks.peers.common import Document, Prediction, read_job, words
+from benchmarks.peers.production import serve_production
 
 
 def main() -> None:
@@ -22,7 +23,18 @@ def main() -> None:
         scores = vectorizer.transform([document.text for document in documents]) @ weights + prior
         return predictions_of(documents, classes, softmax(scores, axis=1))
 
-    serve(job, predict)
+    if not job.harmless:
+        return serve(job, predict)
+    shadow_weights = weights.copy()
+
+    def score_twice(texts: list[str]) -> list[np.ndarray]:
+        counts = vectorizer.transform(texts)
+        return [softmax(counts @ own + prior, axis=1) for own in (weights, shadow_weights)]
+
+    vocabulary = list({word for text in job.texts for word in words(text)})
+    by_word = vectorizer.transform(vocabulary) @ weights
+    harm = by_word.mean(axis=1) - by_word[:, classes.index(job.harmless)]
+    serve_production(job, classes, score_twice, dict(zip(vocabulary, harm.tolist(), strict=True)))
 
 
 if __name__ == "__main__":
