@@ -1,14 +1,15 @@
 """From records to messages. `JsonDecoder` reads stream-nb's own layout, and `InputDecoder` anyone else's."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
+from contextvars import ContextVar
 from itertools import accumulate
 from typing import Any, Generic, NamedTuple, Protocol
 
 import msgspec
 
-from stream_nb.errors import InvalidInput
+from stream_nb.errors import InvalidInput, Unavailable
 from stream_nb.messages.inputs import Message, Unlabeled, check_integer_names, convert
 from stream_nb.messages.raw_records import Headers, ListedRecords, RawRecords
 from stream_nb.messages.surrogates import Value, decode_json
@@ -20,6 +21,7 @@ SKIPPED = "it matches the `where` of no input"
 _FRAMED = 'it may be in a schema registry\'s framing, which needs an input with format = "registry"'
 _OBJECT_DECODER = msgspec.json.Decoder(dict[str, Any])
 _STRINGS_AND_SCALARS = re.compile(rb'"(?:[^"\\]++|\\.)*+"|[^"\[\]{}]++', re.DOTALL)
+may_wait = ContextVar("may_wait", default=True)  # for a server, such as a schema registry
 
 
 class Skipped(InvalidInput):
@@ -39,7 +41,6 @@ class Decoder(Protocol[Message]):
     """Reads one topic's records. Both methods raise `Unavailable` while a schema cannot be fetched."""
 
     header_names: Collection[str] = ()  # of the headers that it reads, which a dead letter has to keep
-    may_wait: bool = False  # for a server, so it must not run on an event loop
 
     def decode_all(self, records: RawRecords) -> Decoded[Message]: ...
 
@@ -89,6 +90,17 @@ class JsonDecoder(Decoder[Message]):
             return self._shape(id=convert({"id": parse_json(_OBJECT_DECODER, value).get("id")}, Unlabeled).id)
         except InvalidInput:
             return self._shape()
+
+
+def without_waiting(decode: Callable[[], Decoded[Message]]) -> Decoded[Message] | None:
+    """Return what `decode` does, or None if it would have to ask a server. So an event loop can call this."""
+    token = may_wait.set(False)
+    try:
+        return decode()
+    except Unavailable:
+        return None
+    finally:
+        may_wait.reset(token)
 
 
 def parse_json(decoder: "msgspec.json.Decoder[Value]", value: bytes) -> Value:

@@ -90,7 +90,7 @@ class InputDecoder(Decoder[Message]):
         self._mappings: list[FieldMapping[Message]] = [FieldMapping(source, shape) for source in inputs]
         self._max_bytes, self._passed = max_bytes, list(dict.fromkeys(pass_fields))
         self._read = RecordReader({*self._passed, *(path for one in self._mappings for path in one.paths)}, registry)
-        self.header_names, self.may_wait = self._read.header_names, registry is not None
+        self.header_names = self._read.header_names
         fields = [(f"field{n}", Any, msgspec.field(name=path)) for n, path in enumerate(self._passed)]
         self._passed_type = msgspec.defstruct("Passed", fields, gc=False)  # its JSON leaves out what is UNSET
 

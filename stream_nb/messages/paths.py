@@ -1,6 +1,7 @@
 """Dotted paths into records. A format is read into a column of values for each path, with UNSET where one is absent."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from msgspec import UNSET
@@ -28,6 +29,23 @@ class Columns(NamedTuple):
 
 # Reads the paths that it was made for from each record. To add a format, write one.
 Reader = Callable[[RawRecords], Columns]
+
+
+def batch_reader(read: Callable[[Sequence[bytes]], dict[str, list[Any]]], paths: Collection[str], fault: str) -> Reader:
+    """Return a reader that calls `read` on all values at once and, if that raises `ValueError`, on each alone."""
+
+    def read_batch(records: RawRecords) -> Columns:
+        with suppress(ValueError):
+            return Columns(read(records.values()), {})
+        columns = Columns.absent(paths, records.size)
+        for row, value in enumerate(records.values()):
+            try:
+                columns.fill([row], Columns(read([value]), {}))
+            except ValueError:
+                columns.errors[row] = fault
+        return columns
+
+    return read_batch
 
 
 def scatter(target: list[Any], rows: Iterable[int], values: Iterable[Any]) -> None:

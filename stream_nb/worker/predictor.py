@@ -17,7 +17,7 @@ from stream_nb.kafka.dead_letters import DeadLetter, send_dead_letters
 from stream_nb.kafka.record_kernels import OFFSET, TIMESTAMP, VALUE, VALUE_END
 from stream_nb.kafka.records import Partition, PartitionFetch, Records, Replies, read_runs
 from stream_nb.ledger.claim_batch import hash_ids
-from stream_nb.messages.decoding import Decoded
+from stream_nb.messages.decoding import Decoded, without_waiting
 from stream_nb.messages.inputs import NO_CONTENT, Unlabeled, as_name, position_id
 from stream_nb.messages.policy import ALLOW
 from stream_nb.messages.prediction import Action, Encoded
@@ -120,7 +120,7 @@ class Predictor:
         hashes, skipped = np.zeros(len(table), np.uint64), np.ones(len(table), bool)
         for start, end in _chunks(table):
             decode = partial(fetched.records.part(start, end).decode, decoder)
-            decoded = await self._retry(decode, still_assigned) if decoder.may_wait else decode()
+            decoded = without_waiting(decode) or await self._retry(decode, still_assigned)
             rows = np.arange(start, end) if len(decoded.rows) == end - start else np.array(decoded.rows, int) + start
             ids = _checked_ids(fetched, rows, decoded, decoder.header_names, dead)
             batch, invalid, skipped[rows] = Batch(decoded.messages), list(decoded.errors), False

@@ -1,20 +1,21 @@
 """Reads paths from Avro, with fastavro. Each record is read by its writer's schema, and paths go by name."""
 
 import json
-from collections.abc import Collection, Mapping
+import secrets
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from io import BytesIO
+from operator import itemgetter
 from typing import Any
 
 import fastavro
 from fastavro.read import LOGICAL_READERS
 from fastavro.schema import SchemaParseException
-from msgspec import UNSET
 
-from stream_nb.messages.paths import TYPE_PATH, Columns, Reader, follow_steps, steps_of
-from stream_nb.messages.raw_records import RawRecords
+from stream_nb.messages.paths import TYPE_PATH, Reader, batch_reader, follow_steps, steps_of
 from stream_nb.messages.registry.framing import Schema, UnusableSchema
 
+_MARKER = secrets.token_bytes(16)
 _OWN = "stream-nb-"  # before the name of a logical type, so that fastavro's own reader for it is not used
 _READERS: dict[str, Any] = LOGICAL_READERS
 _READERS[f"long-{_OWN}timestamp-micros"] = lambda time, *_: time // 1000
@@ -32,33 +33,34 @@ class AvroSchema(Schema):
             named: dict[str, Any] = {}
             for needed in references.values():
                 _parse(needed, named)
-            self._schema = _parse(text, named)
+            self._batch = _parse(text, named)
         except (SchemaParseException, ValueError, TypeError, LookupError) as error:
             raise UnusableSchema(f"it is not valid Avro ({str(error)[:200]})") from None
 
     def reader(self, paths: Collection[str], selector: bytes) -> Reader:
-        return partial(self._read, paths)
+        return batch_reader(partial(self._read, paths), paths, "its bytes do not fit the Avro schema that it names")
 
-    def _read(self, paths: Collection[str], records: RawRecords) -> Columns:
-        parsed: list[Any] = [UNSET] * records.size
-        errors, schema, read = {}, self._schema, fastavro.schemaless_reader
-        for row, stream in enumerate(map(BytesIO, records.values())):
-            try:
-                record: Any = read(stream, schema)
-                if stream.read(1):
-                    raise ValueError
-                parsed[row] = record["value"]
-            except Exception:  # damaged bytes raise errors of many kinds
-                errors[row] = "its bytes do not fit the Avro schema that it names"
-        by_path = {path: follow_steps(parsed, steps_of(path)) for path in paths if path != TYPE_PATH}
+    def _read(self, paths: Collection[str], payloads: Sequence[bytes]) -> dict[str, list[Any]]:
+        stream = BytesIO()
+        fastavro.schemaless_writer(stream, "long", len(payloads))
+        stream.writelines((_MARKER.join(payloads), _MARKER, b"\0"))
+        stream.seek(0)
+        try:
+            items: Any = fastavro.schemaless_reader(stream, self._batch)
+        except Exception as error:  # damaged bytes raise errors of many kinds
+            raise ValueError from error
+        items = items["items"]
+        if stream.read(1) or list(map(itemgetter("marker"), items)) != [_MARKER] * len(payloads):
+            raise ValueError
+        records = list(map(itemgetter("value"), items))
+        by_path = {path: follow_steps(records, steps_of(path)) for path in paths if path != TYPE_PATH}
         if TYPE_PATH in paths:
-            payloads = enumerate(records.values())
-            by_path[TYPE_PATH] = [UNSET if row in errors else self._type_of(payload) for row, payload in payloads]
-        return Columns(by_path, errors)
+            by_path[TYPE_PATH] = list(map(self._type_of, payloads))
+        return by_path
 
     def _type_of(self, payload: bytes) -> Any:
         """Return the record's full name. Where the schema is a union, the payload begins with the branch's number."""
-        schema = self._schema["fields"][0]["type"]
+        schema = self._batch["fields"][0]["type"]["items"]["fields"][0]["type"]
         if isinstance(schema, list):
             branch: Any = fastavro.schemaless_reader(BytesIO(payload), "long")
             schema = schema[branch]
@@ -66,12 +68,16 @@ class AvroSchema(Schema):
 
 
 def _parse(text: str, named: dict[str, Any]) -> Any:
-    """Return the schema parsed, and add its named types to `named`.
+    """Return the schema of a batch of such records, and add the named types to `named`.
 
-    It is wrapped in a record, which has the same bytes: fastavro would parse a bare union again at every read.
+    A batch is an array, since each call of fastavro costs as much as a small record. A secret marker follows each
+    record, which shows that it ended where it should.
     """
-    field = {"name": "value", "type": json.loads(text, object_hook=_with_own_logical_type)}
-    return fastavro.parse_schema({"type": "record", "name": "StreamNBWrapper", "fields": [field]}, named)
+    value = {"name": "value", "type": json.loads(text, object_hook=_with_own_logical_type)}
+    marker = {"name": "marker", "type": {"type": "fixed", "name": "StreamNBMarker", "size": len(_MARKER)}}
+    items = {"type": "array", "items": {"type": "record", "name": "StreamNBItem", "fields": [value, marker]}}
+    batch = {"type": "record", "name": "StreamNBBatch", "fields": [{"name": "items", "type": items}]}
+    return fastavro.parse_schema(batch, named)
 
 
 def _with_own_logical_type(node: dict[str, Any]) -> dict[str, Any]:

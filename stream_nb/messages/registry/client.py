@@ -12,6 +12,7 @@ from confluent_kafka.schema_registry import SchemaRegistryClient
 from confluent_kafka.schema_registry.error import SchemaRegistryError
 
 from stream_nb.errors import StreamNBError, Unavailable
+from stream_nb.messages.decoding import may_wait
 from stream_nb.messages.registry.avro import AvroSchema
 from stream_nb.messages.registry.framing import CACHED_SCHEMAS, JsonSchema, Schema, UnusableSchema
 from stream_nb.messages.registry.protobuf import ProtobufSchema, is_built_in
@@ -50,6 +51,8 @@ class Registry:
             return len(self._client.get_subjects())
 
     def _load(self, id: int | UUID) -> Schema:
+        if not may_wait.get():
+            raise Unavailable(f"schema {id} has not been fetched from {self.name} yet")
         with self._lock:
             if time.monotonic() > self._unusable_until:
                 self._unusable.clear()

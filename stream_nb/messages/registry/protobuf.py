@@ -18,8 +18,7 @@ from google.protobuf.message import DecodeError
 from google.protobuf.message_factory import GetMessageClass
 
 from stream_nb.errors import InvalidInput, Unavailable
-from stream_nb.messages.paths import TYPE_PATH, Columns, Reader, steps_of
-from stream_nb.messages.raw_records import RawRecords
+from stream_nb.messages.paths import TYPE_PATH, Reader, batch_reader, steps_of
 from stream_nb.messages.registry.framing import Schema, UnusableSchema
 from stream_nb.messages.registry.protobuf_paths import Getter, message_getter
 
@@ -95,7 +94,7 @@ class ProtobufSchema(Schema):
         getters = {path: message_getter(descriptor, steps_of(path)) for path in paths}
         if TYPE_PATH in paths:
             getters[TYPE_PATH] = lambda messages: [descriptor.full_name] * len(messages)
-        return partial(_read, GetMessageClass(descriptor).FromString, getters)
+        return batch_reader(partial(_read, GetMessageClass(descriptor).FromString, getters), paths, _UNFIT)
 
 
 def _decoded(content: str) -> FileDescriptorProto:
@@ -119,17 +118,11 @@ def _message_indexes(value: bytes, at: int) -> tuple[list[int], int]:
     raise InvalidInput(_UNFIT)
 
 
-def _read(parse: Callable[[bytes], Any], getters: Mapping[str, Getter], records: RawRecords) -> Columns:
-    def columns_of(payloads: Sequence[bytes]) -> Columns:
+def _read(
+    parse: Callable[[bytes], Any], getters: Mapping[str, Getter], payloads: Sequence[bytes]
+) -> dict[str, list[Any]]:
+    try:
         messages = list(map(parse, payloads))
-        return Columns({path: get(messages) for path, get in getters.items()}, {})
-
-    with suppress(DecodeError, ValueError):
-        return columns_of(records.values())
-    columns = Columns.absent(getters, records.size)
-    for row, payload in enumerate(records.values()):
-        try:
-            columns.fill([row], columns_of([payload]))
-        except (DecodeError, ValueError):
-            columns.errors[row] = _UNFIT
-    return columns
+    except DecodeError as error:
+        raise ValueError from error
+    return {path: get(messages) for path, get in getters.items()}

@@ -4,6 +4,7 @@ import json
 from contextlib import closing
 from datetime import UTC, datetime
 from decimal import Decimal
+from functools import partial
 from uuid import UUID
 
 import pytest
@@ -26,6 +27,7 @@ from benchmarks.forum_events import (
 )
 from benchmarks.schema_registry import StandInRegistry
 from stream_nb.errors import InvalidInput, Unavailable
+from stream_nb.messages.decoding import without_waiting
 from stream_nb.messages.inputs import Labeled
 from stream_nb.messages.raw_records import ListedRecords
 from stream_nb.messages.registry import client as client_module
@@ -187,6 +189,13 @@ def test_what_can_never_be_read_is_invalid(server, registry, written):
     for value, cause in causes.items():
         with pytest.raises(InvalidInput, match=cause):
             decoder_for(FIELDS, registry).decode(None, value)
+
+
+def test_an_event_loop_decodes_only_with_schemas_that_are_at_hand(server, written):
+    with closing(Registry(SchemaRegistry(server.url))) as fresh:
+        decode = partial(decoder_for(FIELDS, fresh).decode_all, ListedRecords(written[:1]))
+        assert without_waiting(decode) is None
+        assert decode().messages == without_waiting(decode).messages == [EXPECTED]
 
 
 def test_no_record_is_blamed_for_a_registry_that_is_away_or_empty(registry):
