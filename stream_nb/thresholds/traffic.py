@@ -11,8 +11,9 @@ from stream_nb.thresholds.levels import BINS, LEVELS, LOW_SHARES
 SMALLEST_SPAN = 250  # documents
 SPAN_GROWTH = 0.25  # a span may hold this share of the documents that are newer than it
 REMEMBERED = 500_000  # documents
-WINDOW = 4000  # documents that a share is taken from, at least; so a wave lowers the threshold only over so many
+WINDOW = 4000  # documents that a share is taken from; so a short burst does not lower the threshold
 ENOUGH_FLAGGED = 100  # a rare share is taken from as many documents as hold so many of its own
+PLENTY_FLAGGED = 500  # and that of a wave from no more than hold so many: they outweigh what its end can cost
 FEWEST_FLAGGED = 5  # fewer show no share: the very first document would make up all of traffic, and vouch for itself
 CHANGE_DEVIATIONS = 3.0  # an older span that is this far above the newer ones belongs to a wave that has ended
 BOUND_DEVIATIONS = 1.645
@@ -63,7 +64,7 @@ class Traffic:
         flagged, sizes = self.spans[:, :LEVELS].cumsum(axis=1), self.spans.sum(axis=1, keepdims=True)
         so_far, documents = flagged.cumsum(axis=0, dtype=float), sizes.cumsum(axis=0, dtype=float)
         # Each level looks back until it has seen enough, or until the next span flags clearly more than those so far.
-        last = (documents >= WINDOW) & (so_far >= ENOUGH_FLAGGED)
+        last = so_far >= np.where(documents >= WINDOW, ENOUGH_FLAGGED, PLENTY_FLAGGED)
         pooled = so_far[1:] / documents[1:]
         excess = flagged[1:] - pooled * sizes[1:]
         variance = pooled * (1 - pooled) * (sizes[1:] * documents[:-1] / documents[1:])

@@ -55,6 +55,7 @@ def test_a_share_falls_at_once_after_a_wave_and_rises_slowly_in_one():
     lull, share = share_after(Traffic(), 20_000, 100)
     assert 0.008 < share < 0.01
     assert share_after(lull, 500, 2)[1] < 0.1
+    assert share_after(lull, 1500, 2)[1] > 0.45  # so each worker sees a wave in its own part of a backlog
     wave, share = share_after(lull, 5000, 2)
     assert 0.45 < share < 0.5
     assert share_after(wave, 600, 100)[1] < 0.01
