@@ -11,8 +11,8 @@ from stream_nb.documents import class_key
 from stream_nb.messages.risks import LabelRisks
 from stream_nb.spec import ModelSpec
 from stream_nb.thresholds.choice import outlook
-from stream_nb.thresholds.in_force import LIKELY_HARMFUL
-from stream_nb.thresholds.levels import RECALL_ERROR, review_cutoff
+from stream_nb.thresholds.in_force import review_beside
+from stream_nb.thresholds.levels import RECALL_ERROR, UNREACHABLE, review_cutoff
 from stream_nb.thresholds.report import rounded
 
 DEFAULT_TARGET = 0.95
@@ -107,14 +107,12 @@ def _scenario(risks: LabelRisks, prevalence: float, precision: float, review: fl
     reached = wanted.threshold is not None
     target = precision if reached else _rounded_down(1 - HEADROOM * (1 - wanted.best_precision)) or None
     threshold = outlook(risks.harmless, risks.harmful, prevalence, target).threshold if target else None
-    block, review = (
-        (math.inf, min(review, LIKELY_HARMFUL)) if threshold is None else (threshold, min(review, threshold))
-    )
+    block = UNREACHABLE if threshold is None else threshold
     # Each array is for the harmless and the harmful. A document with no evidence goes to review whatever its risk.
     mix, ranked = np.array([1 - prevalence, prevalence]), 1 - np.array(risks.without_evidence)
     blocked, allowed = (
         ranked * [np.mean(compare(risks.harmless, at)), np.mean(compare(risks.harmful, at))]
-        for compare, at in ((np.greater_equal, block), (np.less, review))
+        for compare, at in ((np.greater_equal, block), (np.less, review_beside(block, review)))
     )
     # A threshold lies just above one label's risk, so a new harmless document has one chance more of reaching it.
     wrong, right = (mix * (blocked + np.array([1 / len(risks.harmless), 0]))).tolist()

@@ -58,6 +58,11 @@ def thresholds_in_force(policy: Policy, grounds: Grounds, traffic: Traffic, loos
             block = risks.cutoffs[level]
         watched_level = level if level != NO_BLOCKS else _WATCHED_LEVEL
         watched = risks.cutoffs[watched_level], float(flagged[watched_level])
-    if level == NO_BLOCKS or (policy.review_recall is None and not policy.review):
-        review = min(review, LIKELY_HARMFUL)
-    return Thresholds(block, min(review, before_audit), before_audit, level, *watched)
+    if policy.review_recall is None and not policy.review:
+        review = LIKELY_HARMFUL
+    return Thresholds(block, min(review_beside(block, review), before_audit), before_audit, level, *watched)
+
+
+def review_beside(block: float, review: float) -> float:
+    """Return the review threshold beside a `block_precision` that comes to `block`, which may be UNREACHABLE."""
+    return min(review, block if block <= 1 else LIKELY_HARMFUL)
