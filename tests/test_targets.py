@@ -34,13 +34,21 @@ def test_precision_holds_through_waves_and_lulls(method):
 def test_too_few_labels_block_nothing_and_status_says_how_many_more():
     classifier = trained(400)
     assert classifier.policy_status().labels_needed.keys() == {"ham"}
+    assert classifier.policy_status().labels_needed_basis == "assumed_traffic"
     found = classifier.predict(documents(5000, 0.05, 1))
     assert {(p.action, p.risk >= 0.5) for p in found} == {("allow", False), ("review", True)}
     status = classifier.policy_status()
-    assert (status.state, status.block_threshold) == ("needs_labels", None)
+    assert (status.state, status.block_threshold, status.labels_needed_basis) == ("needs_labels", None, "evidence")
     assert f"about {status.labels_needed['ham']:,} more ham labels" in status.note
     classifier.learn(documents(2 * status.labels_needed["ham"], 0, 2, labeled=True))
     assert outcome(classifier, 0.05, 3)[1] > 0.5
+
+
+def test_where_no_number_of_labels_follows_status_says_that_it_only_doubles_them():
+    classifier = trained(method="multinomial")
+    classifier.predict(documents(5000, 0, 1))
+    status = classifier.policy_status()
+    assert (status.labels_needed.keys(), status.labels_needed_basis) == ({"ham", "spam"}, "doubling")
 
 
 def test_review_recall_reviews_everything_until_it_has_the_labels():

@@ -16,6 +16,7 @@ from stream_nb.thresholds.levels import FALSE_ALARM_ERROR, LEVELS, RECALL_ERROR
 from stream_nb.thresholds.traffic import WINDOW, Traffic
 
 State = Literal["blocking", "no_block_target", "measuring", "needs_labels", "needs_traffic", "audit_missed"]
+Basis = Literal["evidence", "assumed_traffic", "doubling"]
 ASSUMED_PREVALENCE = 0.05  # until traffic has been ranked
 FEWEST_DOCUMENTS = WINDOW // 4  # of traffic, before it says how many labels are needed
 
@@ -28,6 +29,7 @@ class PolicyStatus(Struct):
     state: State = "no_block_target"
     note: str = ""
     labels_needed: dict[str, int] = {}  # about how many more, by class; "harmless" and "harmful" stand for several
+    labels_needed_basis: Basis | None = None  # a doubling is only a next step, and may not be enough
     precision_at_least: float | None = None  # at `block_threshold`, by the labels and recent traffic
     harmless_labels: int = 0  # that the thresholds rest on
     harmful_labels: int = 0
@@ -72,6 +74,7 @@ def report_policy(
     if policy.review_recall is not None and risks.review is None:
         more = max(fewest_trials(1 - policy.review_recall, RECALL_ERROR) - risks.harmful, 1)
         status.labels_needed[harmful] = max(more, status.labels_needed.get(harmful, 0))
+        status.labels_needed_basis = status.labels_needed_basis or "evidence"
         notes.append(f"nothing is allowed until about {more:,} more {harmful} labels support review_recall")
     status.note = "; ".join(notes)
     return status
@@ -86,6 +89,7 @@ def _explain_no_blocks(
         more = fewest_trials((1 - precision) * ASSUMED_PREVALENCE, FALSE_ALARM_ERROR) - risks.harmless
         if more > 0:
             status.labels_needed[harmless] = more = rounded(more)
+            status.labels_needed_basis = "assumed_traffic"
             return f"nothing is blocked; if {ASSUMED_PREVALENCE:.0%} of traffic is harmful, {_needs(more, harmless)}"
         if traffic.documents < FEWEST_DOCUMENTS:
             status.state = "needs_traffic"
@@ -94,10 +98,12 @@ def _explain_no_blocks(
     if needed := labels_needed(risks.harmless, np.array(risks.cutoffs), flagged, precision, traffic.dilution()):
         # One more false alarm moves the figure by more than a tenth of the labels, so a smaller one means little.
         status.labels_needed[harmless] = needed = rounded(max(needed, risks.harmless // 10))
+        status.labels_needed_basis = "evidence"
         return f"nothing is blocked; at today's share of harmful traffic, {_needs(needed, harmless)}"
     # No count follows from the evidence here. Twice the labels is the least that changes a model much.
     status.labels_needed[harmless] = rounded(max(risks.harmless, 100))
     status.labels_needed[harmful] = rounded(max(risks.harmful, 100))
+    status.labels_needed_basis = "doubling"
     return (
         "nothing is blocked: too little of recent traffic is riskier than the harmless labels; check those with "
         "`stream-nb suspects`, double the labels of every class, or lower block_precision"
