@@ -89,6 +89,7 @@ class ControlLog:
         self._removals = Removals(id_prefixes=id_prefixes)
         self.removed_below = 0  # one past the offset of the last removal
         self.only_undos_from = 0  # any removal from this offset on takes back a single label
+        self.rolled_back_below = 0  # one past the offset of the last rollback that was not such an undo
         self.origins: dict[str, tuple[int, Origin]] = {}  # by model, with the offset of the record that began it
         self.short_labels: list[ShortLabel] = []
         self.purged: dict[str, Span] = {}  # by partition key
@@ -196,8 +197,9 @@ class ControlLog:
         elif not isinstance(record, Origin):
             if isinstance(record, Erasure):
                 self._unpurged.append((record.at, offset))
-            if isinstance(record, Erasure) or not record.is_undo:
                 self.only_undos_from = offset + 1
+            elif not record.is_undo:
+                self.only_undos_from = self.rolled_back_below = offset + 1
             self._removals.add(record)
             self.removed_below = offset + 1
         elif record.resets or record.model not in self.origins:

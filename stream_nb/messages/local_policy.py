@@ -1,7 +1,7 @@
 """Keeping a policy's thresholds current in one process, where no worker does it: for the Python API."""
 
 from stream_nb.clock import now
-from stream_nb.ledger.upkeep import Ledger
+from stream_nb.ledger.upkeep import Ledger, counted_claims
 from stream_nb.messages.gate import Gate
 from stream_nb.messages.risks import DUE_AFTER, drawn_labels, grounds_of, refit_with_risks, risks_due
 from stream_nb.model.model import Model
@@ -25,8 +25,8 @@ class LocalPolicy:
         if risks_due(model, DUE_AFTER):
             refit_with_risks(ledger, self._name, weights=False)
         if model.counts.turnover - self._judged_turnover > _AUDITS_AFTER * ledger.size():
-            audited = self.gate.audited
-            labels = drawn_labels(ledger, self._name, among=audited["draw"])
+            audited, claims = self.gate.audited, counted_claims(ledger.scan(), ledger.ranks)
+            labels = drawn_labels(claims, self._name, model.spec.harmless_keys, among=audited["draw"])
             self.gate.update(judge_audits(audited, *labels, policy.block_precision, now() // 1000, self.gate.audit))
             self._judged_turnover = model.counts.turnover
         self._version = model.version

@@ -3,7 +3,7 @@
 The result travels as a delta, together with any refit. So every replica has it exactly when it has those weights.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from itertools import islice
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from stream_nb.arrays import Flags, Floats
 from stream_nb.counts.delta import Calibration, Delta, HeldOutRisks
 from stream_nb.documents import class_key, text_hash
 from stream_nb.ledger import upkeep
+from stream_nb.ledger.claim import Claim
 from stream_nb.ledger.held_out import held_out_scores
 from stream_nb.ledger.upkeep import Ledger
 from stream_nb.messages.audit import id_draws
@@ -70,7 +71,7 @@ def risks_due(model: Model, tolerance: float) -> bool:
 
 
 def withdraw_risks(ledger: Ledger) -> bool:
-    """Stop blocking on every replica, before labels that thresholds rest on are removed. Return whether any did."""
+    """Stop blocking on every replica, before labels that thresholds rest on are rolled back. Return whether any did."""
     if (risks := ledger.model.risks) is None or risks.withdrawn:
         return False
     ledger.append(Delta(risks=replace(risks, withdrawn=True)))
@@ -123,9 +124,10 @@ def held_out_risks(
     return LabelRisks(labels["risk"][~labels["harmful"]], labels["risk"][labels["harmful"]], without_evidence)
 
 
-def drawn_labels(ledger: Ledger, name: str, among: Floats) -> tuple[Floats, Flags]:
+def drawn_labels(
+    claims: Iterable[tuple[str, Claim]], name: str, harmless: Collection[str], among: Floats
+) -> tuple[Floats, Flags]:
     """Return the draws of the labels whose id may have one of these draws, and whether each label is harmful."""
-    spec, claims = ledger.model.spec, upkeep.counted_claims(ledger.scan(), ledger.ranks)
     labels = ((id, claim.label or "") for id, claim in claims)
     found, harmful = [np.empty(0)], list[bool]()
     highest = among.max(initial=-1.0)
@@ -133,5 +135,5 @@ def drawn_labels(ledger: Ledger, name: str, among: Floats) -> tuple[Floats, Flag
         draws = id_draws(name, encode([id for id, _ in page]), len(page))
         rows = np.flatnonzero(draws <= highest)
         found.append(draws[rows])
-        harmful += [class_key(page[row][1]) not in spec.harmless_keys for row in rows.tolist()]
+        harmful += [class_key(page[row][1]) not in harmless for row in rows.tolist()]
     return np.concatenate(found), np.array(harmful, bool)

@@ -37,6 +37,7 @@ from stream_nb.service.upkeep.repair import IndexRepair, ModelRepair
 from stream_nb.settings import Settings
 from stream_nb.store.replica import Replica
 from stream_nb.store.stall_reports import StallReports
+from stream_nb.thresholds.in_force import is_watched
 from stream_nb.warm_up import warm_up
 from stream_nb.worker import health
 from stream_nb.worker.app import consumer_of, make_app
@@ -190,6 +191,8 @@ class Worker:
         for name, replica in self._replicas.items():
             housekeeper = Housekeeper(deployment, name, replica)
             background.repeat(f"keep {name}", when_leading(housekeeper.run), 0.1)
+            if is_watched(self._settings.models[name]):
+                background.repeat(f"audits of {name}", when_leading(housekeeper.judge_audits), 0.2)
             background.repeat(f"sources of {name}", when_leading(housekeeper.watch_sources), 1, watched=False)
         # A repair may take long. The tasks that it holds up are watched.
         background.repeat("repair models", when_leading(ModelRepair(deployment).run), 0.5, watched=False)

@@ -7,7 +7,11 @@ import pytest
 from stream_nb.features.batch import Batch
 from stream_nb.messages.inputs import Unlabeled
 from stream_nb.messages.prediction_json import predict_json
+from stream_nb.messages.risks import grounds_of
+from stream_nb.service.admin.removal import plan_erasure
 from stream_nb.service.admin.status import policy_status
+from stream_nb.service.upkeep import builds
+from stream_nb.service.upkeep.housekeeping import Housekeeper
 from stream_nb.store import replica as replicas
 from stream_nb.store.policy_state import PolicyState
 from tests.deployment import Site, eventually
@@ -81,6 +85,27 @@ def test_no_unsupported_block_after_deaths_a_wiped_redis_or_a_rollback(site):
     site.run("rollback", "--source", "vendor", "--yes")
     assert outcome(site, 0.1, 7) == (1, 0)
     eventually(lambda: status(site).state == "needs_labels")
+
+
+def test_in_a_rebuild_an_erasure_does_not_stop_the_blocks_and_audits_do(site):
+    site = site(TARGETS)
+    worker, deployment, labels = site.start_worker(), site.deployment, documents(2000, 0.3, 0, labeled=True)
+    site.learn(labels)
+    audited = [found["id"] for found in site.predict(documents(2000, 0.4, 2)) if found.get("audit")]
+    catalog, spec = deployment.catalogs["default"], site.settings.models["default"]
+    eventually(lambda: len(PolicyState(catalog, spec).audited()) > 100 and status(site).state == "blocking")
+    worker.kill()  # so the rebuild never ends, and no label is scored anew
+    builds.relearn(deployment, "default", catalog.head())
+    housekeeper = Housekeeper(deployment, "default", replicas.Replica(catalog, spec))
+
+    deployment.control.publish(plan_erasure(deployment, [labels[0]["id"]], []))
+    deployment.control.refresh()
+    housekeeper.run()
+    model = builds.ledger_of(deployment, "default", catalog.require(scoring=True)).model
+    assert (sum(model.documents.values()), grounds_of(model).current) == (1999, True)
+
+    site.send("labeled", [{"id": id, "label": "ham"} for id in audited])
+    eventually(lambda: housekeeper.judge_audits() or status(site).state == "audit_missed")
 
 
 @pytest.mark.parametrize("clustered", [False, True])

@@ -1,20 +1,18 @@
 """Rollback and erasure: preview, record in the control topic, then sweep."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-from itertools import groupby
+from collections.abc import Callable, Iterable
 
 from msgspec import Struct
 
 from stream_nb.clock import now
 from stream_nb.errors import InvalidInput
 from stream_nb.kafka.client import topic_configs
-from stream_nb.kafka.paging import in_pages
 from stream_nb.ledger.claim import Claim, Histories, counted, merge
 from stream_nb.ledger.exclusions import Erasure, Removals, Rollback, pseudonym
 from stream_nb.service.admin.authored import authored_ids
 from stream_nb.service.deployment import Deployment
-from stream_nb.service.learning.label_reader import LabelReader
+from stream_nb.service.learning.unread import unread_claims
 from stream_nb.service.upkeep.housekeeping import tidy_now
 from stream_nb.spec import ModelSpec
 from stream_nb.store import follower
@@ -23,7 +21,6 @@ from stream_nb.store.ledger import RedisLedger
 from stream_nb.store.page_index import PageIndex
 
 IDS_PER_RECORD = 10_000
-READ_AT_ONCE = 500
 
 Test = Callable[[str, Claim], bool]
 
@@ -154,7 +151,7 @@ def _matching(deployment: Deployment, model: str, build: Build, test: Test) -> t
     """Return the histories with a claim that passes the test, and how many such claims are still only in Kafka."""
     deployment.control.refresh()
     earlier = deployment.control.removals()
-    to_come = _unread(deployment, build) if model in deployment.catalogs else ()  # a retired model reads no more
+    to_come = unread_claims(deployment, build) if model in deployment.catalogs else ()  # a retired model reads no more
     unread = [pair for pair in to_come if test(*pair) and not earlier.cover(*pair)]
     histories: Histories = {}
     new = {claim.position for _, claim in unread}  # some are only copies of what the ledger holds
@@ -166,13 +163,3 @@ def _matching(deployment: Deployment, model: str, build: Build, test: Test) -> t
                 histories[id] = histories.get(id, []) + history
                 new.difference_update(claim.position for claim in history)
     return {id: merge(history) for id, history in histories.items()}, len(new)
-
-
-def _unread(deployment: Deployment, build: Build) -> Iterator[tuple[str, Claim]]:
-    reached, reader, label_key = build.state().offsets, LabelReader(deployment), build.plan.recipe.learns
-    ends = deployment.cluster.offsets(deployment.logs("labeled"), "end")
-    found = deployment.cluster.read((key, reached.get(key, 0), end) for key, end in ends.items())
-    for key, pairs in groupby(found, key=lambda pair: pair[0]):
-        for records in in_pages((record for _, record in pairs), READ_AT_ONCE):
-            _, claims = reader.read_parsed(key, records).claims(label_key)
-            yield from zip(claims.ids, claims, strict=True)

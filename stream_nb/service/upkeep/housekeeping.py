@@ -40,7 +40,7 @@ class Housekeeper:
         self._deployment, self._name, self._replica = deployment, model, replica
         self._catalog = deployment.catalogs[model]
         self._evictor, self._meter = upkeep.Evictor(), QualityMeter(len(deployment.catalogs))
-        self._policy = PolicyKeeper(self._catalog, deployment.settings.models[model], len(deployment.catalogs))
+        self._policy = PolicyKeeper(deployment, model)
         self._source_watch = SourceWatch(model, len(deployment.catalogs))
         self._stamp, self._changed, self._next_refit, self._next_round = 0, 0.0, 0.0, 0.0
         self._budget_full_at, self._refit_duty = 0.0, REFIT_DUTY * len(deployment.catalogs)
@@ -79,7 +79,8 @@ class Housekeeper:
         ledger.follower.compact()
         if not head.next:
             self._policy.store_grounds(ledger)
-            self._policy.judge_audits(ledger, urgent=in_command)
+            if in_command:
+                self._policy.judge_audits(urgent=True)
             self._measure(ledger, urgent=in_command, quiet=quiet)
             self._bring_back_evicted(head, build)
         self._store_summary(ledger)
@@ -87,6 +88,10 @@ class Housekeeper:
             self._source_watch.run(ledger, in_command)
         if quiet:
             self._catalog.collect_garbage()
+
+    def judge_audits(self) -> None:
+        """Compare audits with their labels if that is due. Call it on its own thread: blocks do not wait for `run`."""
+        self._policy.judge_audits(urgent=False)
 
     def watch_sources(self) -> None:
         """Look for bad sources if that is due. It can take minutes, so call it on another thread than `run`."""
@@ -115,7 +120,8 @@ class Housekeeper:
         return usable and build.state().swept.control < self._deployment.control.removed_below
 
     def _sweep(self, ledger: RedisLedger) -> None:
-        if self._deployment.control.only_undos_from > ledger.build.state().swept.control and withdraw_risks(ledger):
+        # A rollback says that labels were wrong. Erased ones were not, so they only count as a change of the model.
+        if self._deployment.control.rolled_back_below > ledger.build.state().swept.control and withdraw_risks(ledger):
             self._policy.store_grounds(ledger)
         tally, changed = ledger.remove(self._deployment.control.removed_below)
         if changed:
