@@ -1,3 +1,4 @@
+import os
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -6,6 +7,7 @@ import pytest
 
 from benchmarks.faults.kafka_cluster import KafkaCluster
 from benchmarks.faults.redis_cluster import RedisCluster
+from stream_nb.local import process
 from stream_nb.local.programs import KAFKA_RELEASES
 from stream_nb.local.servers import KafkaServer
 from stream_nb.store.connection import Database
@@ -16,6 +18,8 @@ hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis.settings.load_profile("seeded")
 
 SERVER_KIND = pytest.StashKey[str]()
+# Fixtures that start brokers. The tests of each run in one process, so that it starts once.
+OWN_BROKERS = {"kafka_cluster", "broker", "brokers"}
 
 
 def pytest_addoption(parser):
@@ -34,6 +38,9 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "kafka: starts or uses a broker; set for most tests from their fixtures")
+    if worker := os.environ.get("PYTEST_XDIST_WORKER"):  # so that two processes never pick the same free port
+        process.PORTS = process.PORTS[int(worker.removeprefix("gw")) :: int(os.environ["PYTEST_XDIST_WORKER_COUNT"])]
     asked = config.getoption("--servers")
     version = config.getoption("--kafka")
     if version and asked == "containers":
@@ -45,12 +52,16 @@ def pytest_configure(config):
     config.stash[SERVER_KIND] = "containers" if docker else "native"
 
 
-@pytest.hookimpl(tryfirst=True)  # before xdist reads the marks
+@pytest.hookimpl(tryfirst=True)  # before xdist and -m read the marks
 def pytest_collection_modifyitems(items):
-    """Give the tests of the three brokers to one process, so that they start once."""
     for item in items:
-        if "kafka_cluster" in item.fixturenames:
-            item.add_marker(pytest.mark.xdist_group("kafka_cluster"))
+        fixtures = set(item.fixturenames)
+        for name in (own := fixtures & OWN_BROKERS):
+            item.add_marker(pytest.mark.xdist_group(name))
+        if own or fixtures & {"servers", "live"}:
+            item.add_marker(pytest.mark.kafka)
+    # Those mostly wait, and the others mostly compute. With the short ones last, all processes end together.
+    items.sort(key=lambda item: not item.get_closest_marker("kafka"))
 
 
 def pytest_terminal_summary(terminalreporter, config):

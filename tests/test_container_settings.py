@@ -9,6 +9,7 @@ import subprocess
 from collections import defaultdict
 from pathlib import Path
 
+import pytest
 import yaml
 
 from stream_nb.local.own_process import WorkerProcess
@@ -65,6 +66,7 @@ def test_kafka_advertises_the_addresses_that_its_clients_use():
     assert kafka["volumes"] == [f"kafka:{kafka['environment']['KAFKA_LOG_DIRS']}"]
 
 
+@pytest.mark.kafka
 def test_the_services_of_the_compose_file_work_together(tmp_path):
     ports = defaultdict(free_port)
 
@@ -94,6 +96,7 @@ def test_the_services_of_the_compose_file_work_together(tmp_path):
         assert len(site.records("labeled")) == len(LABELS)
 
 
+@pytest.mark.kafka
 def test_the_suites_containers_serve_a_worker(tmp_path):
     port = free_port()
     ports = defaultdict(free_port, {KAFKA_INNER_PORT: port, port: port})

@@ -18,6 +18,9 @@ from stream_nb.errors import Unavailable
 HOST = "127.0.0.1"
 START_SECONDS = 180
 STOP_SECONDS = 30
+PORTS = range(12_000, 32_000)  # below the ephemeral range, where no outgoing connection takes one during a restart
+
+_given_ports: set[int] = set()
 
 
 def port_is_free(port: int) -> bool:
@@ -27,9 +30,10 @@ def port_is_free(port: int) -> bool:
 
 
 def free_port() -> int:
-    """Return an unused port below the ephemeral range, where no outgoing connection takes it during a restart."""
-    while not port_is_free(port := random.SystemRandom().randrange(12_000, 32_000)):
+    """Return an unused port, and never the same one twice: its server may not have bound it yet."""
+    while (port := random.SystemRandom().choice(PORTS)) in _given_ports or not port_is_free(port):
         pass
+    _given_ports.add(port)
     return port
 
 

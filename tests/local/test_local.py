@@ -83,6 +83,7 @@ def test_two_servers_cannot_share_a_directory(tmp_path):
         RedisServer(tmp_path).start()
 
 
+@pytest.mark.kafka
 def test_a_failed_start_gives_the_cause_in_one_line(tmp_path):
     with pytest.raises(Unavailable, match=r"\ARedis did not start: .*maxmemory.*redis\.log\)\Z"):
         RedisServer(tmp_path, arguments=["--maxmemory", "plenty"]).start()
