@@ -144,4 +144,6 @@ class Site:
         return load_model(self.deployment, model).digest()
 
     def wipe_redis(self):
-        self.redis.delete(*self.redis.keys(f"{{{self.name}*"))
+        """In one step, so that no key that a worker makes meanwhile is left."""
+        wipe = "for _, key in ipairs(redis.call('KEYS', ARGV[1])) do redis.call('DEL', key) end"
+        self.redis.eval(wipe, 0, f"{{{self.name}*")

@@ -17,14 +17,18 @@ def stored_bytes(site):
 
 
 def test_late_labels(site):
-    site = site('late_wait = "3s"\n' + MULTINOMIAL)
-    site.start_worker()
+    site = site(MULTINOMIAL)
+    worker = site.start_worker()
     site.predict([{"id": "scored", "text": "free prize", "author": "u1"}])
     site.learn([{"id": "known", "text": "see you", "label": "spam"}])
     late = [{"id": id, "label": label} for id, label in [("scored", "spam"), ("known", "ham"), ("early", "ham")]]
     site.learn([*late, {"id": "never", "label": "ham"}])
     assert site.documents() == {"ham": 1, "spam": 1}
     site.predict([{"id": "early", "text": "good morning"}])
+    eventually(lambda: site.settle().models["default"].waiting == 1)
+    worker.stop()
+    site.configure('late_wait = "1s"\n' + MULTINOMIAL)  # only now, so that a slow machine gives up on no other label
+    site.start_worker()
     eventually(lambda: (model := site.settle().models["default"]).unmatched == 1 and not model.waiting)
     texts = {"free prize": "spam", "see you": "ham", "good morning": "ham"}
     expected = digest_of([{"text": text, "label": label} for text, label in texts.items()], method="multinomial")

@@ -1,11 +1,10 @@
 """Ordinary events of a cluster of several brokers."""
 
-import time
-
 import pytest
 
 from benchmarks.faults.kafka_cluster import OFFSETS_TOPIC, PASSWORD, USER, acl
 from stream_nb.errors import Unavailable
+from stream_nb.service.admin.status import unlabeled_lag
 from tests.deployment import MULTINOMIAL, Site, eventually
 from tests.worker.probes import LABELS, ProbedWorker, stalls_named_by_doctor
 
@@ -60,22 +59,30 @@ def test_a_worker_without_a_grant_says_so_and_goes_on_once_it_has_it(kafka_clust
         (acl("WRITE", "TOPIC", site.topic("dead-letters"), "DENY"), b"not JSON"),
         (acl("READ", "TOPIC", site.topic("unlabeled"), "DENY"), {"text": "pills"}),
     ]
+    sent = []
+
+    def gets_through(document, cause):
+        site.send("unlabeled", [document])
+        sent.append(document)
+        eventually(lambda: cause in worker.get("/readyz").text or not unlabeled_lag(site.deployment))
+        return not unlabeled_lag(site.deployment)
+
     with kafka_cluster.acls(*grants):
         worker = ProbedWorker(site, **login(kafka_cluster))
         site.learn(LABELS)
-        for sent, (denial, document) in enumerate(denials, 1):
+        for denial, document in denials:
             worker.wait_until_ready()
             with kafka_cluster.acls(denial):
-                time.sleep(1)  # until every broker has the rule
-                site.send("unlabeled", [document])
-                worker.wait_until_unready(f"TopicAuthorizationFailedError: {denial.resource_pattern.resource_name}")
+                cause = f"TopicAuthorizationFailedError: {denial.resource_pattern.resource_name}"
+                eventually(lambda: not gets_through(document, cause))  # noqa: B023 (a broker may not have the rule yet)
+                worker.wait_until_unready(cause)
                 eventually(lambda: worker.metric("task_stalled", task="predict") == 1)  # committing may stall first
                 eventually(lambda: f"(process {worker.pid})" in stalls_named_by_doctor(site))
             site.settle()
-            assert len({prediction["id"] for prediction in site.predictions()}) == sent
+            assert len({prediction["id"] for prediction in site.predictions()}) == len(sent)
         worker.wait_until_ready()
         eventually(lambda: not stalls_named_by_doctor(site))
-        assert len(site.records("dead-letters")) == 1
+        assert len(site.records("dead-letters")) == sent.count(b"not JSON")
 
         with kafka_cluster.acls(acl("READ", "GROUP", f"{site.name}*", "DENY")):
             worker.wait_until_unready("GroupAuthorizationFailedError")

@@ -2,6 +2,7 @@
 
 import gc
 import queue
+import re
 import socket
 import threading
 import weakref
@@ -28,6 +29,10 @@ import os, threading
 from {module} import {owner} as owner
 work = owner.{method}
 owner.{method} = lambda *given: threading.Event().wait() if os.path.exists("hang") else work(*given)
+
+from stream_nb.worker import watchdog, worker
+check, worker.STOP_SECONDS = watchdog.Watchdog.check, 1
+watchdog.Watchdog.check = lambda self: (stuck := check(self)) and os.path.exists("examined") and stuck
 """
 
 
@@ -44,6 +49,7 @@ def test_a_hung_thread_makes_the_worker_unready_and_then_ends_it(site):
         worker.wait_until_unready(f"`{task}` has made no progress")
         assert (worker.metric("task_stalled", task=task), worker.metric("worker_ready")) == (1, 0)
         eventually(lambda: f"`{task}`" in stalls_named_by_doctor(sites[task]))  # noqa: B023
+        (worker.directory / "examined").touch()
     eventually(lambda: not any(worker.running for worker in workers.values()))
     assert all("is stuck" in worker.log.read_text().splitlines()[-1] for worker in workers.values())
 
@@ -64,7 +70,8 @@ def test_without_redis_a_worker_is_unready_but_stays_and_shows_no_stale_figure(s
         assert f"did not learn for 1 s, although records wait in {site.topic('labeled')}" in stalls_named_by_doctor(
             site
         )
-        worker.wait_until_unready("`learn` has made no progress for 13 s")  # past the time to exit
+        stalled = lambda: re.findall(r"`learn` has made no progress for (\d+) s", worker.get("/readyz").text)  # noqa: E731
+        eventually(lambda: any(int(seconds) >= 13 for seconds in stalled()))  # past the time to exit
         redis.start()
         worker.wait_until_ready()
         assert site.documents() == {"spam": 2, "ham": 1}
