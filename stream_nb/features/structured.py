@@ -1,13 +1,16 @@
 """The `features` of documents, read into arrays."""
 
 from collections.abc import Container, Sequence
+from functools import cache
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stream_nb.arrays import Floats, Ids, Ints
 from stream_nb.documents import MAX_MAGNITUDE, Content, Contents, text_hash
 from stream_nb.features.ids import CATEGORY, KIND_SHIFT
+from stream_nb.features.value_groups import group_values
 from stream_nb.spec import ModelSpec
 
 ValueType = Literal["category", "number", "boolean"]
@@ -15,6 +18,7 @@ VALUE_TYPES: tuple[ValueType, ...] = ("category", "number", "boolean")
 
 # A column is a feature's name and value type. A value's id is its kind, its name's hash, and 32 bits of its own.
 _NAME_BITS = KIND_SHIFT - 32
+_UNUSED = -1  # in place of a column
 
 
 def value_type(spec: ModelSpec, name: str, value: Any) -> ValueType | None:
@@ -60,7 +64,7 @@ class Fields(NamedTuple):
     columns: Ints
     values: Floats  # of numbers and booleans
     ids: Ids  # of categories and booleans
-    names: list[str]
+    names: NDArray[np.object_]
 
     def part(self, values: slice) -> "Fields":
         return Fields(
@@ -74,36 +78,29 @@ class Fields(NamedTuple):
 
 def read_fields(spec: ModelSpec, documents: Sequence[Content], only: Container[int] | None = None) -> Fields | None:
     """Return the usable values, or None if there are none. Scoring reads `only` the columns that were learned."""
-    if isinstance(documents, Contents) and not any(documents.features):
+    listed = documents.features if isinstance(documents, Contents) else [document.features for document in documents]
+    if not any(listed):
         return None
-    parsed_values: list[tuple[Any, ...]] = []  # column, value, id, name
-    rows, ends = [row for row, document in enumerate(documents) if document.features], [0]
-    columns: dict[tuple[str, ValueType], int] = {}
-    strings: dict[tuple[str, str], tuple[Any, ...]] = {}  # a cache, since string values mostly repeat
-    for row in rows:
-        for pair in (documents[row].features or {}).items():
-            name, value = pair
-            is_string = type(value) is str
-            if is_string and (parsed := strings.get(pair)):
-                parsed_values.append(parsed)
-            elif type_ := value_type(spec, name, value):
-                column = columns.get((name, type_))
-                if column is None:
-                    column = columns[name, type_] = column_id(name, type_)
-                if only is not None and column not in only:
-                    continue
-                parsed = (
-                    (column, value, 0, name) if type_ == "number" else (column, value is True, _id(column, value), name)
-                )
-                parsed_values.append(parsed)
-                if is_string:
-                    strings[pair] = parsed
-        ends.append(len(parsed_values))
-    if not parsed_values:
+    features = [own if type(own) is dict else dict(own or ()) for own in listed]
+    sizes = np.fromiter(map(len, features), np.int64, len(features))
+    categorical = None if spec.traits.numbers_are_categories else spec.categorical
+    names, values, groups, numbers = group_values(features, int(sizes.sum()), categorical)
+
+    columns, constants, ids = [_UNUSED] * len(names), [0.0] * len(names), [0] * len(names)  # by group
+    column_of_name = cache(column_id)
+    for group, (name, value) in enumerate(zip(names, values, strict=True)):
+        if (type_ := value_type(spec, name, value)) and (only is None or column_of_name(name, type_) in only):
+            column = columns[group] = column_of_name(name, type_)
+            constants[group], ids[group] = (value, 0) if type_ == "number" else (value is True, _id(column, value))
+    owners, by_group = np.repeat(np.arange(len(features)), sizes), np.array(columns)
+    if _UNUSED in columns:
+        used = np.flatnonzero(by_group.take(groups) != _UNUSED)
+        owners, groups, numbers = owners[used], groups[used], numbers[used]
+    if not len(groups):
         return None
-    column_ids, values, ids, names = ([parsed[part] for parsed in parsed_values] for part in range(4))
-    owners = np.repeat(rows, np.diff(ends))
-    return Fields(owners, np.array(column_ids), np.array(values, float), np.array(ids, np.uint64), names)
+    np.copyto(numbers, np.array(constants, float).take(groups), where=np.isnan(numbers))
+    own_ids, own_names = np.array(ids, np.uint64).take(groups), np.array(names, object).take(groups)
+    return Fields(owners, by_group.take(groups), numbers, own_ids, own_names)
 
 
 def _id(column: int, value: str | float) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
+from itertools import repeat
 from typing import Any, NamedTuple
 
 from msgspec import UNSET
@@ -71,11 +72,14 @@ def follow_path(record: Mapping[str, Any], path: str) -> Any:
 def follow_steps(values: list[Any], steps: Iterable[str]) -> list[Any]:
     """Return what these steps lead to from each value, through dictionaries and lists."""
     for step in steps:
-        index = int(step) if step.isdecimal() else None
-        values = [
-            value.get(step, UNSET)
-            if type(value) is dict
-            else (value[index] if index is not None and type(value) is list and index < len(value) else UNSET)
-            for value in values
-        ]
+        try:
+            values = list(map(dict.get, values, repeat(step), repeat(UNSET)))
+        except TypeError:  # not all are dictionaries
+            index = int(step) if step.isdecimal() else None
+            values = [
+                value.get(step, UNSET)
+                if isinstance(value, dict)
+                else (value[index] if index is not None and type(value) is list and index < len(value) else UNSET)
+                for value in values
+            ]
     return values
