@@ -1,7 +1,6 @@
 """Which builds a model has: the one that scores, and the one that is catching up to replace it."""
 
 import secrets
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from itertools import chain
@@ -97,7 +96,7 @@ class Catalog:
             self.database.call("UNLINK", self._builds)
         named = self._read_head()
         for id in filter(None, (named.live, named.next)):
-            self.database.call("ZADD", self._builds, "NX", time.time(), id)
+            self.database.call("ZADD", self._builds, "NX", self._now(), id)
 
     def build(self, id: str) -> Build:
         return self._opened.get(id) or self._opened.setdefault(id, Build(self.database, self.prefix, id))
@@ -117,7 +116,7 @@ class Catalog:
         """Yield a new build that no other process sees. Delete it afterwards unless the block installed it."""
         build = self.build(secrets.token_hex(4))
         self._staged_on[build.id] = self.database.run_id()
-        self.database.call("ZADD", self._builds, time.time(), build.id)
+        self.database.call("ZADD", self._builds, self._now(), build.id)
         try:
             build.create(plan, fence, progress)
             yield build
@@ -169,13 +168,18 @@ class Catalog:
 
     def collect_garbage(self) -> None:
         """Delete builds left behind by a process that died."""
-        for id in map(bytes.decode, self.database.call("ZRANGEBYSCORE", self._builds, 0, time.time() - 60)):
+        now = self._now()
+        for id in map(bytes.decode, self.database.call("ZRANGEBYSCORE", self._builds, 0, now - 60)):
             head = self.head()
             if id not in (head.live, head.next):
                 with suppress(Superseded, Damaged):
-                    if time.time() - self.build(id).state().meta.stamp / 1e6 < ABANDONED_AFTER:
+                    if now - self.build(id).state().meta.stamp / 1e6 < ABANDONED_AFTER:
                         continue
                 self._delete(id)
+
+    def _now(self) -> float:
+        """Return the seconds on Redis's clock, which stamps the commits. This machine's may differ."""
+        return self.database.clock() / 1e6
 
     def _move(self, old: Head, new: Head) -> bool:
         expected = {"live": old.live, "next": old.next, "wanted": old.wanted}

@@ -1,5 +1,6 @@
 """A slice of the fault run, and the races that it is too coarse to meet."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
@@ -165,6 +166,18 @@ def test_a_build_filled_across_a_restart_is_not_installed(server, catalog):
         with pytest.raises(Superseded):
             catalog.install(build, catalog.head())
     assert not catalog.head().learning
+
+
+def test_a_build_being_filled_is_garbage_only_by_the_clock_of_redis(catalog, monkeypatch):
+    an_hour_on = time.time() + 3600
+    with staging(catalog) as build:
+        monkeypatch.setattr(time, "time", lambda: an_hour_on)
+        catalog.collect_garbage()
+        assert build.state()
+        monkeypatch.setattr(catalog.database, "clock", lambda: an_hour_on * 1e6)
+        catalog.collect_garbage()
+        with pytest.raises(Superseded):
+            build.state()
 
 
 def test_a_ledger_that_went_back_is_not_copied_under_later_offsets(catalog):
