@@ -66,6 +66,8 @@ def test_packed_refusals_leave_the_topic_and_every_decision_stays(site, monkeypa
         return sum(b'"refusal"' in (record.value or b"") for record in site.records("control")) <= 5 + 18
 
     eventually(compacted)
+    held = sum(len(record.value) for record in site.records("control") if b'"refusal"' in (record.value or b""))
+    assert held < 6 * 3000  # four digits and a comma for each refused label, and little else
     assert decisions(site) == before
 
 

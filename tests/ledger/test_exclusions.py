@@ -1,7 +1,7 @@
 import pytest
 
 from stream_nb.ledger.claim import Claim
-from stream_nb.ledger.exclusions import Erasure, Removals, pseudonym
+from stream_nb.ledger.exclusions import Erasure, Removals, Rollback, pseudonym
 
 
 @pytest.mark.parametrize(
@@ -20,3 +20,14 @@ def test_an_id_without_its_prefix_erases_nothing_of_that_input():
     prefixes = {"posts": "post-"}
     removals = Removals([Erasure(5, {}), Erasure(5, {}, (pseudonym("42"),), id_prefixes=prefixes)], prefixes)
     assert not removals.cover("post-42", Claim(1, "posts 1f0c9a2e", 0, 0, 1, None, "ham"))
+
+
+@pytest.mark.parametrize(
+    "removal", [Erasure(5, {"posts 1": [3]}, (pseudonym("42"),)), Rollback(5, {"posts 1": [3]}, "bot")]
+)
+def test_a_removal_goes_by_offset_so_after_a_truncation_it_reaches_what_it_names_in_the_lost_place(removal):
+    """A record's time cannot tell the two cases apart: a producer's clock may run ahead."""
+    later, removals = Claim(9, "posts 1", 0, 2, 9, "bot", "ham"), Removals([removal])
+    assert removals.cover("42", later)
+    assert not removals.cover("42", Claim(9, "posts 1", 0, 3, 9, "bot", "ham"))
+    assert not removals.cover("43", Claim(9, "posts 1", 0, 2, 9, "ada", "ham"))
