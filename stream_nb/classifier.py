@@ -15,6 +15,7 @@ from stream_nb.clock import now
 from stream_nb.documents import class_key
 from stream_nb.errors import InvalidInput
 from stream_nb.features.batch import Batch
+from stream_nb.features.vectors.embedding import pinned
 from stream_nb.frames import as_documents, as_ids, as_labels, is_one_document
 from stream_nb.ledger import upkeep
 from stream_nb.ledger.admission import Admission
@@ -71,11 +72,14 @@ class Classifier:
         except msgspec.ValidationError as error:
             raise InvalidInput(f"bad model setting: {error}") from None
         self.name, self._listed_classes, self._max_classes = name, listed_classes, max_classes
-        self._recipe = Recipe.of(self.spec, name, Settings(sources=dict(sources or {})).ranks)
-        self._ledger = MemoryLedger(self.spec, self._recipe.ranks)
+        self._start(Recipe.of(self.spec, name, Settings(sources=dict(sources or {})).ranks))
         self._evictor, self._policy = upkeep.Evictor(), LocalPolicy(name)
         self._log, self._offset, self._clock = f"python {secrets.token_hex(4)}", 0, 0
         self._counts_only = self._refit_wanted = False
+
+    def _start(self, recipe: Recipe) -> None:
+        self._recipe = pinned(recipe)
+        self._ledger = MemoryLedger(self._recipe.applied_to(self.spec), recipe.ranks)
 
     @property
     def documents(self) -> dict[str, int]:
@@ -200,7 +204,11 @@ class Classifier:
         archive = Archive(Path(path))
         header = archive.header
         recipe = header.recipe if header.counts_only else header.recipe.upgraded()
-        classifier = cls(recipe.applied_to(header.spec), name=header.name, sources=recipe.ranks)
+        spec = recipe.applied_to(header.spec)
+        classifier = cls(replace(spec, encoder=None), name=header.name, sources=recipe.ranks)
+        if recipe.encoder:  # at the revision that made the file's vectors
+            classifier.spec = replace(spec, encoder=recipe.encoder)
+            classifier._start(recipe if header.counts_only else pinned(replace(recipe, pinned_encoder=None), recipe))
         ledger = classifier._ledger
         ledger.horizon, classifier._counts_only = header.horizon, header.counts_only
         if header.counts_only:

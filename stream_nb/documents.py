@@ -9,6 +9,7 @@ from msgspec import Struct
 from xxhash import xxh3_64_intdigest
 
 MAX_MAGNITUDE = 1e100  # of a number among the features
+MAX_VECTOR = 4096  # numbers
 
 
 class Content(Protocol):
@@ -20,29 +21,53 @@ class Content(Protocol):
     @property
     def features(self) -> Mapping[str, Any] | None: ...
 
+    @property
+    def vector(self) -> Any:
+        """The vector that it brought, in any form that `pack_vector` takes."""
+
+    @property
+    def embedding(self) -> bytes | None:
+        """What the model's encoder made of its text, if that has been stored."""
+
 
 class Document(Struct, gc=False, omit_defaults=True):
     id: str = ""
     text: str | None = None
     features: dict[str, Any] | None = None
     author: str | None = None
+    vector: Any = None
+    embedding: bytes | None = None
 
 
 class Contents(Sequence[Content]):
-    """Documents stored as a list of texts and a list of features, which spares an object for each."""
+    """Documents stored as a list for each of their parts, which spares an object for each."""
 
-    def __init__(self, texts: list[str | None], features: list[dict[str, Any] | None]) -> None:
+    def __init__(
+        self,
+        texts: list[str | None],
+        features: list[dict[str, Any] | None],
+        vectors: list[bytes | None] | None = None,
+        embeddings: list[bytes | None] | None = None,
+    ) -> None:
         self.texts, self.features = texts, features
+        self.vectors, self.embeddings = vectors or [None] * len(texts), embeddings or [None] * len(texts)
 
     def __len__(self) -> int:
         return len(self.texts)
 
     def __iter__(self) -> Iterator[Content]:
-        return map(Document, repeat(""), self.texts, self.features)
+        return map(Document, repeat(""), self.texts, self.features, repeat(None), self.vectors, self.embeddings)
 
     def __getitem__(self, rows: Any) -> Any:
-        texts, features = self.texts[rows], self.features[rows]
-        return Contents(texts, features) if isinstance(rows, slice) else Document("", texts, features)
+        texts, features, *both = (part[rows] for part in (self.texts, self.features, self.vectors, self.embeddings))
+        if isinstance(rows, slice):
+            return Contents(texts, features, *both)
+        return Document("", texts, features, None, *both)
+
+
+def unpack_vector(packed: bytes | None) -> list[int] | None:
+    """Return numbers that `pack_vector` makes the same bytes of."""
+    return None if packed is None else memoryview(packed).cast("b").tolist()
 
 
 def class_key(name: str) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 from stream_nb.errors import InvalidInput
 from stream_nb.files.columns import USUAL_NAMES, plain_name
 
-_DOCUMENT_FIELDS = ("id", "text", "author", "features")
+_DOCUMENT_FIELDS = ("id", "text", "author", "features", "vector")
 _LABEL_FIELDS = ("label", "labels", "source", "time")
 
 Columns = dict[str, list[Any]]

@@ -20,7 +20,7 @@ LOOPBACK = r"(localhost|127\.0\.0\.1|\[::1])"
 
 Name = Annotated[str, Meta(pattern=r"^[A-Za-z0-9._-]{1,200}\Z")]
 Role = Literal["labeled", "unlabeled", "predictions", "dead-letters", "control"]
-MessageField = Literal["id", "text", "features", "author", "label", "labels", "source", "time"]
+MessageField = Literal["id", "text", "features", "vector", "author", "label", "labels", "source", "time"]
 
 
 class Limits(Table, frozen=True):

@@ -31,7 +31,7 @@ class Traits(NamedTuple):
     damps_floods: bool = False  # copies of a text count less and less, and a huge text gives only some of its features
     numbers_are_categories: bool = False
     bins_numbers: bool = False  # numbers are also counted by range, and booleans as categories
-    calibrated: bool = False  # it has weights, which a refit fits to the ledger
+    calibrated: bool = False  # it has weights, which a refit fits to the ledger, and reads vectors
 
 
 TRAITS: dict[MethodName, Traits] = {
@@ -92,8 +92,11 @@ class ModelSpec(Table, frozen=True):
     window: str | None = None
     policy: Policy | None = None
     harmless: str | int | bool | tuple[str | int | bool, ...] = ()
+    encoder: Annotated[str, Meta(pattern=r"\S")] | None = None
 
     def __post_init__(self) -> None:
+        if self.encoder and not self.traits.calibrated:
+            raise ValueError(f'`encoder` needs method = "calibrated"; {self.method} reads no vectors')
         if self.window is not None:
             milliseconds(self.window)
         if self.classes and self.policy:
@@ -143,6 +146,8 @@ class Recipe(Struct, frozen=True):
     learns: str
     classes: tuple[str, ...]
     ignore: tuple[str, ...] = ()
+    encoder: str | None = None  # as the settings name it
+    pinned_encoder: str | None = None  # with its exact revision; see `features.vectors.embedding`
 
     @classmethod
     def of(cls, spec: ModelSpec, name: str, ranks: Mapping[str, int]) -> "Recipe":
@@ -155,12 +160,20 @@ class Recipe(Struct, frozen=True):
             spec.learns or name,
             tuple(sorted(set(map(class_key, spec.classes)))),
             tuple(sorted(set(spec.ignore))),
+            spec.encoder,
         )
 
     def applied_to(self, spec: ModelSpec) -> ModelSpec:
         """Return `spec` with this recipe's settings: counts are always used the way that they were made."""
         tokenizer = "unicode-1" if (self.tokenizer, self.version) == ("unicode", 1) else self.tokenizer
-        return replace(spec, method=self.method, tokenizer=tokenizer, categorical=self.categorical, ignore=self.ignore)
+        return replace(
+            spec,
+            method=self.method,
+            tokenizer=tokenizer,
+            categorical=self.categorical,
+            ignore=self.ignore,
+            encoder=self.pinned_encoder or self.encoder,
+        )
 
     @property
     def is_known(self) -> bool:

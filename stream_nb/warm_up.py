@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import get_args
 
+from msgspec import Raw
+
 from stream_nb.counts.counting import Tally
 from stream_nb.documents import Document
 from stream_nb.features.batch import Batch
@@ -18,7 +20,10 @@ _POLICY = Policy(audit=0.5, block_precision=0.9)
 
 def warm_up(specs: Iterable[ModelSpec], *, refits: bool = False) -> None:
     """Run every kernel that these models use under their lock; with `refits`, also those that a refit uses."""
-    documents = [Document(text=f"word{n % 2} and {n}", features={"n": n, "kind": str(n % 3)}) for n in range(60)]
+    documents = [
+        Document(text=f"word{n % 2} and {n}", features={"n": n, "kind": str(n % 3)}, vector=Raw(b"[1,%d]" % n))
+        for n in range(60)
+    ]
     batch, ids = Batch(documents), [""] * len(documents)
     for method, tokenizer, smoothed in {(spec.method, spec.tokenizer, spec.alpha > 0) for spec in specs}:
         visible_text("<br>", tokenizer)

@@ -22,6 +22,7 @@ _OPTIONS = (
     click.option("--label-column", metavar="COLUMNS", help="Several are independent policies, named by the header."),
     click.option("--id-column", metavar="COLUMN", help="Without one, an id is a hash of the row's document."),
     click.option("--author-column", metavar="COLUMN", help="Who wrote the document, for `erase --author`."),
+    click.option("--vector-column", metavar="COLUMN", help="Holds each document's embedding, as a list of numbers."),
     click.option("--feature-columns", metavar="COLUMNS", help="Such as age,country or 2-14; `rest` takes all others."),
     click.option("--category-columns", metavar="COLUMNS", help="Feature columns whose digits are codes, not numbers."),
     click.option("--id-prefix", metavar="TEXT", default="", help="Put before each id, to keep two files' ids apart."),

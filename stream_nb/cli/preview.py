@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from stream_nb.service.deployment import Deployment
 
 SHOWN_CHARACTERS = 200  # of a text
+SHOWN_NUMBERS = 3  # of a vector
 
 
 @click.command(epilog="Example: stream-nb preview forum.events --limit 50")
@@ -45,5 +46,7 @@ def _details(record: Previewed) -> str:
     message = dict(record.message)
     if len(text := message.get("text", "")) > SHOWN_CHARACTERS:
         message["text"] = text[:SHOWN_CHARACTERS] + "..."
+    if isinstance(vector := message.get("vector"), list) and len(vector) > SHOWN_NUMBERS:
+        message["vector"] = [*vector[:SHOWN_NUMBERS], f"... {len(vector)} in all"]
     passed = "" if record.fields is None else f", passing {msgspec.json.encode(record.fields).decode()}"
     return msgspec.json.encode(message).decode() + passed

@@ -17,22 +17,29 @@ if TYPE_CHECKING:
 @click.command(epilog='Example: stream-nb predict "Claim your free prize"')
 @click.argument("text", required=False)
 @click.option("--features", metavar="JSON", help='Such as {"account_days": 3}.')
+@click.option("--vector", metavar="JSON", help="Such as [0.12, -0.4, 0.03].")
 @model_option
 @json_option
 @with_deployment
-def predict(deployment: Deployment, text: str | None, features: str | None, model: str | None, as_json: bool) -> None:
+def predict(
+    deployment: Deployment, text: str | None, features: str | None, vector: str | None, model: str | None, as_json: bool
+) -> None:
     """Score TEXT with the live model, and show the evidence."""
     from stream_nb.documents import Document
     from stream_nb.features.batch import Batch
     from stream_nb.messages.prediction_json import predict_json
     from stream_nb.service.admin.queries import load_gate, load_model
 
-    if text is None and features is None:
-        raise InvalidInput("there is nothing to score; give TEXT, --features or both")
+    if text is None and features is None and vector is None:
+        raise InvalidInput("there is nothing to score; give TEXT, --features or --vector")
     try:
         document = Document(text=text, features=msgspec.json.decode(features, type=dict) if features else None)
     except ValueError as error:
         raise InvalidInput(f"--features must be a JSON object ({error})") from None
+    try:
+        document.vector = vector and msgspec.json.decode(vector, type=list[float])
+    except ValueError as error:
+        raise InvalidInput(f"--vector must be a JSON list of numbers ({error})") from None
     name, listed = deployment.settings.model_named(model), deployment.settings.listed_classes
     live, gate = load_model(deployment, name), load_gate(deployment, name)
     encoded = predict_json(

@@ -13,11 +13,12 @@ from stream_nb.counts.feature_counts import FeatureCounts
 from stream_nb.counts.moments import MomentTable
 from stream_nb.counts.statistic import Statistic
 from stream_nb.counts.table import MAX_CLASSES, CellRows, CountTable
+from stream_nb.counts.vector_sums import VectorSums
 from stream_nb.documents import class_key
 from stream_nb.errors import InvalidInput
 from stream_nb.spec import ModelSpec
 
-STATISTICS: tuple[type[Statistic], ...] = (MomentTable, FeatureCounts)
+STATISTICS: tuple[type[Statistic], ...] = (MomentTable, FeatureCounts, VectorSums)
 
 
 class _Class(Struct):
@@ -38,6 +39,7 @@ class Counts:
         self._statistics = {kind: kind(spec) for kind in STATISTICS}
         self.moments = cast(MomentTable, self._statistics[MomentTable])
         self.feature_counts = cast(FeatureCounts, self._statistics[FeatureCounts])
+        self.vectors = cast(VectorSums, self._statistics[VectorSums])
         self.turnover = 0  # see `Delta.turnover`
         self.keys: list[str] = []  # these three are by class index
         self.names: tuple[str, ...] = ()

@@ -1,12 +1,15 @@
 """A change to a model, as Redis stores it. Loads without numba."""
 
-from typing import Self
+from typing import NamedTuple, Self
 
 import msgspec
 import numpy as np
 from msgspec import Struct, field
 
 from stream_nb.arrays import Ids, Ints, narrow
+from stream_nb.documents import MAX_VECTOR
+
+GIVEN, ENCODED = range(2)  # where a vector comes from: the message, or the model's encoder
 
 
 class Cells(Struct, eq=False):
@@ -25,6 +28,22 @@ class MomentDelta(Struct, array_like=True):
     rows: int
     total: int
     squares: int
+
+
+class Space(NamedTuple):
+    """The vectors that can be compared with each other."""
+
+    origin: int
+    length: int
+
+
+class VectorDelta(Struct, eq=False):
+    """A change to one class's vectors. `total` is in whole units; see `vector_sums.UNIT`."""
+
+    space: Space
+    class_number: int
+    rows: int
+    total: Ints
 
 
 class Windows(Struct, frozen=True):
@@ -53,6 +72,34 @@ class Discounts(Struct, frozen=True):
     factors: bytes = b""  # float32, by cell
 
 
+class Covariance(Struct, frozen=True):
+    """How vectors vary within a class."""
+
+    axes: bytes  # of the greatest variance; float16, by number and axis
+    precisions: list[float]  # one over the variance along each axis, and last along any other
+
+
+class Blend(Struct, frozen=True):
+    """How a vector is weighed against what the rest of its document says."""
+
+    weights: list[float]
+    biases: list[float]
+    limits: list[float]
+
+
+class VectorFit(Struct, frozen=True):
+    """What a refit found for the vectors of one space."""
+
+    space: Space
+    rows: list[int]  # the vectors that each class had
+    shifts: dict[str, bytes]  # by class key; float16, added to the class's mean
+    covariance: Covariance
+    cross_fitted: list[Covariance]  # as fitted without each part of the sample, for held-out scores
+    beside: Blend  # for a document that has other evidence
+    alone: Blend
+    sure: float  # a text whose best class is at least this probable is not encoded
+
+
 class Calibration(Struct, frozen=True):
     """The result of a refit, and the state of the model that it was fitted to."""
 
@@ -72,6 +119,7 @@ class Calibration(Struct, frozen=True):
     discounts: Discounts = Discounts()
     cross_fitted: list[bytes] = []  # `corrections` as fitted without each part of the sample, for held-out scores
     harmless: tuple[str, ...] = ()  # the setting, as class keys, that `windows` was fitted by
+    vectors: list[VectorFit] = []  # in order of origin
 
 
 class HeldOutRisks(Struct, frozen=True):
@@ -101,6 +149,7 @@ class Delta(Struct, eq=False):
     moments: list[MomentDelta] = []
     calibration: Calibration | None = None
     risks: HeldOutRisks | None = None
+    vectors: list[VectorDelta] = []
 
     def encode(self) -> bytes:
         cells = self.cells
@@ -116,6 +165,7 @@ class Delta(Struct, eq=False):
             [(m.column, m.class_number, m.rows, _pack(m.total), _pack(m.squares)) for m in self.moments],
             self.calibration,
             self.risks,
+            [(v.space, v.class_number, v.rows, _sized(v.total)) for v in self.vectors],
         )
         return msgspec.msgpack.encode(stored)
 
@@ -129,10 +179,16 @@ class Delta(Struct, eq=False):
             MomentDelta(column, number, rows, _unpack(total), _unpack(squares))
             for column, number, rows, total, squares in stored.moments
         ]
+        vectors = [VectorDelta(space, number, rows, _widen(total)) for space, number, rows, total in stored.vectors]
+        if not all(
+            v.space.origin in (GIVEN, ENCODED) and 0 < v.space.length == len(v.total) <= MAX_VECTOR for v in vectors
+        ):
+            raise ValueError("the delta's vectors are damaged")
         # The kernels index with these unchecked.
         if not (len(ids) == len(cells.classes) == len(cells.counts) and ids.all()):
             raise ValueError("the delta's cells are damaged")
         classes, numbers = len(stored.classes), [moment.class_number for moment in moments]
+        numbers += [sums.class_number for sums in vectors]
         numbers += [cells.classes.min(), cells.classes.max()] if len(ids) else []
         sizes = {classes, len(stored.documents), len(stored.texts), len(stored.surplus)}
         if len(sizes) > 1 or not all(0 <= number < classes for number in numbers):
@@ -147,12 +203,12 @@ class Delta(Struct, eq=False):
             moments,
             stored.calibration,
             stored.risks,
+            vectors,
         )
 
 
 _Sized = tuple[int, bytes]
 _MOST_ZERO_BITS = 5000  # more than any sum of squares has; a damaged number could otherwise ask for all memory
-_MOST_ZEROS = 10_000  # more than any sum of squared floats has; a damaged number could ask for gigabytes
 
 
 class _Stored(Struct, array_like=True, omit_defaults=True):
@@ -167,6 +223,7 @@ class _Stored(Struct, array_like=True, omit_defaults=True):
     moments: list[tuple[int, int, int, _Sized, _Sized]]
     calibration: Calibration | None
     risks: HeldOutRisks | None = None
+    vectors: list[tuple[Space, int, int, _Sized]] = []
 
 
 _DECODER = msgspec.msgpack.Decoder(_Stored)
@@ -194,7 +251,5 @@ def _pack(number: int) -> _Sized:
 def _unpack(stored: _Sized) -> int:
     zeros, rest = stored
     if not 0 <= zeros <= _MOST_ZERO_BITS:
-        raise ValueError("the delta's sums are damaged")
-    if zeros > _MOST_ZEROS:
         raise ValueError("the delta's sums are damaged")
     return int.from_bytes(rest, "little", signed=True) << zeros

@@ -4,7 +4,7 @@ To add a statistic, implement `Statistic`, give `Delta` a field for its changes,
 Learning, undoing, checkpoints, exports and digests then include it.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple, Protocol
 
 from stream_nb.arrays import Ids, Ints
@@ -24,6 +24,8 @@ class LabeledBatch(NamedTuple):
     classes: Ints  # positions in the delta's `classes`
     signs: Ints  # 1 to learn, -1 to unlearn
     text_weights: Ints  # `signs`, with copies of a text damped
+    # Not by document: how often to add each packed vector, by origin, class and vector. Copies are damped here too.
+    vectors: Mapping[tuple[int, int, bytes], int]
 
 
 class Statistic(Protocol):

@@ -56,7 +56,8 @@ class RowOrder:
         for key, label in labels:
             self._labels[key].extend((len(self._ids), text_hash(label) >> 1))
         self._ids.append(text_hash(message["id"]))
-        self._contents.append(text_hash(repr((message.get("text"), message.get("features"), labels))))
+        content = message.get("text"), message.get("features"), labels
+        self._contents.append(text_hash(repr(content if any(content[:2]) else (message.get("vector"), labels))))
 
     def shuffled(self) -> Ints | None:
         """Return the rows in a shuffled order, or None if the file's own order is as good as random.

@@ -228,4 +228,4 @@ class Evaluation:
 
 
 def _has_document(message: Message) -> bool:
-    return message.get("text") is not None or message.get("features") is not None
+    return message.get("text") is not None or message.get("features") is not None or bool(message.get("vector"))

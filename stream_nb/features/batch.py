@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from stream_nb.features.text.feature_names import LONGEST_NAME, spell
 from stream_nb.features.text.masking import mask_numbers
 from stream_nb.features.text.repeats import new_sieve
 from stream_nb.features.text.tokenize import END, PLACE_COLUMNS, ROWS, SPARE, TEXT_END, TEXT_START, tokenize
+from stream_nb.features.vectors.packing import pack_vector
 from stream_nb.spec import Tokenizer
 
 _HUGE = 1 << 15  # characters
@@ -91,6 +93,17 @@ class Batch:
 
     def __len__(self) -> int:
         return len(self.texts)
+
+    @cached_property
+    def vectors(self) -> list[bytes | None]:
+        """The vectors that the documents brought, packed. An invalid one is None."""
+        documents = self.documents
+        return documents.vectors if isinstance(documents, Contents) else [pack_vector(d.vector) for d in documents]
+
+    @cached_property
+    def embeddings(self) -> list[bytes | None]:
+        documents = self.documents
+        return documents.embeddings if isinstance(documents, Contents) else [d.embedding for d in documents]
 
     def words(self, tokenizer: Tokenizer) -> Tokens:
         """Return every word, with repeats."""

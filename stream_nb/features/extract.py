@@ -3,11 +3,13 @@
 import numpy as np
 
 from stream_nb.arrays import Ids, Ints, starts_of
+from stream_nb.documents import Contents
 from stream_nb.features.batch import Batch, Tokens
 from stream_nb.features.ids import BIN, with_kind
 from stream_nb.features.ignored import without_ignored_features, without_ignored_words
 from stream_nb.features.structured import Fields
 from stream_nb.features.text.repeats import drop_repeats
+from stream_nb.features.text.visible import visible_text
 from stream_nb.spec import ModelSpec
 
 MOST_LEARNED = 4096  # features of one text, where floods are damped
@@ -23,6 +25,12 @@ def text_tokens(spec: ModelSpec, batch: Batch) -> Tokens:
         return without_ignored_features(spec, batch.rich(spec.tokenizer))
     words = batch.words(spec.tokenizer)
     return Tokens(*drop_repeats(*words)) if spec.traits.binary else words
+
+
+def texts_as_read(spec: ModelSpec, texts: list[str]) -> list[str]:
+    """Return the texts without markup or ignored words, for steps that do not go through their features."""
+    visible = [visible_text(text, spec.tokenizer) for text in texts]
+    return [text or "" for text in without_ignored_words(spec, Batch(Contents([*visible], [None] * len(texts)))).texts]
 
 
 def learned_tokens(spec: ModelSpec, batch: Batch) -> Tokens:

@@ -4,6 +4,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from itertools import islice
 
 from stream_nb.files.options import BadRow
@@ -100,3 +101,19 @@ def _cell_type(cell: str) -> tuple[str, str | None]:
         allowed = [mark for mark, pattern in _NUMBERS.items() if pattern.fullmatch(cell)]
         return "number", allowed[0] if len(allowed) == 1 else None
     return "missing" if cell in _MISSING else "category", None
+
+
+def read_vector(line: int, cell: str) -> list[float]:
+    """Return the numbers of a list as JSON, numpy or PostgreSQL writes it.
+
+    >>> read_vector(1, "[0.5, -1]"), read_vector(1, "[ 0.5 -1. ]"), read_vector(1, "{0.5,-1}")
+    ([0.5, -1.0], [0.5, -1.0], [0.5, -1.0])
+    """
+    with suppress(ValueError):
+        if cell[:1] + cell[-1:] in ("[]", "{}", "()"):
+            return list(map(float, cell[1:-1].split("," if "," in cell else None))) if cell[1:-1].strip() else []
+    if "..." in cell:
+        raise BadRow(line, "the vector was shortened with '...' when it was saved; save it as a list, or in Parquet")
+    raise BadRow(
+        line, f"{cell[:30]!r} is not a vector such as [0.1, -0.2]; if this column holds none, pass --vector-column ''"
+    )

@@ -1,4 +1,4 @@
-"""Finds the columns, or JSON fields, that hold the text, label, id, author and features."""
+"""Finds the columns, or JSON fields, that hold the text, label, id, author, vector and features."""
 
 import re
 from collections.abc import Sequence
@@ -15,6 +15,7 @@ USUAL_NAMES = {
     "label": ("label", "class", "category", "target", "verdict", "intent", "sentiment", "labels"),
     "id": ("id",),
     "author": ("author",),
+    "vector": ("vector",),
 }
 ALL_OTHERS = "rest"
 
@@ -34,10 +35,11 @@ class Columns(NamedTuple):
     author: list[int]
     features: list[int]
     categories: list[int]  # the feature columns that are categorical even if they hold digits
+    vector: list[int]
 
     @property
     def used(self) -> list[int]:
-        return [*self.text, *self.label, *self.id, *self.author, *self.features]
+        return [*self.text, *self.label, *self.id, *self.author, *self.features, *self.vector]
 
 
 def plain_name(name: str) -> str:
@@ -56,6 +58,7 @@ def find_columns(names: Sequence[str], options: FileOptions, *, labeled: bool) -
         "label": options.label_column,
         "id": options.id_column,
         "author": options.author_column,
+        "vector": options.vector_column,
     }
     roles = {role: select(names, choice, f"--{role}-column") for role, choice in given.items() if choice is not None}
     all_others = options.feature_columns == ALL_OTHERS and ALL_OTHERS not in names
@@ -68,7 +71,7 @@ def find_columns(names: Sequence[str], options: FileOptions, *, labeled: bool) -
     if all_others:
         taken.update(*roles.values())
         features += [column for column, name in enumerate(names) if name.strip() and column not in taken]
-    for role in ("id", "author"):
+    for role in ("id", "author", "vector"):
         if len(roles[role]) > 1:
             raise ColumnError(f"--{role}-column takes one column", names)
     if leaked := {*roles["label"]} & {*roles["text"], *features}:
@@ -76,7 +79,8 @@ def find_columns(names: Sequence[str], options: FileOptions, *, labeled: bool) -
     for group in (features, roles["label"]):
         if len({names[column].strip() for column in group}) < len(group):
             raise ColumnError("two of the chosen columns have one name; rename one", names)
-    return Columns(roles["text"], roles["label"] if labeled else [], roles["id"], roles["author"], features, categories)
+    labels = roles["label"] if labeled else []
+    return Columns(roles["text"], labels, roles["id"], roles["author"], features, categories, roles["vector"])
 
 
 def select(names: Sequence[str], choice: str, option: str) -> list[int]:
@@ -105,7 +109,7 @@ def select(names: Sequence[str], choice: str, option: str) -> list[int]:
 
 def dotted_paths(names: Sequence[str], options: FileOptions) -> tuple[str, ...]:
     """Return the paths into nested fields that the options give: the choices with a dot that name no column."""
-    roles = options.text_column, options.label_column, options.id_column, options.author_column
+    roles = options.text_column, options.label_column, options.id_column, options.author_column, options.vector_column
     choices = filter(None, (*roles, options.feature_columns, options.category_columns))
     parts = (part.strip() for choice in choices if not _named(names, choice) for part in choice.split(","))
     return tuple(dict.fromkeys(part for part in parts if "." in part and not _named(names, part)))

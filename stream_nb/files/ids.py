@@ -8,6 +8,7 @@ import msgspec
 import xxhash
 
 from stream_nb.files.options import BadRow, FileOptions
+from stream_nb.messages.inputs import packed_vector
 
 _WHOLE_FLOAT = re.compile(r"(-?[0-9]{1,15})\.0")
 # A spreadsheet or a float column keeps about 15 digits of a long number.
@@ -16,6 +17,7 @@ _ZERO_PADDED = re.compile(r"[0-9]{15}0+")
 _NO_ID = frozenset({"", "NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "\\N"})
 # A file may edit some of its own documents. Past both of these, its ids are more likely not unique.
 _MOST_EDITS, _MOST_EDITED_SHARE = 10, 0.2
+_CONTENT = "text", "features", "vector"
 _HASH_IDS = "pass --id-column '' to make ids from the documents"
 
 
@@ -39,7 +41,7 @@ class RowIds:
 
     def note(self, line: int, message: dict[str, Any]) -> None:
         """Remember the document of a message that has its own id."""
-        id, identity = message["id"], document_identity(message.get("text"), message.get("features"))
+        id, identity = message["id"], document_identity(*map(message.get, _CONTENT))
         if identity is None:
             return
         self._rows += 1
@@ -54,7 +56,7 @@ class RowIds:
 
     def hashed_id(self, message: dict[str, Any]) -> str:
         """Return an id made from the document, and from how many copies of it came before."""
-        digest = _digest(message.get("text"), message.get("features"))
+        digest = _digest(*map(message.get, _CONTENT))
         self._occurrences[digest] = occurrence = self._occurrences.get(digest, 0) + 1
         return f"{self._prefix}{digest.hex()}-{occurrence}"
 
@@ -82,11 +84,11 @@ def identifier_text(line: int, value: Any, role: str) -> Any:
     return name if type(value) is not float else value
 
 
-def document_identity(text: Any, features: Any) -> int | None:
-    """Return a hash of the text or, if that is absent or blank, of the features. None stands for no document."""
-    if isinstance(text, str) and (not features or text.strip()):
+def document_identity(text: Any, features: Any, vector: Any) -> int | None:
+    """Return a hash of the text or, if that is absent or blank, of the rest. None stands for no document."""
+    if isinstance(text, str) and (not (features or vector) or text.strip()):
         return xxhash.xxh3_64_intdigest("".join(text.split()).encode())
-    return None if features is None else int.from_bytes(_digest(None, features)[:8])
+    return None if features is None and not vector else int.from_bytes(_digest(None, features, vector)[:8])
 
 
 def _rounded(line: int, role: str, name: str) -> BadRow:
@@ -98,7 +100,7 @@ def _rounded(line: int, role: str, name: str) -> BadRow:
     )
 
 
-def _digest(text: Any, features: Any) -> bytes:
+def _digest(text: Any, features: Any, vector: Any) -> bytes:
     """Hash a document, ignoring what saving it another way changes: white space, column order, and 3 against 3.0."""
     if isinstance(text, str):
         text = " ".join(text.split())
@@ -108,4 +110,6 @@ def _digest(text: Any, features: Any) -> bytes:
             for name, value in features.items()
             if value is not None
         }
-    return xxhash.xxh3_128_digest(msgspec.json.encode([text or "", features or {}], order="sorted"))
+    content = msgspec.json.encode([text or "", features or {}], order="sorted")
+    # Only a vector that is all there is: a text keeps its id when it is sent again with one.
+    return xxhash.xxh3_128_digest(content if text or features else content + (packed_vector(vector) or b""))

@@ -82,7 +82,8 @@ def _required_columns(names: list[str], options: FileOptions, labeled: bool) -> 
     if labeled and not columns.label:
         raise ColumnError(f"found no label column; name it with --label-column{hint}", names)
     only_labels = labeled and columns.id and len(columns.used) >= sum(bool(name.strip()) for name in names)
-    if not (columns.text or columns.features or only_labels or (columns.id and options.text_column == "")):
+    has_document = columns.text or columns.features or columns.vector
+    if not (has_document or only_labels or (columns.id and options.text_column == "")):
         raise ColumnError(f"found no text column; pass --text-column or --feature-columns{hint}", names)
     return columns
 

@@ -14,6 +14,7 @@ class FileOptions(Struct, frozen=True, kw_only=True):
     label_column: str | None = None
     id_column: str | None = None
     author_column: str | None = None
+    vector_column: str | None = None
     feature_columns: str | None = None
     category_columns: str | None = None
     id_prefix: str = ""

@@ -144,5 +144,5 @@ class DocumentFile:
         """
         if label is not None or "id" not in message:
             return False
-        has_document = message.get("text") is not None or "features" in message
+        has_document = message.get("text") is not None or "features" in message or "vector" in message
         return self._format == "json lines" or (self._format == "json array" and not has_document)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import UNSET
 
+from stream_nb.files.cells import read_vector
 from stream_nb.files.columns import ALL_OTHERS, ColumnError, Columns, dotted_paths, find_columns, plain_name
 from stream_nb.files.options import BadFile, BadRow, FileOptions
 from stream_nb.messages.paths import follow_path
@@ -16,7 +17,7 @@ Record = tuple[int, Names, Sequence[Any]]  # its number in the file, then its fi
 
 JSON_FIELDS = ("features", "labels", "source", "time")
 PARQUET_FIELDS = ("features", "labels")  # as in any table, a column called source or time may mean anything
-_NATIVE_FIELDS = ("id", "text", "label", "author", *JSON_FIELDS)
+_NATIVE_FIELDS = ("id", "text", "label", "author", "vector", *JSON_FIELDS)
 _NESTED_HINT = "; a nested field is named with dots, such as post.body"
 
 
@@ -55,7 +56,9 @@ class RecordReader:
             native_format = native_format or _is_native(names)
             try:
                 message = self._message(self._plan(names, native_format), values)
-                if "text" in message or "features" in message:
+                if isinstance(message.get("vector"), str):
+                    message["vector"] = read_vector(number, message["vector"])
+                if "text" in message or "features" in message or "vector" in message:
                     has_documents = True
                 elif not (self._labeled and "id" in message and (has_documents or self._is_late_label(names, message))):
                     problem = "found no text; name its field with --text-column or --feature-columns"
@@ -91,7 +94,9 @@ class RecordReader:
             for column in columns.categories:
                 if not isinstance(values[column], str | None):
                     message["features"][names[column]] = msgspec.json.encode(values[column]).decode()
-        elif "features" not in message and (columns.text or "features" in plan.copied):
+        elif not message.keys() & {"features", "vector"} and (
+            columns.text or columns.vector or "features" in plan.copied
+        ):
             message.setdefault("text", None)
         if len(columns.label) > 1:
             message["labels"] = {names[column]: values[column] for column in columns.label}
@@ -119,7 +124,7 @@ class RecordReader:
             columns = columns._replace(features=[at for at in columns.features if names[at] not in parents])
         unused = (at for at, name in enumerate(own_names) if at not in columns.used and name not in parents)
         copied = {plain[at]: at for at in unused if plain[at] in self._copied_fields}
-        roles = ("id", columns.id), ("text", columns.text), ("author", columns.author)
+        roles = ("id", columns.id), ("text", columns.text), ("author", columns.author), ("vector", columns.vector)
         single = [*((field, found[0]) for field, found in roles if len(found) == 1), *copied.items()]
         return _Plan(names, paths, columns, copied, single)
 

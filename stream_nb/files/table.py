@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from stream_nb.files.cells import FeatureReader
+from stream_nb.files.cells import FeatureReader, read_vector
 from stream_nb.files.layout import Layout, Table, TableRow, find_layout
 from stream_nb.files.options import BadRow, FileOptions
 
@@ -29,6 +29,11 @@ def read_table(table: Table, options: FileOptions, *, labeled: bool) -> Iterator
                 raise BadRow(line, "this row holds totals, not a document; remove it")
         if columns.features:
             message["features"] = features.read(line, cells)
+        for column in columns.vector:
+            if cell := cells[column].strip():
+                message["vector"] = read_vector(line, cell)
+            elif not (columns.text or columns.features):
+                message["text"] = None  # the reader skips such a row
         for column in columns.author:
             if author := cells[column].strip():
                 message["author"] = author

@@ -9,7 +9,7 @@ from stream_nb.native.jit import jit_helper, kernel
 # Columns of a table of records. A null key or value starts at -1.
 OFFSET, TIMESTAMP, KEY, KEY_END, VALUE, VALUE_END, HEADERS, END = range(8)
 # Columns of a table of batches. APPEND_TIME is -1 unless the broker's timestamp replaces the records'.
-START, COUNT, BASE_OFFSET, BASE_TIMESTAMP, APPEND_TIME, FETCH_OFFSET = range(6)
+START, COUNT, BASE_OFFSET, BASE_TIMESTAMP, APPEND_TIME, FETCH_OFFSET, FETCH_END = range(7)
 
 RECORD_OVERHEAD = 32  # the most bytes that a record takes beside its key, value and headers
 _OPEN, _CLOSE, _BREAK = b"{}\n"
@@ -82,7 +82,7 @@ def read_records(data: Bytes, batches: Ints, table: Ints, rows_after: Ints) -> b
             if not (0 <= start < key_end <= value_end < end <= batch_end and row < len(table)):
                 return False
             at = end
-            if batch[BASE_OFFSET] + offset_delta >= batch[FETCH_OFFSET]:
+            if batch[FETCH_OFFSET] <= batch[BASE_OFFSET] + offset_delta < batch[FETCH_END]:
                 record = table[row]
                 record[OFFSET] = batch[BASE_OFFSET] + offset_delta
                 record[TIMESTAMP] = (

@@ -1,7 +1,7 @@
 """Kafka's record batch format: reading fetched batches into columns, and writing batches of predictions."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate
+from itertools import accumulate, chain
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -104,6 +104,30 @@ def decompressed_parts(fetches: list[PartitionFetch]) -> Iterator[list[Partition
         yield part
 
 
+def small_parts(fetches: list[PartitionFetch], most: int) -> Iterator[list[PartitionFetch]]:
+    """Yield the fetches decompressed, in parts of under twice `most` records, for work that is slow on each."""
+    part: list[PartitionFetch] = []
+    count = 0
+    for fetch in chain.from_iterable(decompressed_parts(fetches)):
+        start, batches = fetch.start, list[StoredBatch]()
+        if any(earlier[:2] == fetch[:2] for earlier in part):  # a part names a partition once
+            yield part
+            part, count = [], 0
+        for stored in fetch.batches:
+            base_offset, _, _, _, _, _, last_delta, *_ = HEADER.unpack_from(stored.raw)
+            last = min(base_offset + last_delta + 1, fetch.end)
+            for first in range(max(base_offset, start), last, most):
+                end = min(first + most, last)
+                batches.append(stored)
+                if (count := count + end - first) >= most:
+                    yield [*part, fetch._replace(start=start, end=end, batches=batches)]
+                    part, batches, start, count = [], [], end, 0
+        if start < fetch.end or start == fetch.start:
+            part.append(fetch._replace(start=start, batches=batches))
+    if part:
+        yield part
+
+
 class Records(NamedTuple):
     data: bytes
     table: Ints  # a row for each record, which says where its parts are in `data`
@@ -186,7 +210,7 @@ def read_runs(runs: Sequence[PartitionFetch]) -> tuple[Records, list[int]]:
             if not 0 <= records <= len(payload):
                 raise _unreadable(run.topic)
             append_time = last_time if attributes & _APPEND_TIME_BIT else -1
-            batches.append((at, records, base_offset, first_time, append_time, run.start))
+            batches.append((at, records, base_offset, first_time, append_time, run.start, run.end))
             payloads.append(payload)
             at, count = at + len(payload), count + records
     data, table, rows_after = b"".join(payloads), np.empty((count, END + 1), np.int64), np.empty(len(batches), np.int64)

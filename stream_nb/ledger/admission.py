@@ -3,8 +3,10 @@
 from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
 
+from stream_nb.counts.delta import GIVEN
 from stream_nb.documents import class_key
 from stream_nb.features.structured import value_type
+from stream_nb.features.vectors.packing import has_direction
 from stream_nb.ledger.claim_batch import Claims
 from stream_nb.model.model import Model
 
@@ -18,23 +20,27 @@ class Admission:
         self._model, self._allowed, self._limit = model, allowed_classes, class_limit
         with model.lock:
             self._spellings: set[str | None] = {None, *model.documents}
+            self._length = dict(model.counts.vectors.spaces()).get(GIVEN)
         self._classes = {class_key(name) for name in self._spellings if name is not None}
         self._types: dict[str, str | None] = {}
 
     def refusals(
         self, claims: Claims, replayed: Callable[[int], bool] = lambda _: False, skip: Container[int] = ()
     ) -> dict[int, str]:
-        """Return the reason for each refused row. Feature types are not checked again for a replayed claim."""
+        """Return the reason for each refused row. Types and lengths are not checked again for a replayed claim."""
         reasons, known = {}, self._spellings
-        if any(claims.features) or not known.issuperset(claims.labels):
-            for row, (label, features) in enumerate(zip(claims.labels, claims.features, strict=True)):
-                if label is None or row in skip or (label in known and not features):
+        if any(claims.features) or any(claims.vectors) or not known.issuperset(claims.labels):
+            rows = zip(claims.labels, claims.features, claims.vectors, strict=True)
+            for row, (label, features, vector) in enumerate(rows):
+                if label is None or row in skip or (label in known and not features and not vector):
                     continue
-                if reason := self._judge(label, features if features and not replayed(row) else {}):
+                if (features or vector) and replayed(row):
+                    features = vector = None
+                if reason := self._judge(label, features or {}, vector):
                     reasons[row] = reason
         return reasons
 
-    def _judge(self, label: str, features: Mapping[str, Any]) -> str | None:
+    def _judge(self, label: str, features: Mapping[str, Any], vector: bytes | None) -> str | None:
         key = class_key(label)
         if self._allowed and key not in self._allowed:
             return self.UNLISTED
@@ -47,6 +53,10 @@ class Admission:
                 new_types[name] = sent
             elif sent not in (known, None):
                 return f"the feature {name[:100]!r} is a {sent} here but was learned as a {known}; send that type"
+        if vector and self._model.spec.traits.calibrated:
+            if self._length not in (None, len(vector)):
+                return f"the vector has {len(vector)} numbers, and those learned have {self._length}; use one encoder"
+            self._length = len(vector) if has_direction(vector) else self._length
         self._types.update(new_types)
         self._classes.add(key)
         self._spellings.add(label)

@@ -23,6 +23,8 @@ class Claim(Struct, array_like=True, gc=False, omit_defaults=True):
     features: dict[str, Any] | None = None
     author: str | None = None
     labels: dict[str, str | None] | None = None  # all of the message's labels, kept until its document is found
+    vector: bytes | None = None  # packed
+    embedding: bytes | None = None  # of the text; kept, so that undoing subtracts exactly what learning added
 
     @property
     def position(self) -> "Position":
@@ -30,16 +32,17 @@ class Claim(Struct, array_like=True, gc=False, omit_defaults=True):
 
     @property
     def has_document(self) -> bool:
-        return self.text is not None or self.features is not None
+        return self.text is not None or self.features is not None or self.vector is not None
 
     @property
     def waits(self) -> bool:
         """True for a late label whose document has not been found yet."""
-        return self.text is None and self.features is None and self.label is not None
+        return self.text is None and self.features is None and self.vector is None and self.label is not None
 
     def completed_by(self, other: "Claim") -> "Claim":
         """Return this claim with the other claim's document."""
-        return replace(self, text=other.text, features=other.features, author=other.author or self.author, labels=None)
+        document = {name: getattr(other, name) for name in ("text", "features", "vector", "embedding")}
+        return replace(self, **document, author=other.author or self.author, labels=None)
 
 
 Position = tuple[str, int, int]

@@ -20,7 +20,7 @@ TIME, PARTITION, OFFSET, TIMESTAMP = range(4)  # columns of `Claims.numbers`
 
 _ONE = np.uint64(1)
 _numbers_of = attrgetter("time", "partition", "offset", "timestamp")
-_LISTED_FIELDS = "log", "source", "label", "text", "features", "author", "labels"
+_LISTED_FIELDS = "log", "source", "label", "text", "features", "author", "labels", "vector", "embedding"
 
 
 def hash_ids(ids: Sequence[str]) -> Ids:
@@ -40,6 +40,8 @@ class Claims(Struct, dict=True, eq=False):
     features: list[dict[str, Any] | None]
     authors: list[str | None]
     message_labels: list[dict[str, str | None] | None]  # `Claim.labels`
+    vectors: list[bytes | None]
+    embeddings: list[bytes | None]
 
     @classmethod
     def of(cls, ids: Sequence[str] = (), claims: Sequence[Claim] = ()) -> Self:
@@ -71,6 +73,8 @@ class Claims(Struct, dict=True, eq=False):
             self.features,
             self.authors,
             self.message_labels,
+            self.vectors,
+            self.embeddings,
         )
 
     @property

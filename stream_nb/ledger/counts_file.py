@@ -4,13 +4,15 @@ import sys
 
 import numpy as np
 
-from stream_nb.counts.delta import Calibration, Delta
+from stream_nb.counts.delta import Calibration, Delta, VectorFit
 from stream_nb.counts.moments import SCALE
+from stream_nb.counts.vector_sums import UNIT
 from stream_nb.documents import Document, class_key
 from stream_nb.features.batch import Batch
 from stream_nb.ledger.archive import Archive
 from stream_nb.model.calibrated.scoring import FORMULAS_VERSION, SCORED_KINDS, starting_weights
 from stream_nb.model.model import Model
+from stream_nb.model.vectors.scoring import GAUSSIAN
 
 LARGEST_COUNT = 2**48  # far more than any stream gives, and too little for a sum to overflow
 LARGEST_SQUARES = LARGEST_COUNT << 2 * (SCALE + sys.float_info.max_exp)
@@ -55,6 +57,9 @@ def _check_counts(delta: Delta, documents: dict[str, int]) -> None:
         _require(0 <= uncounted <= texts <= count < LARGEST_COUNT and documents[key], "a class has an impossible size")
     _require(((cells.classes >= 0) & (cells.classes < len(keys))).all(), "a count belongs to no class")
     _require(((cells.counts > 0) & (cells.counts < LARGEST_COUNT)).all(), "a count is out of range")
+    for sums in delta.vectors:
+        is_short = (abs(sums.total) <= sums.rows * UNIT).all()
+        _require(0 < sums.rows <= documents[keys[sums.class_number]] and is_short, "a sum of vectors is impossible")
     for moment in delta.moments:
         _require(0 <= moment.class_number < len(keys), "a sum belongs to no class")
         has_variance = moment.squares < LARGEST_SQUARES and moment.rows * moment.squares >= moment.total**2
@@ -77,9 +82,25 @@ def _check_calibration(fitted: Calibration) -> None:
         sound = _SMALLEST_WINDOW <= windows.size <= windows.longest and windows.tail and np.isfinite(windows.tail).all()
         _require(sound and windows.harmless in fitted.classes, "its settings for long texts are impossible")
         _require(windows.shortest is None or windows.shortest >= windows.size, "its second look is impossible")
+    for fit in fitted.vectors:
+        _check_vectors(fit, classes)
     by_class = [fitted.limits, fitted.size_factors, *(placeholder.shares for placeholder in fitted.placeholders)]
     discounts, factors = fitted.discounts, np.frombuffer(fitted.discounts.factors, "<f4")
     complete = all(values is None or len(values) == classes for values in by_class)
     _require(complete and len(discounts.cells) == 2 * len(discounts.factors), "its weights are incomplete")
     positive = np.concatenate([factors, *filter(None, by_class), *discounts.totals.values()])
     _require(((positive > 0) & (positive < LARGEST_COUNT)).all(), "a factor is out of range")
+
+
+def _check_vectors(fit: VectorFit, classes: int) -> None:
+    precisions, blends = np.array(fit.covariance.precisions), (fit.beside, fit.alone)
+    halves = [np.frombuffer(stored, "<f2") for stored in (fit.covariance.axes, *fit.shifts.values())]
+    expected = [fit.space.length * (len(precisions) - 1), *[fit.space.length] * len(fit.shifts)]
+    sizes = {(len(blend.weights), len(blend.biases), len(blend.limits)) for blend in blends}
+    _require(
+        list(map(len, halves)) == expected and sizes == {(GAUSSIAN.stop, classes, classes)},
+        "its weights are incomplete",
+    )
+    numbers = np.concatenate([*halves, *(blend.weights + blend.biases + blend.limits for blend in blends)])
+    _require((abs(numbers) < LARGEST_WEIGHT).all(), "a weight is out of range")
+    _require(((precisions > 0) & (precisions < LARGEST_COUNT)).all(), "a variance is out of range")

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from stream_nb.documents import unpack_vector
 from stream_nb.ledger.claim import Claim, counted, merge, rank_of
 
 State = Literal["counts", "overruled", "withdrawal", "waiting", "unread"]
@@ -21,6 +22,7 @@ class ClaimRecord(Struct):
     text: str | None
     features: dict[str, Any] | None
     author: str | None
+    vector: list[int] | None  # as it is stored: scaled so that the largest is ±127
 
 
 def describe_history(history: list[Claim], ranks: Mapping[str, int], unread: Sequence[Claim] = ()) -> list[ClaimRecord]:
@@ -37,6 +39,6 @@ def describe_history(history: list[Claim], ranks: Mapping[str, int], unread: Seq
         elif claim.label is None:
             state = "withdrawal"
         origin = claim.source, rank_of(claim.source, ranks), claim.time, claim.timestamp
-        document = claim.text, claim.features, claim.author
+        document = claim.text, claim.features, claim.author, unpack_vector(claim.vector)
         records.append(ClaimRecord(claim.label, *origin, state == "counts", state, *document))
     return records

@@ -28,7 +28,7 @@ _KEPT_BACK = 1000  # labels, learned last, that show how sure the judge usually 
 class Judge:
     def __init__(self, spec: ModelSpec, claims: Sequence[Claim], numbers: Mapping[str, int]) -> None:
         """Learn these labels with the calibrated method. `numbers` gives each class key its number in `Verdicts`."""
-        self._model = model = Model(replace(spec, method="calibrated", prior="empirical"))
+        self._model = model = Model(replace(spec, method="calibrated", prior="empirical", encoder=None))
         kept_back = min(len(claims) // 8, _KEPT_BACK)
         trial, learned = claims[:kept_back], claims[kept_back:]
         self._learn(learned)

@@ -1,4 +1,4 @@
-"""Which document a late label means. A late label has an id, but neither text nor features."""
+"""Which document a late label means. A late label has an id, but no document."""
 
 from collections.abc import Iterable, Sequence
 
@@ -18,9 +18,9 @@ def document_for(label: Claim, labeled: Sequence[Claim], scored: Sequence[Claim]
 
 def clashing_logs(versions: Iterable[Claim]) -> list[str]:
     """Return the topics that these versions came from, if they are different documents under one id."""
-    by_log: dict[str, set[tuple[str | None, str]]] = {}
+    by_log: dict[str, set[tuple[str | None, str, bytes | None]]] = {}
     for version in versions:
-        by_log.setdefault(version.log, set()).add((version.text, repr(version.features)))
+        by_log.setdefault(version.log, set()).add((version.text, repr(version.features), version.vector))
     # Topics that share a version carry the same document.
     return sorted(by_log) if len(by_log) > 1 and not set.intersection(*by_log.values()) else []
 

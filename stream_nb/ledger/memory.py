@@ -6,6 +6,7 @@ from stream_nb.counts.counting import Tally
 from stream_nb.counts.delta import Delta
 from stream_nb.ledger.claim import Histories
 from stream_nb.ledger.claim_batch import NO_CLAIMS, Claims
+from stream_nb.ledger.embeddings import with_embeddings
 from stream_nb.ledger.exclusions import NO_HORIZON, Exclusions, Horizon, Removals
 from stream_nb.ledger.revision import Revision
 from stream_nb.ledger.upkeep import window_start
@@ -36,6 +37,7 @@ class MemoryLedger:
         return [self._copies.get(key, 0) for key in fingerprints]
 
     def add(self, claims: Claims) -> None:
+        claims = with_embeddings(claims, self.model.spec)
         exclusions = Exclusions(max(self.horizon, window_start(self.model.spec.window)))
         for start in range(0, len(claims), PAGE):
             page = claims.part(start, start + PAGE)

@@ -60,10 +60,9 @@ class Revision:
     @cached_property
     def batch(self) -> Batch:
         """The documents to learn, then those to unlearn."""
-        texts, features = self.added.texts, self.added.features
-        if others := self._others:
-            texts, features = texts + [claim.text for claim in others], features + [claim.features for claim in others]
-        return Batch(Contents(texts, features))
+        others = self._others
+        claims = Claims.joining([self.added, Claims.of([""] * len(others), others)]) if others else self.added
+        return Batch(Contents(claims.texts, claims.features, claims.vectors, claims.embeddings))
 
     @property
     def _others(self) -> list[Claim]:
@@ -89,7 +88,7 @@ def _undecided(held: Histories, claims: Claims, exclusions: Exclusions) -> NDArr
     """Return which claims share their id with another, may be excluded, or lack a label or a document."""
     undecided = claims.among(held) | exclusions.may_cover(claims) | is_none(claims.labels)
     if not all(claims.texts):
-        undecided |= is_none(claims.texts) & is_none(claims.features)
+        undecided |= is_none(claims.texts) & is_none(claims.features) & is_none(claims.vectors)
     ordered = np.sort(claims.hashes)
     if len(repeated := ordered[1:][ordered[1:] == ordered[:-1]]):
         undecided |= np.isin(claims.hashes, repeated)
@@ -99,7 +98,7 @@ def _undecided(held: Histories, claims: Claims, exclusions: Exclusions) -> NDArr
 def _same_counts(old: Claim, new: Claim) -> bool:
     # True == 1, but a boolean and a number are counted differently.
     return (
-        old.text == new.text
+        (old.text, old.vector, old.embedding) == (new.text, new.vector, new.embedding)
         and (old.label == new.label or class_key(old.label or "") == class_key(new.label or ""))
         and repr(old.features) == repr(new.features)
     )

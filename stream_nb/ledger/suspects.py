@@ -66,7 +66,7 @@ def _with_second_opinion(spec: ModelSpec, folds: Iterator[HeldOutFold]) -> Itera
     for fold in folds:
         read.append(fold)
         labels, characters = labels + len(fold.claims), characters + sum(len(c.text or "") for c in fold.claims)
-        plain = all(claim.text is not None and not claim.features for claim in fold.claims)
+        plain = all(claim.text is not None and not claim.features and not claim.vector for claim in fold.claims)
         same_classes = fold.scores.classes == read[0].scores.classes and 1 < len(fold.scores.classes) <= _MOST_CLASSES
         if labels > _MOST_LABELS or characters > _MOST_CHARACTERS or not plain or not same_classes:
             return chain(read, folds)

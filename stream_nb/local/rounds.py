@@ -75,7 +75,7 @@ def play_rounds(
         cluster.publish(map(publisher.labeled, new))
         wait_until(lambda: not read_lag(deployment).labeled and model_status(deployment, model).settled)
         new = messages[learned : learned + min(learned, LARGEST_ROUND)]
-        documents = [message for message in new if message.keys() & {"text", "features"}]
+        documents = [message for message in new if message.keys() & {"text", "features", "vector"}]
         starts = cluster.offsets(predictions, "end")
         cluster.publish(map(publisher.unlabeled, documents))
         wait_until(lambda: not read_lag(deployment).unlabeled)

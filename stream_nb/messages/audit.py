@@ -24,7 +24,7 @@ def audit_draws(model_name: str, quoted_ids: bytes, batch: Batch, unnamed: Seque
     draws, seed = id_draws(model_name, quoted_ids, len(batch)), _seed(model_name)
     for row in unnamed:
         document = batch.documents[row]
-        content = f"{document.text or ''}{sorted((document.features or {}).items())}"
+        content = f"{document.text or ''}{sorted((document.features or {}).items())}{batch.vectors[row] or ''!s}"
         draws[row] = (text_hash(content, seed) >> 11) / 2**53
     return draws
 

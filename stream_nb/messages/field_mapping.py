@@ -86,6 +86,8 @@ class FieldMapping(Generic[Message]):
         """Return the values in the field's type, or its default if absent or invalid. Return [] if all are absent."""
         if not values or (values[0] is UNSET and values.count(UNSET) == len(values)):
             return []
+        if field == "vector":  # it is checked when it is used, but Avro's bytes must not pass for a packed one
+            return [None if value is UNSET else value.hex() if type(value) is bytes else value for value in values]
         default, column_type = self._defaults[field], _column_type(self._shape, field)
         with suppress(msgspec.ValidationError):
             whole: list[Any] = msgspec.convert((values,), column_type).values

@@ -1,14 +1,15 @@
 """The messages that users send, and everything that makes one invalid."""
 
+import re
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from operator import attrgetter
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, ClassVar, TypeVar
 
 import msgspec
-from msgspec import UNSET, Meta, Struct, UnsetType
+from msgspec import UNSET, Meta, Raw, Struct, UnsetType
 
-from stream_nb.documents import MAX_MAGNITUDE
+from stream_nb.documents import MAX_MAGNITUDE, MAX_VECTOR
 from stream_nb.errors import InvalidInput
 
 MAX_ID_LENGTH = 2000
@@ -30,7 +31,9 @@ _NAME_LIMITS = {
 }
 _EXACT_FLOATS = 2**53  # past this, a float has lost digits
 
-NO_CONTENT = "the message has no `text` and no `features`; give it one or both"
+_EMPTY_VECTOR = re.compile(rb"null|\[\s*\]")
+
+NO_CONTENT = "the message has no `text`, `features` or `vector`; give it at least one"
 
 
 class Unlabeled(Struct, gc=False, omit_defaults=True):
@@ -38,6 +41,19 @@ class Unlabeled(Struct, gc=False, omit_defaults=True):
     text: str | None = None
     features: dict[str, Any] | None = None
     author: Id | None = None
+    # From JSON it stays text until a model needs it. From anywhere else, it is the value that was given.
+    vector: Raw = None  # type: ignore[assignment]
+    embedding: ClassVar[None] = None
+
+    @property
+    def has_vector(self) -> bool:
+        """An empty list counts as none, since that is how Avro and Protobuf leave one out."""
+        vector: Any = self.vector
+        return not _EMPTY_VECTOR.fullmatch(vector) if type(vector) is Raw else vector is not None and vector != []
+
+    @property
+    def has_document(self) -> bool:
+        return self.text is not None or self.features is not None or self.has_vector
 
 
 class Labeled(Unlabeled, gc=False):
@@ -51,6 +67,10 @@ Message = TypeVar("Message", bound=Unlabeled)
 
 
 def convert(fields: object, shape: type[Message]) -> Message:
+    if isinstance(fields, Mapping) and "vector" in fields:
+        message = convert({name: value for name, value in fields.items() if name != "vector"}, shape)
+        message.vector = fields["vector"]
+        return message
     try:
         message = msgspec.convert(fields, shape)
     except (msgspec.ValidationError, UnicodeError) as error:
@@ -151,6 +171,24 @@ def claim_time(value: str | float, timestamp: int) -> int:
     if time > timestamp + CLOCK_SLACK:
         raise InvalidInput("`time` is more than 5 minutes past the record's timestamp; check the sender's clock")
     return time
+
+
+def packed_vector(value: Any) -> bytes | None:
+    """Return a vector as the ledger holds it, or None if it is invalid or absent."""
+    if value is None:
+        return None
+    from stream_nb.features.vectors.packing import pack_vector  # loads numba
+
+    return pack_vector(value)
+
+
+def learnable_vector(message: Unlabeled) -> bytes | None:
+    packed = packed_vector(message.vector)
+    if packed is None and message.has_vector:
+        raise InvalidInput(
+            f"the vector must be a list of up to {MAX_VECTOR:,} finite numbers; correct it, or leave it out"
+        )
+    return packed
 
 
 def is_learnable(value: object) -> bool:

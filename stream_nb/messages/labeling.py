@@ -11,7 +11,16 @@ from msgspec.structs import replace
 from stream_nb.arrays import Ints
 from stream_nb.errors import InvalidInput
 from stream_nb.ledger.claim_batch import NO_CLAIMS, TIME, TIMESTAMP, Claims
-from stream_nb.messages.inputs import Labeled, Labels, as_name, claim_time, class_name, labels_of, learnable_features
+from stream_nb.messages.inputs import (
+    Labeled,
+    Labels,
+    as_name,
+    claim_time,
+    class_name,
+    labels_of,
+    learnable_features,
+    learnable_vector,
+)
 
 
 def short_label_key(label_keys: Collection[str], earlier: Sequence[str] = ()) -> str:
@@ -28,12 +37,13 @@ def short_label_key(label_keys: Collection[str], earlier: Sequence[str] = ()) ->
 
 
 def check_labeled(message: Labeled, short_for: str, timestamp: int) -> tuple[Labels, int]:
-    """Return the message's class for each label key, and its time, or raise. Make its features storable, in place."""
+    """Return the message's class for each label key, and its time, or raise. Make its content storable, in place."""
     labels = labels_of(message, short_for)
     message.features = message.features and learnable_features(message.features)
+    message.vector = learnable_vector(message)  # type: ignore[assignment]
     time = timestamp if message.time is None else claim_time(message.time, timestamp)
-    if message.text is None and message.features is None and as_name(message.id) is None:
-        raise InvalidInput("the message has no `text`, `features` or `id`, so there is nothing to label")
+    if not message.has_document and as_name(message.id) is None:
+        raise InvalidInput("the message has no `text`, `features`, `vector` or `id`, so there is nothing to label")
     return labels, time
 
 
@@ -59,21 +69,23 @@ class Labeling:
     def add(self, messages: Sequence[Labeled], arrival: Arrival) -> None:
         labels = _class_names([message.label for message in messages])
         message_labels: list[Labels | None] = [None] * len(messages)
+        vectors: list[Any] = [None] * len(messages)
         arrival.numbers[:, TIME] = arrival.numbers[:, TIMESTAMP]
         elaborate = [  # `check_labeled` has nothing to find in a message of only a text and a class
             row
             for row, m in enumerate(messages)
-            if m.text is None or m.labels is not None or m.features or m.time is not None
+            if m.text is None or m.labels is not None or m.features or m.time is not None or m.vector is not None
         ]
         classless = () if all(labels) else (row for row, label in enumerate(labels) if label is None)
         for row in sorted({*elaborate, *classless, *arrival.meant, *arrival.errors}):
             message = messages[row]
             try:
                 own = self._check(message, row, arrival)
+                vectors[row] = message.vector
             except InvalidInput as error:
                 own, self.errors[len(self._claims) + row] = {}, str(error)
             self._checked[len(self._claims) + row] = own
-            if message.text is None and message.features is None:
+            if message.text is None and message.features is None and vectors[row] is None:
                 message_labels[row] = own
         ids: list[Any] = _names([message.id for message in messages])
         claims = Claims(
@@ -86,6 +98,8 @@ class Labeling:
             [message.features for message in messages],
             _names([message.author for message in messages]),
             message_labels,
+            vectors,
+            [None] * len(messages),
         )
         self._claims = self._claims.extended(claims)
 

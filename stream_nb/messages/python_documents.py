@@ -32,6 +32,8 @@ def as_message(fields: Mapping[str, Any], shape: type[Message]) -> Message:
 
 def _plain(value: Any, depth: int = 2) -> Any:
     """Return the value with Python's types in place of numpy's, and with any half of an emoji replaced."""
+    if isinstance(value, np.ndarray) and value.dtype.kind in "fiu":
+        return value.tolist()
     if isinstance(value, np.generic | np.ndarray):
         value = value.tolist()
     if isinstance(value, str):
@@ -48,6 +50,10 @@ def as_fields(document: Document) -> Mapping[str, Any]:
         return {"text": str(document)}
     if not isinstance(document, Mapping):
         raise InvalidInput(f"a document is a string or a dictionary, not {type(document).__name__}")
+    if (vector := document.get("vector")) is not None and type(vector) is not list:
+        if isinstance(vector, bytes | str):
+            raise InvalidInput("a vector is a list or an array of numbers")
+        document = {**document, "vector": _plain(np.asarray(vector) if hasattr(vector, "__array__") else vector, 1)}
     features = document.get("features")
     if isinstance(features, Mapping) and not (
         type(features) is dict and _PLAIN.issuperset(map(type, features.values()))
@@ -60,7 +66,7 @@ def as_unlabeled(document: Document) -> Unlabeled:
     if type(document) is str:
         return Unlabeled(text=document)
     message = as_message(as_fields(document), Unlabeled)
-    if message.text is None and message.features is None:
+    if not message.has_document:
         raise InvalidInput(NO_CONTENT)
     for name, value in (message.features or {}).items():
         if isinstance(value, float) and not math.isfinite(value):

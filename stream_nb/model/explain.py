@@ -20,6 +20,7 @@ from stream_nb.spec import ModelSpec
 
 _DIGITS = 6
 RECURRING_TEXT = "(recurring text)"
+MEANING = "(meaning)"
 
 
 def tokens_with_spans(spec: ModelSpec, batch: Batch) -> TokensWithSpans:
@@ -62,6 +63,16 @@ def explain(
         listed = [*by_document[row], Evidence(RECURRING_TEXT, weight)]
         by_document[row] = sorted(listed, key=lambda found: -found.weight)[:limit]
     return by_document
+
+
+def with_meaning(evidence: list[list[Evidence]], factors: Floats, margins: Floats, limit: int) -> list[list[Evidence]]:
+    """Return the evidence with its weights times `factors`, and with what vectors added, which always has a place."""
+    revised = list(evidence)
+    for row in np.flatnonzero(margins).tolist():
+        scaled = [Evidence(one.feature, round(one.weight * factors.item(row), _DIGITS)) for one in evidence[row]]
+        listed = [*scaled[: limit - 1], Evidence(MEANING, round(margins.item(row), _DIGITS))]
+        revised[row] = sorted(listed, key=lambda found: -found.weight)
+    return revised
 
 
 def _groups(spec: ModelSpec, spans: TokensWithSpans) -> tuple[Tokens, Ints, Ints | int]:

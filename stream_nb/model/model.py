@@ -2,12 +2,13 @@
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
-from stream_nb.arrays import Flags, Floats
+from stream_nb.arrays import Flags, Floats, Ints
 from stream_nb.counts.counts import Counts
 from stream_nb.counts.delta import Calibration, Delta, HeldOutRisks
 from stream_nb.documents import Document
@@ -15,11 +16,14 @@ from stream_nb.features.batch import Batch, word_id
 from stream_nb.features.extract import text_tokens
 from stream_nb.features.ids import PAIR, UNCOUNTED_WORD, kind_of, with_kind
 from stream_nb.features.structured import VALUE_TYPES, ValueType, column_id
+from stream_nb.features.vectors.embedding import EncoderChanged, embed, embedded_vector
+from stream_nb.logs import warn_now_and_then
 from stream_nb.model.calibrated.scoring import Calibrated
 from stream_nb.model.evidence import Evidence
-from stream_nb.model.explain import explain
+from stream_nb.model.explain import explain, with_meaning
 from stream_nb.model.method import Method, softmax
 from stream_nb.model.naive_bayes import Bernoulli, Complement, Multinomial
+from stream_nb.model.vectors.scoring import Attribution, VectorScorer
 from stream_nb.spec import MethodName, ModelSpec
 
 _METHODS: dict[MethodName, Callable[[ModelSpec, Counts], Method]] = {
@@ -52,8 +56,9 @@ class Model:
         self.calibration = calibration
         self.risks: HeldOutRisks | None = None
         self._method = _METHODS[spec.method](spec, self.counts)
+        self._vectors = VectorScorer(spec, self.counts)
         if counts:
-            self._method.on_delta(Delta(calibration=calibration), classes_changed=True)
+            self._on_delta(Delta(calibration=calibration), classes_changed=True)
 
     def __getstate__(self) -> tuple[ModelSpec, int, list[bytes]]:
         return self.spec, self.version, [delta.encode() for delta in self.snapshot()]
@@ -69,7 +74,11 @@ class Model:
         classes_changed = self.counts.apply(delta)
         self.calibration = delta.calibration or self.calibration
         self.risks = delta.risks or self.risks
+        self._on_delta(delta, classes_changed)
+
+    def _on_delta(self, delta: Delta, classes_changed: bool) -> None:
         self._method.on_delta(delta, classes_changed)
+        self._vectors.on_delta(delta, self.calibration, classes_changed)
 
     def snapshot(self) -> Iterator[Delta]:
         """Yield deltas of about 1 MB that add up to this model. The model must not change meanwhile."""
@@ -109,6 +118,25 @@ class Model:
 
     def score(self, batch: Batch) -> Scores:
         """Return each document's probability of each class."""
+        return self._score(batch, self.embed)
+
+    def texts_to_encode(self, batch: Batch) -> list[str]:
+        """Return the texts that `score` would `embed`. Do that first, without the lock, and it finds them done."""
+        texts: list[str] = []
+        if self.spec.encoder:
+            with self.lock:
+                self._score(batch, texts.append)
+        return texts
+
+    def embed(self, text: str) -> bytes | None:
+        """Return a text's embedding, or None while the model is being replaced because its encoder has changed."""
+        try:
+            return embed(self.spec, text)
+        except EncoderChanged as error:
+            warn_now_and_then("encoder", f"{error}. Until then, texts are scored by their words alone")
+            return None
+
+    def _score(self, batch: Batch, embed: Callable[[str], bytes | None], notes: Attribution | None = None) -> Scores:
         names, documents = self.counts.names, batch.documents
         shape, informed = (len(batch), len(names)), np.zeros(len(batch), bool)
         if len(names) < 2:
@@ -122,7 +150,21 @@ class Model:
             softmax(scores, probabilities[rows])
         if not informed.all():
             probabilities[~informed] = self._method.prior()
+        if self._vectors:
+            embeddings = partial(self._embeddings, batch, probabilities.argmax(axis=1), embed)
+            self._vectors.revise(batch, embeddings, probabilities, informed, notes)
         return Scores(names, probabilities, informed)
+
+    def _embeddings(
+        self, batch: Batch, likeliest: Ints, embed: Callable[[str], bytes | None], rows: Ints
+    ) -> list[bytes | None]:
+        """Return the vectors of these rows' texts. Where a window decided, padding must not dilute that either."""
+        texts, stored = ([column[row] for row in rows.tolist()] for column in (batch.texts, batch.embeddings))
+        deciding = self._method.grounds(texts, likeliest[rows]).texts
+        return [
+            embedded_vector(held if held and part is text else embed(part)) if part else None
+            for text, part, held in zip(texts, deciding, stored, strict=True)
+        ]
 
     def evidence(
         self, batch: Batch, rows: Sequence[int], class_indexes: Sequence[int], limit: int = 10
@@ -135,7 +177,11 @@ class Model:
         for first in range(0, len(rows), step):
             some = Batch([batch.documents[row] for row in rows[first : first + step]])
             classes = np.array(class_indexes[first : first + step])
-            evidence += explain(self.spec, self._method, self.counts.moments, some, classes, limit)
+            found = explain(self.spec, self._method, self.counts.moments, some, classes, limit)
+            if self._vectors:
+                self._score(some, self.embed, notes := Attribution(classes, np.ones(len(some)), np.zeros(len(some))))
+                found = with_meaning(found, notes.factors, notes.margins, limit)
+            evidence += found
         return evidence
 
     def _documents_per_chunk(self) -> int:

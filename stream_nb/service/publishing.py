@@ -46,7 +46,7 @@ class Publisher:
         paths = (*Unlabeled.__struct_fields__, *self._settings.pass_fields)
         value = _encode({path: found for path in paths if (found := follow_path(message, path)) is not UNSET})
         decoded = self._unlabeled.decode(None, value)
-        if decoded.text is None and decoded.features is None:
+        if not decoded.has_document:
             raise InvalidInput(NO_CONTENT)
         return Outgoing(self._unlabeled_topic, _key(decoded), value)
 

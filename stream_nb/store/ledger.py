@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from stream_nb.counts.delta import Delta
 from stream_nb.ledger.claim import Histories, Position
 from stream_nb.ledger.claim_batch import NO_CLAIMS, Claims
+from stream_nb.ledger.embeddings import with_embeddings
 from stream_nb.ledger.exclusions import Exclusions, Horizon, Removals
 from stream_nb.ledger.revision import Revision
 from stream_nb.model.model import Model
@@ -49,7 +50,7 @@ class RedisLedger:
 
     def fill(self, pages: Iterable[Claims]) -> None:
         for claims in pages:
-            self.revise(claims.ids, claims)
+            self.revise(claims.ids, with_embeddings(claims, self.follower.model.spec))
             self.follower.compact()
 
     def append(self, delta: Delta) -> None:

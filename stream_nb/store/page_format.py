@@ -18,7 +18,7 @@ PAGE_SIZE = 8000
 _NUMBERS_SIZE, _SAMPLED = 24, 16
 
 
-class _Stored(Struct, array_like=True, gc=False):
+class _Stored(Struct, array_like=True, gc=False, omit_defaults=True):
     """A page's columns. A list of one value stands for that value in every row."""
 
     least: list[int]  # the minimum of each numeric column
@@ -31,6 +31,8 @@ class _Stored(Struct, array_like=True, gc=False):
     features: list[dict[str, Any] | None]
     authors: list[str | None]
     message_labels: list[dict[str, str | None] | None]
+    vectors: list[bytes | None] = []  # these two are left out if no claim has either
+    embeddings: list[bytes | None] = []
 
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -57,7 +59,10 @@ def encode_pages(claims: Claims) -> Iterator[Page]:
     rows = [*firsts[cuts].tolist(), len(claims)]
     least = [int(column.min()) for column in claims.numbers.T]
     numbers = narrow(claims.numbers - least)
-    columns = claims.logs, claims.sources, claims.labels, texts, claims.features, claims.authors, claims.message_labels
+    columns: list[list[Any]] = [claims.logs, claims.sources, claims.labels, texts, claims.features, claims.authors]
+    columns.append(claims.message_labels)
+    if any(claims.vectors) or any(claims.embeddings):
+        columns += claims.vectors, claims.embeddings
     parts = list(map(slice, rows, rows[1:]))
     stored = map(
         _Stored,
@@ -73,6 +78,7 @@ def encode_pages(claims: Claims) -> Iterator[Page]:
 def decode_pages(pages: Iterable[bytes]) -> Claims:
     numbers, columns = [NO_CLAIMS.numbers], [list[Any]() for _ in NO_CLAIMS.lists]
     for least, packed, *stored in map(msgspec.structs.astuple, map(_decode, pages)):
+        stored[-2:] = stored[-2] or [None], stored[-1] or [None]
         rows = len(stored[0])
         numbers.append(
             np.frombuffer(packed, f"<i{len(packed) // (rows * len(least))}").reshape(rows, -1) + np.array(least)
@@ -110,7 +116,8 @@ def _sizes(claims: Claims, texts: list[Any]) -> Ints:
     names = [column[::_SAMPLED] for column in (claims.ids, claims.sources, claims.labels, claims.authors)]
     overhead = _NUMBERS_SIZE + sum(map(length_hint, chain.from_iterable(names))) // len(names[0])
     sizes = np.fromiter(map(length_hint, texts), np.int64, len(texts)) + overhead
-    for column in filter(any, (claims.features, claims.message_labels)):
+    others: list[list[Any]] = [claims.features, claims.message_labels, claims.vectors, claims.embeddings]
+    for column in filter(any, others):
         sizes += list(map(len, map(_encode, column)))
     return sizes
 

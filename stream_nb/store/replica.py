@@ -4,6 +4,7 @@ import threading
 import time
 from contextlib import suppress
 
+from stream_nb.features.vectors.embedding import EncoderChanged, load_encoder
 from stream_nb.messages.gate import Gate
 from stream_nb.model.model import Model
 from stream_nb.spec import ModelSpec
@@ -81,7 +82,7 @@ class Replica:
         if self._serving is None and head.live and head.next:
             live = self._catalog.build(head.live)
             if live.plan.recipe.is_known:
-                self._serving = Follower(live, self._spec)
+                self._serving = _with_encoder(Follower(live, self._spec))
         elif self._serving is not None and head.next and self._serving.build.id == head.live:
             with suppress(Diverged, Superseded, Damaged):  # removals still reach a build that is being replaced
                 self._serving.reach(self._serving.build.state())
@@ -93,7 +94,7 @@ class Replica:
                 follower.reach(state)
                 if state.meta.version >= follower.model.version or follower is not self._serving:
                     self._served_state = state
-                self._serving = follower
+                self._serving = _with_encoder(follower)
                 self._checked = self._followed = time.monotonic()
         return follower
 
@@ -108,3 +109,11 @@ class Replica:
         if self._serving.build.id != follower.build.id and follower.build.plan.began > self._serving.build.plan.began:
             return True
         return state.has_read(served.offsets) and state.swept.control >= served.swept.control
+
+
+def _with_encoder(follower: Follower) -> Follower:
+    """Load the model's encoder, which may mean a download, before anything waits on it for a prediction."""
+    if follower.model.spec.encoder:
+        with suppress(EncoderChanged):
+            load_encoder(follower.model.spec)
+    return follower

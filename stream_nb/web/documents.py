@@ -58,7 +58,7 @@ class Documents:
             timestamps.setdefault(id, []).append(timestamp)
         found: dict[Key, Scored] = {}
         for id, version in scored_documents(deployment, list(timestamps), list(ends)):
-            origin = replace(version, text=None, features=None)
+            origin = replace(version, text=None, features=None, vector=None)
             scored = Scored(origin, fingerprint(version), excerpt_of(version, SEARCHED_CHARACTERS))
             for timestamp in timestamps[id]:
                 rival = found.get((id, timestamp))
@@ -76,4 +76,9 @@ class Documents:
 
 
 def _size_of(scored: Scored) -> int:
-    return OVERHEAD + len(scored.excerpt.text or "") + len(str(scored.excerpt.features))
+    return (
+        OVERHEAD
+        + len(scored.excerpt.text or "")
+        + len(str(scored.excerpt.features))
+        + 8 * len(scored.excerpt.vector or ())
+    )

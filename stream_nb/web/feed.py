@@ -14,7 +14,7 @@ from stream_nb.errors import Unavailable
 from stream_nb.features.batch import Batch
 from stream_nb.kafka.dead_letters import DeadLetter
 from stream_nb.ledger.claim import Claim
-from stream_nb.messages.inputs import Unlabeled, as_name
+from stream_nb.messages.inputs import Unlabeled, as_name, packed_vector
 from stream_nb.messages.prediction import Prediction
 from stream_nb.messages.prediction_json import predict_json
 from stream_nb.model.model import Model
@@ -132,6 +132,7 @@ class Feed:
     def explain(self, name: str, model: Model, document: Unlabeled) -> Explained:
         """Score and mark a document. Its default id is a content hash, so a second label for it is a correction."""
         content = msgspec.json.encode([document.text, document.features], order="sorted")
+        content += packed_vector(document.vector) or b""
         id = as_name(document.id) or f"tried-{xxh3_64_hexdigest(content)}"
         item = Explained(self._score(name, model, id, document), document=excerpt_of(document, SEARCHED_CHARACTERS))
         item.fingerprint = fingerprint(document)

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
+from stream_nb.documents import unpack_vector
 from stream_nb.errors import InvalidInput
 from stream_nb.ledger.claim import Claim, Histories, Position
 from stream_nb.messages.inputs import EARLIEST_TIME, MAX_NAME_LENGTH, Labeled, as_name, is_learnable, position_id
@@ -128,7 +129,7 @@ class Labeler:
         documents: dict[Position | None, tuple[str, Claim]] = {}
         room = body_limit(deployment.settings)
         for id, document in documents_at(deployment, held):
-            if (room := room - len(document.text or "") - len(str(document.features))) < 0:
+            if (room := room - len(document.text or "") - len(str(document.features)) - len(document.vector or "")) < 0:
                 raise Refused(413, "the documents that `scored` names are too long together; send fewer at a time")
             if not deployment.control.removals().cover(id, document):
                 documents[document.position] = id, document
@@ -165,5 +166,6 @@ def _content(document: Claim | None, missing: str) -> dict[str, Any]:
     if document is None:
         raise InvalidInput(missing)
     features = document.features and {name: value for name, value in document.features.items() if is_learnable(value)}
-    fields = {"text": document.text, "features": features, "author": document.author}
+    fields: dict[str, Any] = {"text": document.text, "features": features, "author": document.author}
+    fields["vector"] = unpack_vector(document.vector)
     return {name: value for name, value in fields.items() if value is not None}

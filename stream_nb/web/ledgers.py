@@ -11,7 +11,7 @@ from stream_nb.documents import Content
 from stream_nb.ledger.claim import Claim, Histories, counted, merge
 from stream_nb.ledger.claim_batch import hash_ids
 from stream_nb.ledger.exclusions import Removals
-from stream_nb.messages.inputs import is_learnable
+from stream_nb.messages.inputs import is_learnable, packed_vector
 from stream_nb.service.deployment import Deployment
 from stream_nb.store.build import Build
 from stream_nb.store.page_index import PageIndex
@@ -31,9 +31,9 @@ class Decision(Struct):
 
 
 def fingerprint(document: Content) -> str:
-    """Return a hash that tells the versions of a document apart: of its text, or without one, of its features."""
+    """Return a hash that tells the versions of a document apart: of its text, or else of its features or vector."""
     content = document.text or {name: value for name, value in (document.features or {}).items() if is_learnable(value)}
-    return xxh3_64_hexdigest(msgspec.json.encode(content, order="sorted"))
+    return xxh3_64_hexdigest(msgspec.json.encode(content or packed_vector(document.vector) or {}, order="sorted"))
 
 
 class LedgerView:

@@ -1,12 +1,13 @@
 """A document as the console shows it: its text in pieces, each with the weight of the evidence in it."""
 
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import Any, ClassVar
 
 from msgspec import Struct
 
-from stream_nb.documents import Content
+from stream_nb.documents import Content, unpack_vector
 from stream_nb.features.batch import describe
+from stream_nb.messages.inputs import packed_vector
 from stream_nb.model.evidence import Evidence
 from stream_nb.spec import ModelSpec
 
@@ -20,12 +21,14 @@ class Piece(Struct):
     weight: float
 
 
-class Excerpt(Struct):
+class Excerpt(Struct, omit_defaults=True):
     """A document, or a part of one that is too long to show."""
 
     text: str | None
     features: dict[str, Any] | None
     whole: bool
+    vector: list[int] | None = None  # as it is stored: scaled so that the largest is ±127
+    embedding: ClassVar[None] = None
 
 
 def excerpt_of(document: Content, characters: int = SHOWN_CHARACTERS) -> Excerpt:
@@ -36,7 +39,8 @@ def excerpt_of(document: Content, characters: int = SHOWN_CHARACTERS) -> Excerpt
         if not isinstance(value, dict | list) and len(name) + len(str(value)) <= SHOWN_CHARACTERS
     }
     features = None if features is None else dict(features)
-    return Excerpt(text, features, whole=(text, features) == (document.text, document.features))
+    whole = (text, features) == (document.text, document.features)
+    return Excerpt(text, features, whole, unpack_vector(packed_vector(document.vector)))
 
 
 def mark(text: str, spec: ModelSpec, evidence: list[Evidence]) -> list[Piece]:

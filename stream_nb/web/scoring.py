@@ -41,14 +41,14 @@ class Scorer:
         values = split_messages(body, self._settings)
         documents, errors, *_ = decoded = self._decoder.decode_all(ListedRecords(values))
         for index in [index for index, document in enumerate(documents) if document.text is None]:
-            if documents[index].features is None:
+            if not documents[index].has_document:
                 raise invalid_item(index, len(values), errors.get(index, NO_CONTENT))
         return decoded
 
     async def answer(self, body: bytes, only: str | None, evidence: EvidenceMode) -> bytes:
-        """Return the predictions as JSON. Score on the event loop, unless the body is large or a model is busy."""
+        """Return the predictions as JSON. Score on the event loop, unless that may be slow or a model is busy."""
         models = self.models(only)
-        if len(body) <= INLINE_BYTES:
+        if len(body) <= INLINE_BYTES and not any(model.spec.encoder for model in models.values()):
             held = [model.lock for model in models.values() if model.lock.acquire(blocking=False)]
             try:
                 if len(held) == len(models):

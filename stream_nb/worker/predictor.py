@@ -15,7 +15,15 @@ from stream_nb.arrays import Ints
 from stream_nb.features.batch import Batch
 from stream_nb.kafka.dead_letters import DeadLetter, send_dead_letters
 from stream_nb.kafka.record_kernels import OFFSET, TIMESTAMP, VALUE, VALUE_END
-from stream_nb.kafka.records import Partition, PartitionFetch, Records, Replies, read_runs
+from stream_nb.kafka.records import (
+    Partition,
+    PartitionFetch,
+    Records,
+    Replies,
+    decompressed_parts,
+    read_runs,
+    small_parts,
+)
 from stream_nb.ledger.claim_batch import hash_ids
 from stream_nb.messages.decoding import Decoded, without_waiting
 from stream_nb.messages.inputs import NO_CONTENT, Unlabeled, as_name, position_id
@@ -36,6 +44,7 @@ from stream_nb.worker.transport import Commit, StillAssigned
 from stream_nb.worker.unknown_words import UnknownWords
 
 CHUNK_RECORDS, CHUNK_BYTES = 1536, 800_000  # scored at once; small enough to stay in the processor's cache
+ENCODED_RECORDS = 64  # answered at once with an encoder, so that little is lost when partitions move
 
 
 class Fetched(NamedTuple):
@@ -74,6 +83,10 @@ class Predictor:
         self._producer = PredictionProducer(deployment, progress.task)
         self._offsets, self._progress, self._unknown_words = offsets, progress, unknown_words
 
+    def parts(self, runs: list[PartitionFetch]) -> Iterator[list[PartitionFetch]]:
+        specs = [*self._settings.models.values(), *(r.model.spec for r in self._replicas.values() if r.model)]
+        return small_parts(runs, ENCODED_RECORDS) if any(spec.encoder for spec in specs) else decompressed_parts(runs)
+
     async def predict(self, runs: list[PartitionFetch], still_assigned: StillAssigned) -> dict[Partition, Commit]:
         epochs = self._offsets.epochs
         if moved := epochs.with_new_leader(runs):
@@ -95,6 +108,12 @@ class Predictor:
 
     async def _retry(self, work: Callable[[], Result], still_assigned: StillAssigned) -> Result:
         return await asyncio.to_thread(self._background.retry, work, still_assigned, self._progress.task)
+
+    def _encode(self, model: Model, batch: Batch, still_assigned: StillAssigned) -> None:
+        """Embed the texts that the model will ask for. This is slow, so it runs off the event loop."""
+        for text in model.texts_to_encode(batch):
+            self._background.retry(partial(model.embed, text), still_assigned, self._progress.task)
+            self._progress.advance()
 
     async def _ready_models(self, still_assigned: StillAssigned) -> dict[str, Model]:
         """Wait until every model is ready, and return them. Documents stay in Kafka meanwhile."""
@@ -125,6 +144,8 @@ class Predictor:
             ids = _checked_ids(fetched, rows, decoded, decoder.header_names, dead)
             batch, invalid, skipped[rows] = Batch(decoded.messages), list(decoded.errors), False
             for name, model in models.items():
+                if model.spec.encoder:
+                    await asyncio.to_thread(self._encode, model, batch, still_assigned)
                 made = predict(name, model, batch, ids, invalid=invalid, gate=self._replicas[name].gate)
                 encoded[name].append(made.with_fields(decoded.passed))
             if self._unknown_words:
@@ -171,7 +192,7 @@ def _checked_ids(
     for index in [index for index, d in enumerate(documents) if d.text is None or type(d.id) is not str or not d.id]:
         document = documents[index]
         ids[index] = as_name(document.id) or position_id(*fetched.position(rows.item(index)))
-        if document.text is None and document.features is None:
+        if not document.has_document:
             errors.setdefault(index, NO_CONTENT)
     carried = Records(records.data, records.table.take(rows, axis=0)).carried_bytes()
     overloaded = np.flatnonzero(carried > MAX_CARRIED_BYTES).tolist()

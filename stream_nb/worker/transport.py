@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -70,6 +70,8 @@ class Agent(NamedTuple):
     progress: PartitionProgress
     committing: Task
     starts: Callable[[], Mapping[Partition, int]] = dict  # to commit before reading, whoever owns the partitions
+    # Splits a fetch into the parts that are each handled, and then committed.
+    parts: Callable[[list[PartitionFetch]], Iterator[list[PartitionFetch]]] = decompressed_parts
 
 
 class FetchConsumer(OwnClientConsumer):
@@ -238,7 +240,7 @@ class FetchConsumer(OwnClientConsumer):
         try:
             if any(self._handled[run.topic, run.partition] != run.start for run in fetch.runs):
                 raise Behind  # Faust dropped an event
-            for runs in decompressed_parts(fetch.runs):
+            for runs in self.agent.parts(fetch.runs):
                 commits = await self.agent.handle(runs, lambda: fetch.epoch == self.epoch)
                 if self._positioned_for == fetch.epoch:
                     self._handled.update({(run.topic, run.partition): run.end for run in runs})

@@ -1,9 +1,13 @@
 """The two softmax regressions of a refit."""
 
 import numpy as np
+from msgspec.structs import replace
+from xxhash import xxh3_64_intdigest
 
 from stream_nb.arrays import Floats, Ids, Ints, Singles
+from stream_nb.counts.delta import Calibration
 from stream_nb.documents import Content, text_hash
+from stream_nb.features.vectors.packing import pack_vector
 from stream_nb.model.calibrated.common_features import CommonFeatures, Presence
 from stream_nb.model.method import softmax
 from stream_nb.native.jit import kernel
@@ -27,7 +31,16 @@ _LEAST_GAIN = 1e-4  # L-BFGS stops when a step lowers the loss by less than this
 
 def part_of(document: Content) -> int:
     """Return which part of a sample the document belongs to."""
-    return text_hash(document.text or "") % PARTS
+    vector = pack_vector(document.vector)
+    return (xxh3_64_intdigest(vector) if vector else text_hash(document.text or "")) % PARTS
+
+
+def without_part(fitted: Calibration, part: int) -> Calibration:
+    """Return the calibration with all that was learned from single documents as it was fitted without this part."""
+    vectors = [replace(fit, covariance=fit.cross_fitted[part]) for fit in fitted.vectors]
+    return replace(
+        fitted, corrections=fitted.cross_fitted[part] if fitted.cross_fitted else fitted.corrections, vectors=vectors
+    )
 
 
 def fit_weights(inputs: Singles, labels: Ints, sample_weight: Floats, start: Floats) -> tuple[Floats, Floats, Floats]:

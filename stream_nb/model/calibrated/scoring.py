@@ -1,6 +1,7 @@
 """The calibrated method: a softmax over a few sums of terms from the counts, with weights that `refit` fits."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,11 +12,9 @@ from stream_nb.counts.delta import Calibration, Delta, Discounts
 from stream_nb.counts.moments import value_blocks
 from stream_nb.documents import Content, Contents
 from stream_nb.features.batch import Batch, Tokens
-from stream_nb.features.extract import field_tokens, text_tokens
+from stream_nb.features.extract import field_tokens, text_tokens, texts_as_read
 from stream_nb.features.ids import BIN, kind_of
-from stream_nb.features.ignored import without_ignored_words
 from stream_nb.features.structured import Fields, read_fields
-from stream_nb.features.text.visible import visible_text
 from stream_nb.model.calibrated import terms
 from stream_nb.model.calibrated.confidence import LOWEST_LIMIT, limit_confidence
 from stream_nb.model.calibrated.discounts import discount_cells, discount_totals
@@ -196,13 +195,8 @@ class Calibrated:
         windows, keys = self._calibration.windows if self._calibration else None, self._counts.keys
         if not windows or windows.harmless not in keys:
             return {}
-        return score_by_windows(windows, keys.index(windows.harmless), texts, scores, self._as_read, self._score_texts)
-
-    def _as_read(self, texts: list[str]) -> list[str]:
-        """Return the texts without markup or ignored words, which would add length and move the windows' cuts."""
-        visible = [visible_text(text, self._spec.tokenizer) for text in texts]
-        batch = without_ignored_words(self._spec, Batch(Contents([*visible], [None] * len(visible))))
-        return [text or "" for text in batch.texts]
+        as_read = partial(texts_as_read, self._spec)  # markup and ignored words would add length and move the cuts
+        return score_by_windows(windows, keys.index(windows.harmless), texts, scores, as_read, self._score_texts)
 
     def _placeholder_shifts(self, texts: Sequence[str | None]) -> tuple[Ints, Floats]:
         """Return the rows whose text is a placeholder, and the log of its class shares over those of all documents."""

@@ -92,12 +92,16 @@ class _Previewer:
         if errors:
             return Previewed(position, "invalid", reason=errors[0])
         try:
-            self._check(msgspec.to_builtins(messages[0]))
+            self._check(_as_json(messages[0]))
         except InvalidInput as error:
             return Previewed(position, "invalid", reason=str(error))
         messages[0].id = as_name(messages[0].id) or position
         fields = msgspec.json.decode(passed[0]) if passed else None
-        return Previewed(position, "read", msgspec.to_builtins(messages[0]), fields)
+        return Previewed(position, "read", _as_json(messages[0]), fields)
+
+
+def _as_json(message: Unlabeled) -> dict[str, Any]:
+    return msgspec.json.decode(msgspec.json.encode(message), type=dict[str, Any])
 
 
 def _described(value: object) -> str:

@@ -97,7 +97,7 @@ def _labeled_documents(deployment: Deployment, ids: Mapping[str, int]) -> dict[s
 
     latest: dict[str, tuple[tuple[int, str, int, int], int]] = {}
     for id, claim in known_claims(deployment, ids, needs_redis=False):
-        identity = document_identity(claim.text, claim.features)
+        identity = document_identity(claim.text, claim.features, claim.vector)
         if identity is not None and (id not in latest or recency(claim) > latest[id][0]):
             latest[id] = recency(claim), identity
     return {id: identity for id, (_, identity) in latest.items()}

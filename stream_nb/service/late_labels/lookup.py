@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from stream_nb.ledger.claim import Claim
-from stream_nb.messages.inputs import Unlabeled, as_name, position_id
+from stream_nb.messages.inputs import Unlabeled, as_name, packed_vector, position_id
 from stream_nb.partitions import PartitionKey
 from stream_nb.service.decoded_records import valid_messages
 from stream_nb.service.deployment import Deployment
@@ -24,6 +24,8 @@ def documents_at(deployment: Deployment, offsets: Mapping[str, Iterable[int]]) -
         id = as_name(message.id) or position_id(record.topic, record.partition, record.offset)
         place = PartitionKey.parse(key).instance, record.partition, record.offset
         content = message.text, message.features, as_name(message.author)
-        document = Claim(record.timestamp, *place, record.timestamp, None, None, *content)
+        document = Claim(
+            record.timestamp, *place, record.timestamp, None, None, *content, vector=packed_vector(message.vector)
+        )
         if document.has_document:
             yield id, document

@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 
 from stream_nb.arrays import Ints
+from stream_nb.documents import unpack_vector
 from stream_nb.errors import InvalidInput
 from stream_nb.kafka.client import ENVELOPE_BYTES, Outgoing, TopicInstance
 from stream_nb.kafka.control import ShortLabel
@@ -35,6 +36,7 @@ def claim_record(topic: str, id: str, claim: Claim, labels: Any, header: str) ->
     """Return a record that makes this claim again, with its first position and time in the named header."""
     time = None if claim.time == claim.timestamp else claim.time
     message = Labeled(id, claim.text, claim.features, claim.author, labels=labels, source=claim.source, time=time)
+    message.vector = unpack_vector(claim.vector)  # type: ignore[assignment]
     original = msgspec.json.encode(Original(*claim.position, claim.timestamp))
     return Outgoing(topic, id.encode(), msgspec.json.encode(message), [(header, original)])
 

@@ -9,6 +9,7 @@ from stream_nb.errors import Unavailable
 from stream_nb.features.batch import Batch
 from stream_nb.kafka.dead_letters import send_dead_letters
 from stream_nb.ledger.claim_batch import NO_CLAIMS, TIME
+from stream_nb.ledger.embeddings import with_embeddings
 from stream_nb.ledger.exclusions import Exclusions
 from stream_nb.ledger.revision import Revision
 from stream_nb.ledger.upkeep import window_start
@@ -74,7 +75,7 @@ class Preparation:
 
         horizon = max(state.fence.horizon, window_start(model.spec.window))
         exclusions = Exclusions(horizon, self._deployment.control.removals(state.fence.control), abandoned)
-        revision = Revision(reading.histories, claims, recipe.ranks, exclusions)
+        revision = Revision(reading.histories, with_embeddings(claims, model.spec), recipe.ranks, exclusions)
         self._share_batch(revision)
         stride = min(SAMPLED, revision.unseen // SAMPLED | 1) if part.value_bytes.sum() > TESTED_BYTES else 1
         transaction.quality = _tested(model, revision, stride)
@@ -96,7 +97,11 @@ class Preparation:
         shared, added = self._shared, revision.added
         if revision.histories:
             return
-        if shared is not None and shared.added.ids == added.ids and np.array_equal(shared.added.numbers, added.numbers):
+        if (
+            shared is not None
+            and (shared.added.ids, shared.added.embeddings) == (added.ids, added.embeddings)
+            and np.array_equal(shared.added.numbers, added.numbers)
+        ):
             revision.batch = shared.batch
         self._shared = revision
 

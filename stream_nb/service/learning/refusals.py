@@ -79,7 +79,7 @@ def _overfull(history: list[Claim], size: int, claim: Claim) -> str | None:
         return None
     if len(history) >= CLAIMS or sum(held.source == claim.source for held in history) >= CLAIMS_OF_A_SOURCE:
         return "this id has too many claims already; give each document its own id, or erase this one"
-    adds_content = claim.features or (claim.text and all(held.text != claim.text for held in history))
+    adds_content = claim.features or claim.vector or (claim.text and all(held.text != claim.text for held in history))
     if size >= HISTORY_BYTES and adds_content:
         return "this id has too many versions of its document; give each document its own id, or erase this one"
     return None

@@ -7,6 +7,7 @@ from stream_nb.spec import ModelSpec
 FEWEST_RECORDS = 20
 TEXTBOOK_SLICE = 40_000, 4_000_000  # records and bytes
 NGRAM_SLICE = 4000, 600_000  # with character n-grams, documents have several times the features
+ENCODED_SLICE = 100, 20_000  # an encoder takes a thousand times as long, and partitions move only between slices
 CELLS = 200_000  # the most (feature, class) counts that a slice changes; each takes about 250 bytes meanwhile
 
 
@@ -21,6 +22,8 @@ class SliceSizes:
     def __init__(self, specs: Collection[ModelSpec]) -> None:
         ngrams = any(spec.traits.ngrams for spec in specs)
         self._most_records, self._most_bytes = NGRAM_SLICE if ngrams else TEXTBOOK_SLICE
+        if any(spec.encoder for spec in specs):
+            self._most_records, self._most_bytes = ENCODED_SLICE
         self._budget = min(spec.max_labels for spec in specs)
         self._fitting = self._most_records
         self._fitting_bytes: dict[str, int] = {}  # by model

@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager
 
 from stream_nb.clock import now
 from stream_nb.errors import HistoryLost, StreamNBError
+from stream_nb.features.vectors.embedding import pinned
 from stream_nb.kafka.control import Origin, ShortLabel
 from stream_nb.kafka.truncation import truncated_under
 from stream_nb.ledger.exclusions import NO_HORIZON, Horizon
@@ -60,7 +61,7 @@ def staged(
     deployment.database.require_no_eviction()
     deployment.control.refresh()
     ends = deployment.cluster.offsets(deployment.logs("labeled"), "end")
-    plan = Plan(now(), recipe, deployment.control.log.name, origin, ends, counts_only)
+    plan = Plan(now(), pinned(recipe), deployment.control.log.name, origin, ends, counts_only)
     return deployment.catalogs[model].staging(plan, Fence(deployment.control.removed_below, horizon), progress)
 
 
