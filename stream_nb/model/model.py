@@ -123,9 +123,8 @@ class Model:
     def texts_to_encode(self, batch: Batch) -> list[str]:
         """Return the texts that `score` would `embed`. Do that first, without the lock, and it finds them done."""
         texts: list[str] = []
-        if self.spec.encoder:
-            with self.lock:
-                self._score(batch, texts.append)
+        with self.lock:
+            self._score(batch, texts.append)
         return texts
 
     def embed(self, text: str) -> bytes | None:
