@@ -62,10 +62,10 @@ def test_kafka_records():
 
     def use(data):
         batches = [SimpleNamespace(raw=memoryview(raw)) for raw in (sound, data, sound)]
-        records, _ = read_runs([PartitionFetch("topic", 0, 0, 0, batches)])
+        records, _ = read_runs([PartitionFetch("topic", 0, 0, 2**62, batches)])
         table = records.table
         assert ((table[:, VALUE] <= table[:, VALUE_END]) & (table[:, HEADERS] < table[:, END])).all()
-        assert table[:, END].max(initial=0) <= len(records.data)
+        assert table[:, END].max() <= len(records.data)
         assert records.keys()[:3] == records.keys()[-3:] == [b"key", None, b""]
         records.headers_named("trace")
         Records(records.data, table[table[:, VALUE] >= 0]).decode(decoder)

@@ -72,4 +72,4 @@ class Encoder:
         }
         output = self._session.run([self._output], {name: given[name] for name in self._inputs})[0][0]
         vector = self._pool(output) if self._pool else output
-        return np.asarray(vector / max(np.linalg.norm(vector), 1e-30))
+        return np.asarray(vector / max(float(np.linalg.norm(vector)), 1e-30))
