@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from itertools import pairwise
+from itertools import pairwise, starmap
 from typing import NamedTuple
 
 import numpy as np
@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 
 from stream_nb.arrays import starts_of
 from stream_nb.documents import Content, Contents
-from stream_nb.features.ids import GRAM, KIND_SHIFT, PAIR
+from stream_nb.features.ids import GRAM, PAIR, kind_of
 from stream_nb.features.text.characters import Characters, tables
 from stream_nb.features.text.feature_names import LONGEST_NAME, spell
 from stream_nb.features.text.masking import mask_numbers
 from stream_nb.features.text.repeats import new_sieve
-from stream_nb.features.text.tokenize import END, PLACE_COLUMNS, ROWS, SPARE, TEXT_END, TEXT_START, tokenize
+from stream_nb.features.text.tokenize import DOCUMENT, END, PLACE_COLUMNS, ROWS, SPARE, TEXT_END, TEXT_START, tokenize
 from stream_nb.features.vectors.packing import pack_vector
 from stream_nb.spec import Tokenizer
 
@@ -39,11 +39,12 @@ class Tokens(NamedTuple):
 
     def replaced(self, rows: list[int], others: "Tokens") -> "Tokens":
         """Return these tokens, with those of `others` for the documents in `rows`, which rise."""
-        lengths, pieces, end = np.diff(self.starts), [], 0
+        lengths, pieces, end = np.diff(self.starts), list[NDArray[np.uint64]](), 0
         lengths[rows] = np.diff(others.starts)
-        for row, own in zip(rows, np.split(others.ids, others.starts[1:-1]), strict=True):
-            pieces += [self.ids[end : self.starts[row]], own]
-            end = self.starts[row + 1]
+        gaps = zip(self.starts[rows].tolist(), self.starts[1:][rows].tolist(), strict=True)
+        for (start, stop), own in zip(gaps, starmap(slice, pairwise(others.starts.tolist())), strict=True):
+            pieces += self.ids[end:start], others.ids[own]
+            end = stop
         return Tokens(np.concatenate([*pieces, self.ids[end:]]), starts_of(lengths))
 
 
@@ -70,6 +71,17 @@ class TokensWithSpans(NamedTuple):
         letters = self.letters[: self.places[:, END].max(initial=0)].copy()
         mask_numbers(letters, self.places)
         return self._replace(letters=letters)
+
+    def spans(self, texts: Sequence[str], positions: NDArray[np.int64]) -> list[tuple[int, int]]:
+        """Return the start and the end, in its own text, of the word or the pair at each of these positions."""
+        last, is_pair = self.words[positions], kind_of(self.tokens.ids[positions]) == PAIR
+        both = self.places[[last - is_pair, last]]  # a pair's words, in either order in the text
+        starts, ends = both[..., TEXT_START].min(axis=0).tolist(), both[..., TEXT_END].max(axis=0).tolist()
+        for number, owner in enumerate(both[1, :, DOCUMENT].tolist() if self.tokenizer == "unicode" else ()):
+            # A letter that came from a character reference has only the position of its "&".
+            if found := _REFERENCE.match(texts[owner], ends[number] - 1):
+                ends[number] = found.end()
+        return list(zip(starts, ends, strict=True))
 
     def names(self, positions: NDArray[np.int64]) -> list[str]:
         """Return the names of the ids at these positions. A 4-gram is named after its word."""
@@ -172,25 +184,11 @@ def describe(text: str, tokenizer: Tokenizer, rich: bool, masked: bool = False) 
     >>> [feature.name for feature in describe("FREE cash", "unicode", rich=True)]
     ['free', 'cash', 'free cash']
     """
-    return describe_all([text], tokenizer, rich, masked)[0]
-
-
-def describe_all(texts: list[str], tokenizer: Tokenizer, rich: bool, masked: bool = False) -> list[list[FeatureSpan]]:
-    """Return what `describe` would for each text, at a fraction of the cost."""
-    noted = _run(texts, tokenizer, rich, noted=True)
-    kinds = noted.tokens.ids >> np.uint64(KIND_SHIFT)
-    positions = np.flatnonzero(kinds != GRAM)
-    last = noted.words[positions]
-    both = noted.places[[last - (kinds[positions] == PAIR), last]]  # a pair's words, in either order in the text
-    starts, ends = both[..., TEXT_START].min(axis=0).tolist(), both[..., TEXT_END].max(axis=0).tolist()
-    owned = [slice(*bounds) for bounds in pairwise(positions.searchsorted(noted.tokens.starts).tolist())]
-    for text, own in zip(texts, owned, strict=True):
-        # A letter that came from a character reference has only the position of its "&".
-        if tokenizer == "unicode" and "&" in text:
-            ends[own] = [found.end() if (found := _REFERENCE.match(text, end - 1)) else end for end in ends[own]]
-    names = (noted.masked() if masked else noted).names(positions)
-    spans = list(map(FeatureSpan, noted.tokens.ids[positions].tolist(), names, starts, ends))
-    return [spans[own] for own in owned]
+    noted = _run([text], tokenizer, rich, noted=True)
+    positions = np.flatnonzero(kind_of(noted.tokens.ids) != GRAM)
+    ids, names = noted.tokens.ids[positions].tolist(), (noted.masked() if masked else noted).names(positions)
+    spans = noted.spans([text], positions)
+    return [FeatureSpan(id, name, *span) for id, name, span in zip(ids, names, spans, strict=True)]
 
 
 def word_id(word: str, tokenizer: Tokenizer) -> int | None:

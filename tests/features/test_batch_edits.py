@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stream_nb.documents import Document
-from stream_nb.features.batch import Batch, describe, describe_all
+from stream_nb.features.batch import Batch
 from stream_nb.features.ignored import without_ignored_words
 from stream_nb.spec import ModelSpec
 
@@ -16,16 +16,16 @@ def batch_of(texts):
     return Batch([Document(text=text) for text in texts])
 
 
-@settings(max_examples=30)
-@given(st.lists(texts, min_size=1, max_size=6), st.booleans())
-def test_describing_texts_together(texts, rich):
-    assert describe_all(texts, "unicode", rich) == [describe(text, "unicode", rich) for text in texts]
+def test_a_phrase_does_not_reach_into_the_next_text():
+    texts = ["old people are old", "people get old", "people"]
+    cut = without_ignored_words(ModelSpec(ignore=("old people",)), batch_of(texts))
+    assert cut.texts == ["are old", *texts[1:]]
 
 
 @settings(max_examples=30)
 @given(st.lists(texts, min_size=1, max_size=6))
 def test_cutting_ignored_words_out_of_a_batch(texts):
-    spec, texts = ModelSpec(ignore=("gay",)), [*texts, "gay" + " " * 60_000 + "kind", *texts]
+    spec, texts = ModelSpec(ignore=("gay",)), [*texts, "gay" + " " * 250_000 + "kind", *texts]
     cut = without_ignored_words(spec, batch_of(texts))
     assert cut.texts == [without_ignored_words(spec, batch_of([text])).texts[0] for text in texts]
     assert all(map(np.array_equal, cut.rich("unicode"), batch_of(cut.texts).rich("unicode")))
