@@ -14,7 +14,9 @@ POOL = 1500  # documents from which the odd traffic is picked
 ODD = 100  # labels of a source with odd traffic, at most
 
 
-def ten_sources(messages: Sequence[Message], harmless: str, seed: int, honest_first: int = 0) -> list[Message]:
+def ten_sources(
+    messages: Sequence[Message], harmless: str, seed: int, honest_first: int = 0, bad_labels: int = BAD_LABELS
+) -> list[Message]:
     """Return the labels of ten sources. The one named "bad" gives `honest_first` true labels before it turns."""
     random = np.random.default_rng(seed)
     shuffled = iter([messages[row] for row in random.permutation(len(messages))])
@@ -26,7 +28,7 @@ def ten_sources(messages: Sequence[Message], harmless: str, seed: int, honest_fi
     model = Classifier()
     model.learn(labels)
     labels += deal(honest_first, "bad")
-    labels += [{**m, "label": harmless} if random.random() < 0.5 else m for m in deal(BAD_LABELS, "bad")]
+    labels += [{**m, "label": harmless} if random.random() < 0.5 else m for m in deal(bad_labels, "bad")]
 
     pool = deal(POOL, "")
     classes, probabilities, _ = model.scores(pool)
