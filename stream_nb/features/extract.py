@@ -1,15 +1,18 @@
 """The feature ids that each method counts."""
 
+from typing import Any
+
 import numpy as np
 
-from stream_nb.arrays import Ids, Ints, starts_of
+from stream_nb.arrays import Floats, Ids, Ints, starts_of
 from stream_nb.documents import Contents
 from stream_nb.features.batch import Batch, Tokens
-from stream_nb.features.ids import BIN, with_kind
+from stream_nb.features.ids import BIN, KIND_SHIFT, with_kind
 from stream_nb.features.ignored import without_ignored_features, without_ignored_words
 from stream_nb.features.structured import Fields
 from stream_nb.features.text.repeats import drop_repeats
 from stream_nb.features.text.visible import visible_text
+from stream_nb.native.jit import allocating_kernel, jit_helper, signed, unsigned
 from stream_nb.spec import ModelSpec
 
 MOST_LEARNED = 4096  # features of one text, where floods are damped
@@ -49,18 +52,12 @@ def learned_tokens(spec: ModelSpec, batch: Batch) -> Tokens:
 
 def field_tokens(spec: ModelSpec, fields: Fields, documents: int) -> tuple[Tokens, Ints]:
     """Return the ids that are counted for these named features, and the position in `fields` that each came from."""
-    if not spec.traits.bins_numbers:
+    if spec.traits.bins_numbers:
+        ids, positions = _with_bins(fields.columns, fields.values, fields.ids)
+    else:
         positions = fields.of_type("category")
         ids = fields.ids[positions]
-    else:
-        numbers = fields.of_type("number")
-        grid = np.zeros((len(fields.ids), len(_BIN_BITS)), np.uint64)
-        grid[:, 0] = fields.ids
-        bits = (fields.values[numbers, None] + 0.0).view(np.uint64)  # the sum makes -0.0 zero
-        column = mix(fields.columns[numbers, None].view(np.uint64) << np.uint64(8) | _BIN_BITS)
-        grid[numbers] = with_kind(BIN, mix(mix(bits >> np.uint64(52) - _BIN_BITS) ^ column))
-        positions, ids = np.nonzero(grid)[0], grid[grid != 0]
-    return Tokens(ids, starts_of(np.bincount(fields.documents[positions], minlength=documents))), positions
+    return Tokens(ids, starts_of(np.bincount(fields.documents.take(positions), minlength=documents))), positions
 
 
 def owners_of(tokens: Tokens) -> Ints:
@@ -82,3 +79,25 @@ def mix(values: Ids) -> Ids:
     for _ in range(2):
         values = (values ^ values >> np.uint64(32)) * np.uint64(0x9E3779B97F4A7C15)
     return values ^ values >> np.uint64(32)
+
+
+_mix: Any = jit_helper(mix)
+
+
+@allocating_kernel
+def _with_bins(columns: Ints, values: Floats, ids: Ids) -> tuple[Ids, Ints]:
+    """Return the ids with each number's bins in place of its 0, and the position that each came from."""
+    size = len(ids) + (len(_BIN_BITS) - 1) * (len(ids) - np.count_nonzero(ids))
+    out, positions, count = np.empty(size, np.uint64), np.empty(size, np.int64), signed(0)
+    for position in range(len(ids)):
+        if ids[position]:
+            out[unsigned(count)], positions[unsigned(count)] = ids[position], position
+            count += 1
+            continue
+        bits = np.float64(values[position] + 0.0).view(np.uint64)  # the sum makes -0.0 zero
+        for kept in _BIN_BITS:
+            mixed = _mix(_mix(bits >> np.uint64(52) - kept) ^ _mix(np.uint64(columns[position]) << np.uint64(8) | kept))
+            out[unsigned(count)] = mixed & np.uint64((1 << KIND_SHIFT) - 1) | np.uint64(BIN) << np.uint64(KIND_SHIFT)
+            positions[unsigned(count)] = position
+            count += 1
+    return out, positions

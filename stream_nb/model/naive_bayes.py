@@ -35,6 +35,7 @@ from stream_nb.features.ids import WORD
 from stream_nb.features.structured import Fields, read_fields
 from stream_nb.model.method import Grounds, add_by_document, class_prior, margin
 from stream_nb.model.weight_cache import WeightCache
+from stream_nb.native.jit import allocating_kernel
 from stream_nb.spec import ModelSpec
 
 Logs = NDArray[Any]  # real, or complex if alpha is 0
@@ -248,13 +249,27 @@ def gaussian(values: Floats, summaries: Floats) -> Floats:
 
     Each row is shifted so that its greatest is zero. It is all zero for a feature that has no variance.
     """
-    _, mean, rounding_error, variance = summaries
-    deviation = np.sqrt(np.where(variance > 0, variance, 1))
-    distance = np.minimum(np.abs(values[:, None] - mean - rounding_error) / deviation, _MOST_DEVIATIONS)
-    exponent = -0.5 * distance**2
-    # Far from every class, the shared part would round away all other evidence.
-    density = exponent - exponent.max(axis=1, keepdims=True) - np.log(deviation)
-    return np.asarray(density - density.max(axis=1, keepdims=True))
+    return _gaussian(np.ascontiguousarray(values, float), np.ascontiguousarray(summaries))
+
+
+@allocating_kernel
+def _gaussian(values: Floats, summaries: Floats) -> Floats:
+    means, rounding_errors, variances = summaries[1], summaries[2], summaries[3]
+    densities, deviations = np.empty(means.shape), np.empty(means.shape[1])
+    for row in range(len(values)):
+        density, nearest, greatest = densities[row], -np.inf, -np.inf
+        for c in range(len(density)):
+            deviations[c] = np.sqrt(variances[row, c]) if variances[row, c] > 0 else 1.0
+            distance = abs(values[row] - means[row, c] - rounding_errors[row, c]) / deviations[c]
+            density[c] = -0.5 * min(distance, _MOST_DEVIATIONS) ** 2
+            nearest = max(nearest, density[c])
+        for c in range(len(density)):
+            # Far from every class, the shared part would round away all other evidence.
+            density[c] = density[c] - nearest - np.log(deviations[c])
+            greatest = max(greatest, density[c])
+        for c in range(len(density)):
+            density[c] -= greatest
+    return densities
 
 
 def _finite(logs: Logs) -> Floats:

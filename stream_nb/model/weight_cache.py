@@ -19,6 +19,7 @@ _LAST_TICKET = (1 << 32) - 1 - _MOST_ROWS
 NEVER_COMMON = 1 << 62
 _NARROW = 24  # lanes (the columns of a row); wider rows are stored sparsely where they can be
 _SPARSE = 8  # a row is stored without its zeros if at most one lane in this many has a weight
+_CACHE_LINE = 64  # bytes
 _BLOCK = 1 << 18  # weights handed out at once
 
 # Writes the weights of these known features into rows of zeros, which have spare lanes past the width.
@@ -54,7 +55,7 @@ class WeightCache:
             vector = CHUNK // self._dtype.itemsize if width <= _NARROW else 32
             lanes = -(-width // vector) * vector
             height = min(_USUAL_ROWS, max(2, _CACHE_BYTES // (lanes * self._dtype.itemsize)))
-            self._weights = np.zeros((height, lanes), self._dtype)
+            self._weights = _aligned_zeros(height, lanes, self._dtype)
             self._most_packed = lanes // _SPARSE
             self._lanes = np.zeros(height * lanes // 2 * (width > _NARROW), np.uint32)
             self._values = np.zeros(self._lanes.shape, self._dtype)
@@ -63,8 +64,9 @@ class WeightCache:
         """Return the sum of the rows of each document's features."""
         table, state, weights, (ids, starts) = self._table, self._state, self._weights, tokens
         table.load(ids)
-        sums = np.zeros((len(starts) - 1, weights.shape[1]), self._dtype)
-        rows = np.empty(len(ids), np.uint32)
+        narrow = self._width <= _NARROW
+        sums = np.zeros((1 if narrow else 2, len(starts) - 1, weights.shape[1]), self._dtype)
+        rows, dense = np.empty(len(ids), np.uint32), np.empty(0 if narrow else len(ids) + 3, np.uint32)
         done = 0
         while True:
             used = int(state[1])
@@ -84,12 +86,12 @@ class WeightCache:
             )
             if state[1] > used:
                 self._fill(used, int(state[1]), weigh)
-            if self._width <= _NARROW:
-                add_narrow(weights, rows, starts, done, stop, sums)
+            if narrow:
+                add_narrow(weights, rows, starts, done, stop, sums[0])
             else:
-                add_wide(weights, self._places, self._lanes, self._values, rows, starts, done, stop, sums)
+                add_wide(weights, self._places, self._lanes, self._values, rows, starts, done, stop, dense, *sums)
             if stop == len(ids):
-                return sums[:, : self._width]
+                return np.asarray(sums[0] if narrow else sums[0] + sums[1])[:, : self._width]
             if not self._room():
                 weights = self._make_room()
             done = stop
@@ -111,7 +113,8 @@ class WeightCache:
     def _make_room(self) -> Weights:
         weights = self._weights
         if self._width <= _NARROW and len(weights) < _MOST_ROWS and 2 * weights.nbytes <= _CACHE_BYTES:
-            self._weights = np.pad(weights, ((0, len(weights)), (0, 0)))
+            self._weights = _aligned_zeros(2 * len(weights), weights.shape[1], self._dtype)
+            self._weights[: len(weights)] = weights
         else:
             self.reset()
         return self._weights
@@ -126,3 +129,10 @@ class WeightCache:
             self._full = pack(
                 self._weights, self._full, first, end, self._most_packed, self._places, self._lanes, self._values
             )
+
+
+def _aligned_zeros(height: int, lanes: int, dtype: np.dtype) -> Weights:
+    """Return rows that start on the processor's cache lines, so that each takes the fewest loads."""
+    size = height * lanes * dtype.itemsize
+    raw = np.zeros(size + _CACHE_LINE, np.uint8)
+    return raw[-raw.ctypes.data % _CACHE_LINE :][:size].view(dtype).reshape(height, lanes)

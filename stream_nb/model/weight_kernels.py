@@ -65,19 +65,28 @@ def add_wide(
     starts: Ints,
     first: int,
     stop: int,
+    dense: Rows,
     sums: Weights,
+    sparse_sums: Weights,
 ) -> None:
-    """Do what `add_narrow` does, for rows that `pack` stored."""
+    """Do what `add_narrow` does, for rows that `pack` stored. `dense` is scratch space, three longer than `rows`.
+
+    The two sorts of row are summed apart, so that rounding does not depend on where `stop` cuts a document.
+    """
     for document in range(len(starts) - 1):
-        for i in range(max(starts[document], first), min(starts[document + 1], stop)):
-            row = rows[i]
-            place = places[row, 0]
-            if place:
-                for lane in range(weights.shape[1]):
-                    sums[document, lane] += weights[place, lane]
-            elif row:
+        count = uint64(0)
+        for row in rows[max(starts[document], first) : min(starts[document + 1], stop)]:
+            dense[count] = place = places[row, 0]
+            count += uint64(place != 0)
+            if row and not place:
                 for entry in range(places[row - 1, 1], places[row, 1]):
-                    sums[document, lanes[uint64(entry)]] += values[uint64(entry)]
+                    sparse_sums[document, lanes[uint64(entry)]] += values[uint64(entry)]
+        dense[count : count + uint64(3)] = 0  # a row of zeros
+        total = sums[document]
+        for i in range(0, count, 4):  # four at a time, since storing the total costs more than adding to it
+            a, b, c, d = weights[dense[i]], weights[dense[i + 1]], weights[dense[i + 2]], weights[dense[i + 3]]
+            for lane in range(len(total)):
+                total[lane] = total[lane] + a[lane] + b[lane] + c[lane] + d[lane]
 
 
 @jit_helper

@@ -25,6 +25,7 @@ list_size = _function("PyList_Size", _NUMBER, _OBJECT)
 list_item = _function("PyList_GetItem", _OBJECT, _OBJECT, _NUMBER)
 list_append = _function("PyList_Append", types.intc, _OBJECT, _OBJECT)
 dict_next = _function("PyDict_Next", types.intc, _OBJECT, _OUT, _OUT, _OUT)  # a cursor, the key and the value
+is_subtype = _function("PyType_IsSubtype", types.intc, _OBJECT, _OBJECT)
 object_hash = _function("PyObject_Hash", types.uint64, _OBJECT)
 str_length = _function("PyUnicode_GetLength", _NUMBER, _OBJECT)
 float_value = _function("PyFloat_AsDouble", types.float64, _OBJECT)

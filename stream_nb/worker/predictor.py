@@ -31,6 +31,7 @@ from stream_nb.messages.policy import ALLOW
 from stream_nb.messages.prediction import Action, Encoded
 from stream_nb.messages.prediction_json import predict_json
 from stream_nb.model.model import Model
+from stream_nb.native.string_lists import lengths_of
 from stream_nb.service import metrics
 from stream_nb.service.background import Background, Result, Stopped
 from stream_nb.service.deployment import Deployment
@@ -141,8 +142,9 @@ class Predictor:
             decode = partial(fetched.records.part(start, end).decode, decoder)
             decoded = without_waiting(decode) or await self._retry(decode, still_assigned)
             rows = np.arange(start, end) if len(decoded.rows) == end - start else np.array(decoded.rows, int) + start
-            ids = _checked_ids(fetched, rows, decoded, decoder.header_names, dead)
-            batch, invalid, skipped[rows] = Batch(decoded.messages), list(decoded.errors), False
+            batch = Batch(decoded.messages)
+            ids = _checked_ids(fetched, rows, decoded, batch.texts, decoder.header_names, dead)
+            invalid, skipped[rows] = list(decoded.errors), False
             for name, model in models.items():
                 if model.spec.encoder:
                     await asyncio.to_thread(self._encode, model, batch, still_assigned)
@@ -184,15 +186,20 @@ class Predictor:
 
 
 def _checked_ids(
-    fetched: Fetched, rows: Ints, decoded: Decoded[Unlabeled], header_names: Collection[str], dead: list[DeadLetter]
+    fetched: Fetched,
+    rows: Ints,
+    decoded: Decoded[Unlabeled],
+    texts: list[str | None],
+    header_names: Collection[str],
+    dead: list[DeadLetter],
 ) -> list[str]:
     """Return the ids of the documents at these rows. Add invalid ones to the errors, and their letters to `dead`."""
     records, documents, errors = fetched.records, decoded.messages, decoded.errors
     ids: list[Any] = [document.id for document in documents]
-    for index in [index for index, d in enumerate(documents) if d.text is None or type(d.id) is not str or not d.id]:
-        document = documents[index]
-        ids[index] = as_name(document.id) or position_id(*fetched.position(rows.item(index)))
-        if not document.has_document:
+    for index in np.flatnonzero(lengths_of(ids) <= 0).tolist():
+        ids[index] = as_name(ids[index]) or position_id(*fetched.position(rows.item(index)))
+    for index in np.flatnonzero(lengths_of(texts) < 0).tolist():
+        if documents[index].features is None and not documents[index].has_vector:
             errors.setdefault(index, NO_CONTENT)
     carried = Records(records.data, records.table.take(rows, axis=0)).carried_bytes()
     overloaded = np.flatnonzero(carried > MAX_CARRIED_BYTES).tolist()

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from stream_nb.arrays import Flags, Floats, Ints
 from stream_nb.counts.delta import Windows
+from stream_nb.native.string_lists import lengths_of
 
 _OVERLAP = 3  # windows of each size that cover each character
 _SMALLEST = 32  # characters
@@ -68,8 +69,12 @@ def size_windows(key: str, harmless: int, is_clear: bool, lengths: Ints, labels:
 
 def long_rows(windows: Windows, texts: Sequence[str | None]) -> list[int]:
     """Return the rows whose text is long enough that a window may decide it."""
-    shortest = min(windows.shortest or windows.longest, windows.longest)
-    return [row for row, text in enumerate(texts) if text and len(text) > shortest]
+    rows: list[int] = np.flatnonzero(lengths_of(texts) > _shortest(windows)).tolist()
+    return rows
+
+
+def _shortest(windows: Windows) -> int:
+    return min(windows.shortest or windows.longest, windows.longest)
 
 
 def score_by_windows(
@@ -108,10 +113,12 @@ def score_by_windows(
 
 def _rows_to_cut(windows: Windows, harmless: int, texts: Sequence[str | None], scores: Floats) -> list[int]:
     """Return the rows whose text is very long, or fairly long and barely harmless."""
-    if not (long := long_rows(windows, texts)):
+    lengths = lengths_of(texts)
+    if not len(long := np.flatnonzero(lengths > _shortest(windows))):
         return []
-    barely = _barely_harmless(_log_odds(scores[long], harmless)).tolist()
-    return [row for row, again in zip(long, barely, strict=True) if again or len(texts[row] or "") > windows.longest]
+    cut = _barely_harmless(_log_odds(scores[long], harmless)) | (lengths[long] > windows.longest)
+    rows: list[int] = long[cut].tolist()
+    return rows
 
 
 def _log_odds(scores: Floats, harmless: int) -> Floats:

@@ -184,7 +184,7 @@ class Calibrated:
 
     def _score_tokens(self, tokens: Tokens) -> tuple[Floats, Flags]:
         sums = self._cache.sums(tokens, self._weigh)
-        return _normalised(sums, sums[:, -1]), sums[:, -1] > 0
+        return terms.scores_of(np.ascontiguousarray(sums), terms.norms(sums[:, -1])), sums[:, -1] > 0
 
     def _score_texts(self, texts: list[str]) -> Floats:
         intercepts, batch = self._refresh(), Batch(Contents([*texts], [None] * len(texts)))
@@ -244,9 +244,3 @@ class Calibrated:
             places = np.searchsorted(self._corrected[:-1], ids)
             corrected = (self._corrected[places] == ids) & (np.bincount(owners, counts, len(ids)) >= COMMON)
             rows[corrected, : len(self._biases)] += self._corrections[places[corrected]]
-
-
-def _normalised(rows: Singles, mass: Singles) -> Floats:
-    """Return scores by document and class, from summed rows of the cache."""
-    classes, norms = rows.shape[1] // NORMS, terms.norms(mass)
-    return np.add(rows[:, :classes] * norms[:, :1], rows[:, classes:-1] * norms[:, 1:], dtype=float)

@@ -55,6 +55,20 @@ def norms(mass: NDArray[np.floating]) -> NDArray[np.floating]:
     return np.stack((root / 2, root * root), axis=-1)
 
 
+@allocating_kernel
+def scores_of(sums: Singles, factors: NDArray[np.floating]) -> Floats:
+    """Return scores by document and class, from sums of the rows that `weigh` writes, and their `norms`."""
+    classes = sums.shape[1] // NORMS
+    scores = np.empty((len(sums), classes))
+    for document in range(len(sums)):
+        first, second = factors[document, 0], factors[document, 1]
+        for index in range(classes):
+            scores[document, index] = np.float64(sums[document, index] * first) + (
+                sums[document, unsigned(classes + index)] * second
+            )
+    return scores
+
+
 @jit_helper
 def _terms(
     classes: Ints,
