@@ -250,15 +250,19 @@ class OurSite(Site):
         self.finish("learn")
 
     def all_learned(self) -> bool:
-        """Return whether every label has been learned, with few calls to Redis, whose CPU time is measured."""
+        """Return whether every label has been learned. Redis's CPU time is measured, so ask as little as of a peer."""
         build = self.deployment.catalogs["default"].learning()
-        return build is not None and sum(build.state().offsets.values()) >= self.sent["labeled"]
+        offsets = self.redis.hvals(build.keys.offsets) if build else []
+        return build is not None and sum(int(at.split()[0]) for at in offsets) >= self.sent["labeled"]
+
+    def _is_settled(self, model: str) -> bool:
+        settled, version = self.redis.hmget(self.deployment.catalogs[model].require().keys.meta, "settled", "version")
+        return int(settled or 0) >= int(version or 0) and model_status(self.deployment, model).settled
 
     def finish(self, task: Task) -> None:
         recent = self.deployment.recent
         if task == "learn":
-            models = self.deployment.settings.models
-            self.wait(lambda: all(model_status(self.deployment, name).settled for name in models), interval=0.1)
+            self.wait(lambda: all(map(self._is_settled, self.deployment.settings.models)))
             status = self.status()
             counted = sum(status.documents.values()) + status.evicted + status.ignored + self.corrections
             if counted != self.sent["labeled"]:

@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stream_nb import Classifier, InvalidInput
-from stream_nb.ledger import upkeep
+from stream_nb.ledger import memory, upkeep
 from stream_nb.local.sample import moderation_sample
 from stream_nb.model.calibrated import sample
 
@@ -75,12 +75,12 @@ def test_the_oldest_labels_are_evicted():
     assert [classifier.counts(word)["new"] for word in ("v0", "v49", "v60", "v149")] == [0, 0, 1, 1]
 
 
-def test_the_refit_does_not_depend_on_how_much_of_the_ledger_is_held_at_once(monkeypatch):
+def test_the_refit_does_not_depend_on_how_much_of_the_ledger_is_read_at_once(monkeypatch):
     classifier = Classifier()
     classifier.learn(moderation_sample(1500))
     monkeypatch.setattr(sample, "SAMPLE", 100)
     whole = upkeep._sample(classifier._ledger)
-    monkeypatch.setattr(upkeep, "MOST_CANDIDATES", 1100)
+    monkeypatch.setattr(memory, "PAGE", 70)
     assert upkeep._sample(classifier._ledger) == whole
 
 

@@ -5,11 +5,11 @@ from numpy import uint32, uint64
 from numpy.typing import NDArray
 
 from stream_nb.arrays import Bytes, Ids, Ints
-from stream_nb.documents import text_hash
+from stream_nb.documents import Contents, text_hash
 from stream_nb.features.batch import Batch
 from stream_nb.features.extract import mix
-from stream_nb.native.jit import kernel
-from stream_nb.native.probing import scramble
+from stream_nb.native.jit import jit_helper, kernel
+from stream_nb.native.probing import new_salt, scramble
 from stream_nb.spec import Tokenizer
 
 _Hashes = NDArray[uint32]
@@ -26,9 +26,12 @@ def signatures(batch: Batch, tokenizer: Tokenizer) -> Bytes:
 
     Documents whose `features` differ are not copies. A row of zeros stands for a text that is too short to tell.
     """
-    salts = [text_hash(repr(sorted(d.features.items()))) if d.features else 0 for d in batch.documents]
+    documents, salts = batch.documents, np.zeros(len(batch), uint64)
+    features = documents.features if isinstance(documents, Contents) else [d.features for d in documents]
+    if any(features):
+        salts[:] = [text_hash(repr(sorted(own.items()))) if own else 0 for own in features]
     result = np.zeros((len(batch), SIGNATURE_BYTES), np.uint8)
-    _min_hash(*batch.words(tokenizer), np.array(salts, uint64), _MULTIPLIERS, np.empty_like(_MULTIPLIERS), result)
+    _min_hash(*batch.words(tokenizer), salts, _MULTIPLIERS, np.empty_like(_MULTIPLIERS), result)
     return result
 
 
@@ -37,19 +40,52 @@ def group_near_copies(signatures: Bytes) -> Ints:
 
     Two groups merge only if their first rows are alike, so that no long chain of small changes links unlike texts.
     """
-    leaders = np.arange(len(signatures))
-    rows = np.flatnonzero(signatures.any(axis=1))
-    # Only the groups of rows that agree in a whole band of bytes are compared.
-    for start in range(0, SIGNATURE_BYTES - _BAND + 1, _BAND):
-        band = signatures[rows, start : start + _BAND] @ 256 ** np.arange(_BAND)
-        _, firsts, buckets = np.unique(band, return_index=True, return_inverse=True)
-        pairs = np.sort([leaders[rows], leaders[rows[firsts[buckets]]]], axis=0)
-        earlier, later = pairs[:, pairs[0] != pairs[1]]
-        alike = np.count_nonzero(signatures[earlier] == signatures[later], axis=1) >= SIMILARITY * SIGNATURE_BYTES
-        np.minimum.at(leaders, later[alike], earlier[alike])
-        while not np.array_equal(leaders, further := leaders[leaders]):
-            leaders = further
+    leaders, rows = np.arange(len(signatures)), np.flatnonzero(signatures.view(uint64).any(axis=1))
+    buckets = np.empty(2 << len(rows).bit_length(), np.int32)
+    _merge_groups(signatures, rows, new_salt(), np.empty(len(rows), uint32), buckets, leaders)
     return leaders
+
+
+@kernel
+def _merge_groups(
+    signatures: Bytes, rows: Ints, salt: uint64, bands: _Hashes, buckets: NDArray[np.int32], leaders: Ints
+) -> None:
+    """For each band of bytes, compare each row's group with that of the first row that agrees with it in the band."""
+    mask = uint64(len(buckets) - 1)
+    for start in range(0, SIGNATURE_BYTES - _BAND + 1, _BAND):
+        buckets[:] = -1
+        for i in range(len(rows)):
+            bands[i] = 0
+            for byte in range(start, start + _BAND):
+                bands[i] = bands[i] << 8 | signatures[rows[i], byte]
+        for i in range(len(rows)):
+            slot = uint64(bands[i]) * salt >> uint64(32) & mask
+            while buckets[slot] >= 0 and bands[buckets[slot]] != bands[i]:
+                slot = slot + uint64(1) & mask
+            if buckets[slot] < 0:
+                buckets[slot] = i
+                continue
+            one, other = _leader(leaders, rows[buckets[slot]]), _leader(leaders, rows[i])
+            if one != other and _agreement(signatures, one, other) >= SIMILARITY * SIGNATURE_BYTES:
+                leaders[max(one, other)] = min(one, other)
+    for row in range(len(leaders)):
+        leaders[row] = leaders[leaders[row]]
+
+
+@jit_helper
+def _leader(leaders: Ints, row: int) -> int:
+    while leaders[row] != row:
+        leaders[row] = leaders[leaders[row]]
+        row = leaders[row]
+    return row
+
+
+@jit_helper
+def _agreement(signatures: Bytes, one: int, other: int) -> int:
+    same = 0
+    for byte in range(SIGNATURE_BYTES):
+        same += signatures[one, byte] == signatures[other, byte]
+    return same
 
 
 @kernel

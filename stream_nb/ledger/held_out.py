@@ -4,35 +4,39 @@ This is cross-validation by subtraction. A small fold of the labels is unlearned
 copy of the model. Near-copies share a fold, or each would give the others' label away.
 """
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import compress
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
-from stream_nb.arrays import Flags, Ids, Ints
+from stream_nb.arrays import Bytes, Flags, Ids, Ints
+from stream_nb.counts.class_numbers import number_classes
 from stream_nb.counts.delta import Calibration
-from stream_nb.documents import class_key
+from stream_nb.documents import Contents
 from stream_nb.features.batch import Batch
 from stream_nb.features.extract import mix
 from stream_nb.features.near_copies import group_near_copies, signatures
-from stream_nb.ledger.claim import Claim, Histories
-from stream_nb.ledger.claim_batch import hash_ids
-from stream_nb.ledger.upkeep import Ledger, counted_claims
+from stream_nb.ledger.claim import Claim
+from stream_nb.ledger.claim_batch import NO_CLAIMS, Claims
+from stream_nb.ledger.scans import counted_pages, find_rows, sizes_of
+from stream_nb.ledger.upkeep import Ledger
 from stream_nb.model.calibrated.regression import PARTS, part_of
 from stream_nb.model.held_out import HeldOutModel
 from stream_nb.model.model import Scores
+from stream_nb.spec import Tokenizer
 
 FOLDS = 51  # so each score comes from a model with at least about 98% of each class's labels
-_BUFFERED = 20_000_000  # bytes of labels that wait to be scored; as many again may wait for their near-copies
-_CLAIM_OVERHEAD = 500  # bytes
-_PAGE = 2000  # labels
-_LARGEST_GROUP = _BUFFERED // 4
+_BUFFERED = 30_000_000  # bytes of labels that are read at once
+_LARGEST_GROUP = 5_000_000
+_SAMPLE_BYTES = 10_000_000  # of a sample's labels with their near-copies,
+_FEWEST_SAMPLED = 1000  # unless that leaves fewer groups than these
 # A ledger of a few texts, each many times over, comes from templates. New documents will be copies too, so they stay.
 _MOST_TEMPLATES = 50
 _COPIES_OF_TEMPLATES = 5
 
-Filter = Callable[[Claim], bool]
+Filter = Callable[[Claims], Flags]
 
 
 class HeldOutFold(NamedTuple):
@@ -41,6 +45,7 @@ class HeldOutFold(NamedTuple):
     scores: Scores  # without any class that had no other labels
     distinct: Flags  # true for one label of each group of near-copies
     groups: Ints  # equal for near-copies
+    part: int  # of a refit's sample
 
 
 class _Plan(NamedTuple):
@@ -50,23 +55,13 @@ class _Plan(NamedTuple):
     groups: Ints  # the first row among the near-copies that are left out with it
     leaders: Ints  # the first row among all of its near-copies
     sizes: Ints
-    scored: Flags
-
-    @property
-    def distinct(self) -> Flags:
-        return np.asarray(self.leaders == np.arange(len(self.leaders)))
-
-
-class _Label(NamedTuple):
-    row: int
-    id: str
-    claim: Claim
+    wanted: Flags
+    places: Ints  # in the scan, so labels that are stored together have near ones
 
 
 def held_out_scores(
     ledger: Ledger,
     *,
-    without: Filter | None = None,
     only: Filter | None = None,
     sample: int | None = None,
     near_copies: bool = True,
@@ -74,66 +69,72 @@ def held_out_scores(
 ) -> Iterator[HeldOutFold]:
     """Yield the held-out scores of the labels that count, a fold at a time and in no set order.
 
-    `without` picks labels that are left out of every score, such as one source's. `only` picks the labels to score.
+    `only` picks the labels to score, from a page of them.
     With `sample`, at most so many are scored, at random and one of each group of near-copies.
     With `near_copies` false, a label's near-copies stay in the model, and may speak against it.
     `calibration` stands in for the model's own.
 
-    It scans the ledger twice, or more if that is large and full of copies, and keeps about 100 bytes for each label.
+    It scans the ledger, keeping about 100 bytes for each label, and then reads the labels that it leaves out.
     """
     model = HeldOutModel(ledger.model, ledger.copies, calibration)
-    plan = _survey(ledger, model, without, only, near_copies)
-    if sample is not None:
-        plan = plan._replace(scored=_sampled(plan, sample))
-    for groups in _read_groups(ledger, plan):
-        for part, fold in _folds(groups):
-            learned = [label.claim for label in fold if not (without and without(label.claim))]
-            scored = [label for label in fold if plan.scored[label.row]]
-            batch, claims = Batch(learned), [label.claim for label in scored]
+    plan = _survey(ledger, only, near_copies)
+    scored = plan.wanted if sample is None else _sampled(plan, sample)
+    for wanted in _bufferfuls(plan, scored):
+        labels = Claims.joining(list(counted_pages(ledger.scan_claims(plan.hashes[wanted]), ledger.ranks)))
+        rows, claims = find_rows(plan.hashes, labels)[0], list(labels)
+        for part, fold in _folds(claims, rows, plan.groups[rows], model.documents):
+            own = fold[scored[rows[fold]]]
+            left_out, asked = ([claims[at] for at in some.tolist()] for some in (fold, own))
+            batch, leaders = Batch(left_out), plan.leaders[rows[own]]
             scores = model.score_without(
-                batch, classes_of(learned), batch if claims == learned else Batch(claims), part
+                batch, classes_of(left_out), batch if len(own) == len(fold) else Batch(asked), part
             )
-            rows = np.array([label.row for label in scored], np.int64)
-            leaders = plan.leaders[rows]
-            yield HeldOutFold([label.id for label in scored], claims, scores, leaders == rows, leaders)
+            ids = [labels.ids[at] for at in own.tolist()]
+            yield HeldOutFold(ids, asked, scores, leaders == rows[own], leaders, part)
 
 
-def _folds(groups: list[list[_Label]]) -> Iterator[tuple[int, list[_Label]]]:
-    """Yield folds of whole groups, each within one part of a refit's sample, and that part."""
+def _folds(claims: list[Claim], rows: Ints, groups: Ints, documents: Mapping[str, int]) -> Iterator[tuple[int, Ints]]:
+    """Yield folds of whole groups, each within one part of a refit's sample, with that part.
+
+    `documents` has the size of each class. The smaller the share of a class that is here, the fewer folds are needed.
+    """
+    if not claims:
+        return
+    numbers, order = {key: number for number, key in enumerate(documents)}, np.lexsort((rows, groups))
+    classes = number_classes(classes_of(claims), numbers)
+    share = (np.bincount(classes, minlength=len(numbers)) / [documents.get(key, 1) for key in numbers]).max()
+    per_part = math.ceil(min(share, 1) * FOLDS / PARTS)
+    _, firsts, members = np.unique(groups[order], return_index=True, return_inverse=True)
+    parts = np.array([part_of(claims[at]) for at in order[firsts].tolist()])
     # Dealing the groups out class by class gives each fold the same mix of classes.
-    groups.sort(key=lambda group: (class_key(group[0].claim.label or ""), group[0].row))
-    parts, step = [part_of(group[0].claim) for group in groups], FOLDS // PARTS
-    for part in range(PARTS):
-        own = [group for group, its_part in zip(groups, parts, strict=True) if its_part == part]
-        for first in range(min(step, len(own))):
-            yield part, [label for group in own[first::step] for label in group]
+    turns = np.lexsort((classes[order[firsts]], parts)).argsort()
+    folds = (parts * per_part + turns % per_part)[members]
+    for fold in np.unique(folds).tolist():
+        yield fold // per_part, order[folds == fold]
 
 
-def _survey(
-    ledger: Ledger, model: HeldOutModel, without: Filter | None, only: Filter | None, near_copies: bool
-) -> _Plan:
-    """Scan the ledger to group its near-copies, and meanwhile leave the labels of `without` out of `model`."""
-    pages, tokenizer = [], ledger.model.spec.tokenizer
-    for ids, claims in counted_pages(ledger.scan(), ledger.ranks):
-        if without and (left_out := list(filter(without, claims))):
-            model.leave_out(Batch(left_out), classes_of(left_out))
-        sizes = np.array(list(map(size_of, claims)), np.int64)
-        scored = np.array(list(map(only, claims)) if only else [True] * len(claims), bool)
-        pages.append((hash_ids(ids), sizes, scored, signatures(Batch(claims), tokenizer)))
-    order = np.argsort(np.concatenate([page[0] for page in pages]))
-    hashes, sizes, scored, texts = (np.concatenate(column)[order] for column in zip(*pages, strict=True))
+def _survey(ledger: Ledger, only: Filter | None, near_copies: bool) -> _Plan:
+    """Scan the ledger to group its near-copies."""
+    tokenizer, pages = ledger.model.spec.tokenizer, []
+    for labels in counted_pages(chain([NO_CLAIMS], ledger.scan_claims()), ledger.ranks):
+        wanted = only(labels) if only and len(labels) else np.ones(len(labels), bool)
+        pages.append(
+            (labels.hashes, sizes_of(labels), wanted, signatures_of(labels if near_copies else NO_CLAIMS, tokenizer))
+        )
+    hashes, sizes, wanted, texts = map(np.concatenate, zip(*pages, strict=True))
     del pages
-    rows = np.arange(len(hashes))
-    groups = group_near_copies(texts) if near_copies else rows
+    places, rows = np.argsort(hashes), np.arange(len(hashes))
+    groups = group_near_copies(texts.take(places, axis=0)) if near_copies else rows
     distinct = np.count_nonzero(groups == rows)
     if distinct < _MOST_TEMPLATES and len(rows) >= _COPIES_OF_TEMPLATES * distinct:
         groups = rows
-    return _Plan(hashes, _capped(groups, sizes), groups, sizes, scored)
+    return _Plan(hashes[places], _capped(groups, sizes[places]), groups, sizes[places], wanted[places], places)
 
 
 def _capped(groups: Ints, sizes: Ints) -> Ints:
     """Return the groups, with the labels that would make one too large for memory each in a group of its own."""
-    order = np.argsort(groups, kind="stable")
+    rows = np.flatnonzero((np.bincount(groups, sizes) > _LARGEST_GROUP)[groups])
+    order = rows[np.argsort(groups[rows], kind="stable")]
     before = np.cumsum(sizes[order]) - sizes[order]
     excess = order[before - before[np.searchsorted(groups[order], groups[order])] > _LARGEST_GROUP]
     capped = groups.copy()
@@ -142,72 +143,36 @@ def _capped(groups: Ints, sizes: Ints) -> Ints:
 
 
 def _sampled(plan: _Plan, most: int) -> Flags:
-    """Return which labels to score: one from each of `most` groups, or of fewer if the texts are long."""
-    leaders = np.flatnonzero(plan.scored & plan.distinct)
+    """Return which labels to score: one from each of `most` groups, or of fewer if the groups are large."""
+    leaders = np.flatnonzero(plan.wanted & (plan.leaders == np.arange(len(plan.leaders))))
     # Hashed again, since a large group's first row tends to have a low hash.
     chosen = leaders[np.argsort(mix(plan.hashes[leaders]))[:most]]
-    affordable = max(int(np.searchsorted(np.cumsum(plan.sizes[chosen]), 2 * _BUFFERED)), FOLDS)
-    return np.isin(np.arange(len(plan.groups)), chosen[:affordable])
+    # One flood must not use up the whole allowance.
+    costs = np.minimum(np.bincount(plan.groups, plan.sizes)[chosen], _SAMPLE_BYTES // 100)
+    affordable = max(int(np.searchsorted(np.cumsum(costs), _SAMPLE_BYTES)), _FEWEST_SAMPLED)
+    fitting = max(int(np.searchsorted(np.cumsum(plan.sizes[chosen]), 4 * _SAMPLE_BYTES)), FOLDS)
+    scored = np.zeros(len(plan.groups), bool)
+    scored[chosen[: min(affordable, fitting)]] = True
+    return scored
 
 
-def _read_groups(ledger: Ledger, plan: _Plan) -> Iterator[list[list[_Label]]]:
-    """Yield the groups that have a label to score, a bufferful at a time.
+def _bufferfuls(plan: _Plan, scored: Flags) -> list[Ints]:
+    """Return the rows of the groups that have a label to score, in parts that each hold whole groups and fit in memory.
 
-    A group waits until the scan has passed all of its labels. Those that cannot wait are left for another scan.
+    Labels without near-copies come first, and in the order in which they are stored, so that few pages are read twice.
     """
-    unread = np.isin(plan.groups, plan.groups[plan.scored])
-    while unread.any():
-        members = np.bincount(plan.groups[unread])
-        group_sizes = np.bincount(plan.groups[unread], plan.sizes[unread])
-        postponed = np.zeros(len(members), bool)
-        waiting: dict[int, list[_Label]] = {}
-        complete: list[list[_Label]] = []
-        reserved = buffered = 0
-        for label in _labels(ledger, plan, unread):
-            group = plan.groups.item(label.row)
-            if group not in waiting:
-                if postponed[group] or (members[group] > 1 and reserved > _BUFFERED):
-                    postponed[group] = True
-                    continue
-                waiting[group], reserved = [], reserved + group_sizes[group]
-            waiting[group].append(label)
-            if len(waiting[group]) == members[group]:
-                complete.append(sorted(waiting.pop(group)))
-                reserved, buffered = reserved - group_sizes[group], buffered + group_sizes[group]
-            if buffered > _BUFFERED:
-                yield complete
-                complete, buffered = [], 0
-        yield [*complete, *waiting.values()]  # a group is still waiting if one of its labels was removed meanwhile
-        unread &= np.isin(plan.groups, np.flatnonzero(postponed))
+    members = np.bincount(plan.groups)
+    rows = np.flatnonzero(np.bincount(plan.groups, scored).astype(bool)[plan.groups])
+    groups = plan.groups[rows]
+    rows = rows[np.argsort(plan.places[groups] + len(scored) * (members[groups] > 1))]
+    firsts = np.flatnonzero(np.diff(plan.groups[rows], prepend=-1))
+    parts = (np.cumsum(plan.sizes[rows]) - plan.sizes[rows])[firsts] // _BUFFERED
+    return np.split(rows, firsts[np.flatnonzero(np.diff(parts)) + 1]) if len(rows) else []
 
 
-def _labels(ledger: Ledger, plan: _Plan, wanted: Flags) -> Iterator[_Label]:
-    for ids, claims in counted_pages(ledger.scan(), ledger.ranks):
-        hashes = hash_ids(ids)
-        rows = np.searchsorted(plan.hashes[:-1], hashes)
-        found = (plan.hashes[rows] == hashes) & wanted[rows]
-        yield from map(_Label._make, compress(zip(rows.tolist(), ids, claims, strict=True), found.tolist()))
-
-
-def counted_pages(pages: Iterator[Histories], ranks: Mapping[str, int]) -> Iterator[tuple[list[str], list[Claim]]]:
-    """Yield the ids and the claims that count, a page at a time. The last page may be empty."""
-    ids: list[str] = []
-    claims: list[Claim] = []
-    characters = 0
-    for id, claim in counted_claims(pages, ranks):
-        ids.append(id)
-        claims.append(claim)
-        characters += len(claim.text or "")
-        if len(ids) == _PAGE or characters > _PAGE * _CLAIM_OVERHEAD:
-            yield ids, claims
-            ids, claims, characters = [], [], 0
-    yield ids, claims
+def signatures_of(labels: Claims, tokenizer: Tokenizer) -> Bytes:
+    return signatures(Batch(Contents(labels.texts, labels.features)), tokenizer)
 
 
 def classes_of(claims: Sequence[Claim]) -> list[str]:
     return [claim.label or "" for claim in claims]
-
-
-def size_of(claim: Claim) -> int:
-    """Return roughly how many bytes a label takes in memory."""
-    return _CLAIM_OVERHEAD + len(claim.text or "") + 100 * len(claim.features or ())

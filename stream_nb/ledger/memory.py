@@ -1,16 +1,19 @@
 """A ledger and its model in this process's memory."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import compress
 
+from stream_nb.arrays import Ids
 from stream_nb.counts.counting import Tally
 from stream_nb.counts.delta import Delta
 from stream_nb.ledger.claim import Histories
-from stream_nb.ledger.claim_batch import NO_CLAIMS, Claims
+from stream_nb.ledger.claim_batch import NO_CLAIMS, Claims, hash_ids
 from stream_nb.ledger.embeddings import with_embeddings
 from stream_nb.ledger.exclusions import NO_HORIZON, Exclusions, Horizon, Removals
 from stream_nb.ledger.revision import Revision
 from stream_nb.ledger.upkeep import window_start
 from stream_nb.model.model import Model
+from stream_nb.native.hash_map import contains
 from stream_nb.spec import ModelSpec
 
 PAGE = 4096
@@ -28,6 +31,12 @@ class MemoryLedger:
 
     def scan(self) -> Iterator[Histories]:
         return self.read(list(self.histories))
+
+    def scan_claims(self, among: Ids | None = None) -> Iterator[Claims]:
+        ids = list(self.histories)
+        if among is not None:
+            ids = list(compress(ids, contains(among, hash_ids(ids)).tolist()))
+        return map(Claims.of_histories, self.read(ids))
 
     def read(self, ids: Sequence[str]) -> Iterator[Histories]:
         for start in range(0, len(ids), PAGE):

@@ -1,13 +1,17 @@
 """What is reported of each source of labels."""
 
 import shlex
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 
 from msgspec import Struct
 
+from stream_nb.arrays import is_none
 from stream_nb.documents import class_key
-from stream_nb.ledger.claim import Claim, Histories, counted
+from stream_nb.ledger.claim import Claim, counted
+from stream_nb.ledger.claim_batch import TIMESTAMP, Claims
+from stream_nb.ledger.scans import split_rivals, with_winners
 
 UNNAMED = ""  # stands for the source of the labels that name none
 RECENT = 100  # labels
@@ -38,25 +42,33 @@ class SourceCheck(Struct):
 
 
 def count_claims(
-    pages: Iterator[Histories], ranks: Mapping[str, int], records: dict[str, SourceRecord]
-) -> Iterator[Histories]:
-    """Yield the pages, and meanwhile add their labels to `records`."""
+    pages: Iterable[Claims], ranks: Mapping[str, int], records: dict[str, SourceRecord]
+) -> Iterator[Claims]:
+    """Yield the claims that count in each page, and meanwhile add all its labels to `records`."""
     for page in pages:
-        for history in page.values():
+        _add_labels(page.where(~is_none(page.labels)), records)
+        plain, histories = split_rivals(page)
+        for history in histories.values():
             winner = counted(history, ranks)
             for claim in history:
-                if claim.label is None:
-                    continue
-                if (record := records.get(claim.source or UNNAMED)) is None:
-                    record = records[claim.source or UNNAMED] = SourceRecord(first=claim.timestamp)
-                record.labels += 1
-                record.classes[claim.label] = record.classes.get(claim.label, 0) + 1
-                record.first, record.last = min(record.first, claim.timestamp), max(record.last, claim.timestamp)
-                if claim is winner:
-                    record.counted += 1
-                elif not claim.waits:
-                    record.overruled += _is_overruled(claim, history, winner)
-        yield page
+                if claim.label is not None and claim is not winner and not claim.waits:
+                    records[claim.source or UNNAMED].overruled += _is_overruled(claim, history, winner)
+        winners = with_winners(plain, histories, ranks)
+        for source, count in Counter(winners.sources).items():
+            records[source or UNNAMED].counted += count
+        yield winners
+
+
+def _add_labels(labels: Claims, records: dict[str, SourceRecord]) -> None:
+    by_time = labels.numbers[:, TIMESTAMP].argsort()
+    sources, times = [labels.sources[row] for row in by_time.tolist()], labels.numbers[by_time, TIMESTAMP].tolist()
+    latest, earliest = dict(zip(sources, times, strict=True)), dict(zip(sources[::-1], times[::-1], strict=True))
+    for (source, label), count in Counter(zip(labels.sources, labels.labels, strict=True)).items():
+        if (record := records.get(source or UNNAMED)) is None:
+            record = records[source or UNNAMED] = SourceRecord(first=earliest[source])
+        record.labels += count
+        record.classes[label or ""] = record.classes.get(label or "", 0) + count
+        record.first, record.last = min(record.first, earliest[source]), max(record.last, latest[source])
 
 
 def _is_overruled(claim: Claim, history: list[Claim], winner: Claim | None) -> bool:

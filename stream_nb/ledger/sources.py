@@ -6,26 +6,26 @@ A bad source also misleads the judges of honest ones, so any that stands out is 
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import compress
+from itertools import chain
 
 import numpy as np
 
 from stream_nb.arrays import Flags, Floats, Ints
 from stream_nb.counts.counting import counted_copies
 from stream_nb.documents import class_key
-from stream_nb.features.batch import Batch
 from stream_nb.features.extract import mix
-from stream_nb.features.near_copies import group_near_copies, signatures
+from stream_nb.features.near_copies import SIGNATURE_BYTES, group_near_copies
 from stream_nb.ledger.claim import Claim
-from stream_nb.ledger.claim_batch import hash_ids
-from stream_nb.ledger.held_out import counted_pages, size_of
+from stream_nb.ledger.claim_batch import NO_CLAIMS, OFFSET, TIMESTAMP, Claims
+from stream_nb.ledger.held_out import signatures_of
 from stream_nb.ledger.judges import Judge
+from stream_nb.ledger.scans import counted_pages, find_rows, sizes_of
 from stream_nb.ledger.source_records import RECENT, UNNAMED, SourceRecord, count_claims, rollback_command
 from stream_nb.ledger.upkeep import Ledger
 from stream_nb.model.disagreement import Verdicts, start_of_bad_run
 
 _FOLDS = 4
-_SAMPLE_BYTES = 16_000_000  # as `size_of` counts them; about 25,000 short texts
+_SAMPLE_BYTES = 16_000_000  # as `sizes_of` counts them; about 25,000 short texts
 _FULL_VOTES = 100  # labels; beyond these, a source's say grows with the square root of its labels
 _LATEST_OF_MAJORITY = 1000  # labels, and at most a quarter of them
 
@@ -35,7 +35,7 @@ _Judged = dict[int, tuple[Ints, Verdicts]]  # by source: its rows that were judg
 def review_sources(ledger: Ledger) -> dict[str, SourceRecord]:
     """Return each source's record: the flagged ones first, and then the largest.
 
-    It scans the ledger three to five times, keeps about 150 bytes for each label, and uses none of the model's counts.
+    It scans the ledger up to six times, keeps about 150 bytes for each label, and uses none of the model's counts.
     """
     records: dict[str, SourceRecord] = {}
     review = _Review(ledger, records)
@@ -66,16 +66,13 @@ class _Review:
             self._spec, self.spellings = model.spec, model.counts.names
         numbers: dict[str, int] = {}
         pages = []
-        for ids, claims in counted_pages(count_claims(ledger.scan(), ledger.ranks, records), ledger.ranks):
-            rows = [
-                (numbers.setdefault(c.source or UNNAMED, len(numbers)), c.timestamp, c.offset, size_of(c))
-                for c in claims
-            ]
-            texts = signatures(Batch(claims), self._spec.tokenizer)
-            pages.append((hash_ids(ids), np.array(rows, np.int64).reshape(-1, 4), texts))
+        for labels in count_claims(chain([NO_CLAIMS], ledger.scan_claims()), ledger.ranks, records):
+            known = {source: numbers.setdefault(source or UNNAMED, len(numbers)) for source in set(labels.sources)}
+            sources = np.fromiter(map(known.__getitem__, labels.sources), np.int64, len(labels))
+            pages.append((labels.hashes, sources, *labels.numbers.T[[TIMESTAMP, OFFSET]], sizes_of(labels)))
         order = np.argsort(np.concatenate([page[0] for page in pages]))
-        self._hashes, columns, self._texts = (np.concatenate(column)[order] for column in zip(*pages, strict=True))
-        met, self._timestamps, self._offsets, self._sizes = columns.T
+        columns = (np.concatenate(column)[order] for column in zip(*pages, strict=True))
+        self._hashes, met, self._timestamps, self._offsets, self._sizes = columns
         self.names = sorted(numbers)  # so that nothing depends on the order of the scan
         self._sources = np.argsort(np.array([numbers[name] for name in self.names], np.int64))[met]
         keys = {class_key(name) for record in records.values() for name in record.classes}
@@ -124,8 +121,11 @@ class _Review:
 
         If other sources have labeled that text too, they count as copies do in the model.
         """
-        groups, order = group_near_copies(self._texts), self._oldest_first(np.arange(len(self._hashes)))
-        del self._texts
+        texts = np.zeros((len(self._hashes), SIGNATURE_BYTES), np.uint8)
+        for rows, labels in self._read(np.ones(len(texts), bool)):
+            texts[rows] = signatures_of(labels, self._spec.tokenizer)
+        groups, order = group_near_copies(texts), self._oldest_first(np.arange(len(texts)))
+        del texts
         pairs = groups * len(self._votes) + self._sources
         order = order[np.argsort(pairs[order], kind="stable")]
         earlier = np.empty(len(order), np.int64)
@@ -162,7 +162,7 @@ class _Review:
         for rows, claims in self._read(by_row >= 0):
             for fold, judge in enumerate(judges):
                 if judge.can_judge and (own := by_row[rows] == fold).any():
-                    known, verdicts = judge.judge(list(compress(claims, own.tolist())))
+                    known, verdicts = judge.judge(list(claims.where(own)))
                     parts.append((rows[own][known], *verdicts))
         if not parts:
             return {}
@@ -184,13 +184,12 @@ class _Review:
                 starts[source] = int(times[start:].min())
         return starts
 
-    def _read(self, wanted: Flags) -> Iterator[tuple[Ints, list[Claim]]]:
+    def _read(self, wanted: Flags) -> Iterator[tuple[Ints, Claims]]:
         """Yield these rows and their labels, a page at a time, but none that has changed since the first scan."""
-        for ids, claims in counted_pages(self._ledger.scan(), self._ledger.ranks):
-            hashes, timestamps = hash_ids(ids), np.array([claim.timestamp for claim in claims], np.int64)
-            rows = np.searchsorted(self._hashes[:-1], hashes)
-            found = (self._hashes[rows] == hashes) & (self._timestamps[rows] == timestamps) & wanted[rows]
-            yield rows[found], list(compress(claims, found.tolist()))
+        for labels in counted_pages(self._ledger.scan_claims(self._hashes[wanted]), self._ledger.ranks):
+            rows, found = find_rows(self._hashes, labels)
+            found &= self._timestamps[rows] == labels.numbers[:, TIMESTAMP]
+            yield rows[found], labels.where(found)
 
     def _oldest_first(self, rows: Ints) -> Ints:
         return rows[np.lexsort((self._offsets[rows], self._timestamps[rows]))]

@@ -9,19 +9,22 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
+from stream_nb.arrays import Ids
 from stream_nb.clock import now
+from stream_nb.counts.class_numbers import number_classes
 from stream_nb.counts.delta import Calibration, Delta
 from stream_nb.ledger.claim import Claim, Histories, counted
+from stream_nb.ledger.claim_batch import TIME, Claims
 from stream_nb.ledger.exclusions import Horizon
+from stream_nb.ledger.scans import counted_pages, lengths_of
 from stream_nb.model.calibrated import refit as calibration
 from stream_nb.model.calibrated.repeats import find_repeats
-from stream_nb.model.calibrated.sample import affordable, choose_sample
+from stream_nb.model.calibrated.sample import affordable, choose_rows
 from stream_nb.model.model import Model
 from stream_nb.spec import milliseconds
 
 KEPT_SHARE = 0.92  # of `max_labels`, after an eviction
 FEATURE_STEP = 0.05  # share of the ids evicted at a time, until the features fit
-MOST_CANDIDATES = 100_000
 SPARE_TEXT = 4  # read this many times the text that a refit can use, since it then drops duplicates
 WINDOW_DUTY = 50  # pause this many times as long as a scan for expired labels took
 
@@ -39,6 +42,9 @@ class Ledger(Protocol):
 
     def scan(self) -> Iterator[Histories]:
         """Yield every id's history, a page at a time."""
+
+    def scan_claims(self, among: Ids | None = None) -> Iterator[Claims]:
+        """Yield the same in columns, or only the histories of the ids that have these hashes."""
 
     def read(self, ids: Sequence[str]) -> Iterator[Histories]: ...
 
@@ -75,35 +81,29 @@ def fit_calibration(ledger: Ledger) -> Calibration | None:
     if not model.spec.traits.calibrated:
         return None
     turnover = model.counts.turnover  # labels that arrive during the scan may be missing from the sample
-    chosen = _sample(ledger)
-    claims = dict(counted_claims(ledger.read(chosen), ledger.ranks))
-    sample = [claims[id] for id in chosen if id in claims]
-    repeats = find_repeats(sample, _texts_and_classes(ledger), ledger.size(), model.spec.tokenizer)
+    sample = _sample(ledger)
+    labels = ((page.texts, page.labels) for page in counted_pages(ledger.scan_claims(), ledger.ranks))
+    repeats = find_repeats(sample, labels, ledger.size(), model.spec.tokenizer)
     fitted = calibration.refit(ledger.model, sample, [claim.label or "" for claim in sample], repeats).calibration
     return fitted and replace(fitted, turnover=turnover)
 
 
-def _texts_and_classes(ledger: Ledger) -> Iterator[tuple[str, str]]:
-    for _, claim in counted_claims(ledger.scan(), ledger.ranks):
-        yield claim.text or "", claim.label or ""
-
-
-def _sample(ledger: Ledger) -> list[str]:
-    """Return the ids to refit on. Thinning the candidates during the scan bounds memory, and changes no choice."""
-    labels: dict[str, str] = {}
-    lengths: dict[str, int] = {}
-
-    def chosen() -> list[str]:
-        ids = list(labels)
-        return [ids[index] for index in choose_sample(ids, list(labels.values()))]
-
-    for id, claim in counted_claims(ledger.scan(), ledger.ranks):
-        labels[id], lengths[id] = claim.label or "", len(claim.text or "")
-        if len(labels) >= MOST_CANDIDATES:
-            kept = *chosen(), *{label: id for id, label in labels.items()}.values()  # and one of each class
-            labels, lengths = {id: labels[id] for id in kept}, {id: lengths[id] for id in kept}
-    ids = chosen()
-    return ids[: affordable([lengths[id] for id in ids], SPARE_TEXT)]
+def _sample(ledger: Ledger) -> list[Claim]:
+    """Return the labels to refit on."""
+    numbers: dict[str, int] = {}
+    pages = [
+        (page.hashes, number_classes(page.labels, numbers), lengths_of(page.texts))
+        for page in counted_pages(ledger.scan_claims(), ledger.ranks)
+    ]
+    if not pages:
+        return []
+    hashes, classes, lengths = map(np.concatenate, zip(*pages, strict=True))
+    rows = choose_rows(hashes, classes)
+    chosen = hashes[rows[: affordable(lengths[rows], SPARE_TEXT)]]
+    found: dict[int, Claim] = {}
+    for page in counted_pages(ledger.scan_claims(chosen), ledger.ranks):
+        found.update(zip(page.hashes.tolist(), page, strict=True))
+    return [found[hash] for hash in chosen.tolist() if hash in found]
 
 
 class Evictor:
@@ -119,7 +119,7 @@ class Evictor:
         if window is None or began < self._next_window_scan:
             return False
         horizon = window_start(window)
-        expired = any(history[0].time < horizon[0] for page in ledger.scan() for history in page.values())
+        expired = any((page.numbers[:, TIME] < horizon[0]).any() for page in ledger.scan_claims())
         if expired:
             ledger.evict(horizon, by_budget=False)
         self._next_window_scan = began + WINDOW_DUTY * (time.monotonic() - began)

@@ -5,7 +5,6 @@ and score them as usual. `ledger.held_out` runs it over a whole ledger.
 """
 
 import copy
-from collections import Counter
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -14,8 +13,7 @@ from msgspec.structs import replace
 from stream_nb.arrays import Ids, Ints
 from stream_nb.counts.counting import Tally
 from stream_nb.counts.delta import Calibration, Cells, Delta
-from stream_nb.counts.table import CountTable, LazyCountTable
-from stream_nb.documents import class_key
+from stream_nb.counts.table import LazyCountTable
 from stream_nb.features.batch import Batch
 from stream_nb.model.model import Model, Scores
 
@@ -34,26 +32,15 @@ class HeldOutModel:
     def __init__(self, model: Model, copies: Copies, calibration: Calibration | None = None) -> None:
         self._source, self._copies = model, copies
         self._table = LazyCountTable(self._fetch)
-        self._cells_left_out = CountTable()  # by position in `_keys`
-        self._copies_left_out: Counter[bytes] = Counter()
         with model.lock:
             self._keys, calibration = model.counts.keys, calibration or model.calibration
             # The second argument makes the copy hold the lazy table in place of the real one.
             counts = copy.deepcopy(model.counts, {id(model.counts.table): self._table})
         self._model = Model(model.spec, counts, calibration)
-
-    def leave_out(self, batch: Batch, classes: Sequence[str]) -> None:
-        """Unlearn these labels for all later scores. A large group of labels can come in several calls."""
-        delta, copies_before, copies_after = self._unlearn(batch, classes)
-        for key, count in copies_after.items():
-            if count:  # else no copy is left to come later
-                self._copies_left_out[key] += copies_before[key] - count
-        positions = {key: position for position, key in enumerate(self._keys)}
-        by_class = np.array([positions.get(class_key(name), -1) for name in delta.classes], np.int64)
-        self._cells_left_out.add(_renumbered(delta.cells, by_class))
+        self.documents = dict(zip(self._keys, counts.documents.tolist(), strict=True))  # by class key
 
     def score_without(self, batch: Batch, classes: Sequence[str], scored: Batch, part: int = 0) -> Scores:
-        """Return the scores of `scored` while the labels of `batch` are left out too.
+        """Return the scores of `scored` while the labels of `batch` are left out.
 
         The calibrated method has also learned from its labels in a refit. It gets the corrections that were fitted
         without this `part` of the sample, which should be the `part_of` the scored documents.
@@ -61,26 +48,18 @@ class HeldOutModel:
         fitted = self._model.calibration
         if fitted and fitted.cross_fitted and fitted.corrections is not fitted.cross_fitted[part]:
             self._model.apply(Delta(calibration=replace(fitted, corrections=fitted.cross_fitted[part])))
-        _, _, copies = self._unlearn(batch, classes)
-        scores = self._model.score(scored)
-        tally = Tally(self._model.spec, batch, classes, [1] * len(batch))
-        self._model.apply(tally.delta([copies[key] for key in tally.fingerprints])[0])
-        return scores
-
-    def _unlearn(self, batch: Batch, classes: Sequence[str]) -> tuple[Delta, dict[bytes, int], dict[bytes, int]]:
-        """Return the delta that was applied, and the copies of each text before and after it."""
         if len(self._table.fetched) > _MOST_FETCHED:
             self._table.clear()
-        tally = Tally(self._model.spec, batch, classes, [-1] * len(batch))
-        keys = tally.fingerprints
-        before = [count - self._copies_left_out[key] for key, count in zip(keys, self._copies(keys), strict=True)]
-        delta, after = tally.delta(before)
+        tally = Tally(self._model.spec, batch, classes, np.full(len(batch), -1))
+        delta, copies = tally.delta(self._copies(tally.fingerprints))
         self._model.apply(delta)
-        return delta, dict(zip(keys, before, strict=True)), dict(zip(keys, after, strict=True))
+        scores = self._model.score(scored)
+        self._model.apply(Tally(self._model.spec, batch, classes, np.full(len(batch), 1)).delta(copies)[0])
+        return scores
 
     def _fetch(self, ids: Ids) -> list[Cells]:
         """Return the cells that add up to these features' counts in the private copy."""
-        step, found = _CELLS_PER_LOCK // max(len(self._keys), 1) + 1, [(ids, self._cells_left_out.read(ids))]
+        step, found = _CELLS_PER_LOCK // max(len(self._keys), 1) + 1, []
         for start in range(0, len(ids), step):
             with self._source.lock:
                 found.append((part := ids[start : start + step], self._source.counts.read(part, self._keys)))

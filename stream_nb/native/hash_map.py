@@ -3,7 +3,7 @@
 import numpy as np
 from numpy import int64, uint64
 
-from stream_nb.arrays import Ids, Ints
+from stream_nb.arrays import Flags, Ids, Ints
 from stream_nb.native.intrinsics import prefetch
 from stream_nb.native.jit import kernel, unsigned
 from stream_nb.native.probing import AHEAD, find, home, new_salt, rehash
@@ -51,11 +51,17 @@ class Lookup(Slots):
         _get(self._slots, self._salt, keys, numbers)
         return numbers
 
-    def keys(self) -> Ids:
-        """Return the keys, sorted by their values."""
+    def items(self) -> tuple[Ids, Ints]:
         keys, numbers = self._slots[::2], self._slots[1::2]
         used = keys != 0
-        return np.asarray(keys[used][numbers[used].argsort()])
+        return keys[used], numbers[used].view(int64)
+
+
+def contains(members: Ids, keys: Ids) -> Flags:
+    """Return which keys are among the members, as `np.isin` does, but without sorting."""
+    lookup = Lookup()
+    lookup.put(members, np.ones(len(members), int64))
+    return np.asarray(lookup.get(keys) != 0)
 
 
 @kernel

@@ -120,9 +120,16 @@ class Build:
 
     def copies(self, fingerprints: Sequence[bytes]) -> list[int]:
         """Return how many counted documents have each of these fingerprints of a `Tally`."""
-        with parsing(self.keys.copies):
-            stored = self.database.call("HMGET", self.keys.copies, *fingerprints) if fingerprints else []
-            return [int(count or 0) for count in stored]
+        return self.stamped_copies(fingerprints)[1]
+
+    def stamped_copies(self, fingerprints: Sequence[bytes]) -> tuple[bytes, list[int]]:
+        """Return the stamp of the last commit, and `copies` as of that commit."""
+        if not fingerprints:
+            return b"", []
+        keys = self.keys
+        with parsing(keys.copies):
+            stamp, stored = self.database.together(("HGET", keys.meta, "stamp"), ("HMGET", keys.copies, *fingerprints))
+            return stamp or b"", [int(count) if count else 0 for count in stored]
 
     def documents(self) -> dict[str, int]:
         """Return the number of counted documents in each class, by the name shown."""

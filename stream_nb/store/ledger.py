@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
+from stream_nb.arrays import Ids
 from stream_nb.counts.delta import Delta
 from stream_nb.ledger.claim import Histories, Position
 from stream_nb.ledger.claim_batch import NO_CLAIMS, Claims
@@ -34,6 +35,9 @@ class RedisLedger:
 
     def scan(self) -> Iterator[Histories]:
         return self.follower.pages.scan()
+
+    def scan_claims(self, among: Ids | None = None) -> Iterator[Claims]:
+        return self.follower.pages.scan_claims(among=among)
 
     def read(self, ids: Sequence[str]) -> Iterator[Histories]:
         return self.follower.pages.read_all(ids)

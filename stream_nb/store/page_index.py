@@ -9,7 +9,7 @@ import numpy as np
 from stream_nb.arrays import Ids, Ints
 from stream_nb.ledger.claim import Histories
 from stream_nb.ledger.claim_batch import NO_CLAIMS, Claims, hash_ids
-from stream_nb.native.hash_map import Lookup
+from stream_nb.native.hash_map import Lookup, contains
 from stream_nb.store.build import Build, Superseded
 from stream_nb.store.damage import parsing
 from stream_nb.store.page_checks import checked_claims, require_hashes
@@ -114,18 +114,24 @@ class PageIndex:
     def scan(self, since: State | None = None) -> Iterator[Histories]:
         return map(Claims.by_id, self.scan_claims(since))
 
-    def scan_claims(self, since: State | None = None) -> Iterator[Claims]:
-        """Yield each current id's claims once. Raise `Superseded` if Redis has lost any that `since` had read."""
+    def scan_claims(self, since: State | None = None, among: Ids | None = None) -> Iterator[Claims]:
+        """Yield each current id's claims once, or only those of the ids with the hashes `among`.
+
+        Raise `Superseded` if Redis has lost any that `since` had read.
+        """
         server = self.build.database.run_id()
         self._require(since)
         with self._lock:
             self._catch_up()
-            left = self._index.keys()
+            left, places = self._index.items() if among is None else (among, self._index.get(among))
+        order = places.argsort()
+        left, places = left[order], places[order]
         while len(left):
-            names, _, pages = self._fetch(left[:READ_IDS], [])
+            end = places.searchsorted(places[:READ_IDS][-1], "right")  # of whole pages
+            names, _, pages = self._fetch(left[:end], [])
             stored = checked_claims(self.build.keys.ledger, pages)
-            yield stored.where(np.isin(stored.hashes, left[: len(names)]))
-            left = left[len(names) :]
+            yield stored.where(contains(left[: len(names)], stored.hashes))
+            left, places = left[len(names) :], places[len(names) :]
         self._require(since)
         if self.build.database.run_id() != server:  # a failover may have undone removals in pages already scanned
             raise Superseded

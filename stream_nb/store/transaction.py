@@ -39,6 +39,7 @@ class Transaction:
         self._written: list[Page] = []
         self._waiting: list[str] = []
         self._no_longer_waiting: set[str] = set()
+        self._copies_stamp = b""
         self._copies_read: dict[bytes, int] = {}
         self._copies: dict[bytes, int] = {}
         self._copies_checksum_change = 0
@@ -57,7 +58,7 @@ class Transaction:
         if len(revision.batch):
             tally = Tally(spec, revision.batch, revision.classes, revision.signs)
             keys = tally.fingerprints
-            before = self._build.copies(keys)
+            self._copies_stamp, before = self._build.stamped_copies(keys)
             self.delta, after = tally.delta(before)
             self._copies_read = {key: count for key, count in zip(keys, before, strict=True) if count}
             self._copies = dict(zip(keys, after, strict=True))
@@ -103,6 +104,7 @@ class Transaction:
         hashes = reading.hashes.astype("<u8").tobytes()
         encoded = delta.encode() if delta else b""
         arguments: list[Any] = [state.meta.fence, encoded, xxh3_64_hexdigest(encoded), indexed, hashes]
+        arguments.append(self._copies_stamp)
         for section in sections:
             length_at = len(arguments)
             arguments.append(0)

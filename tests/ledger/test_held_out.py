@@ -59,17 +59,19 @@ def test_an_empty_ledger_has_no_scores():
     assert by_id(Classifier()) == by_id(Classifier(), sample=10) == {}
 
 
-def test_a_whole_source_can_be_left_out():
-    messages = [{**message, "source": "bot" if n % 3 else "staff"} for n, message in enumerate(noise(300))]
-    bots, staff = ([message for message in messages if message["source"] == source] for source in ("bot", "staff"))
+def test_only_the_chosen_labels_are_scored():
+    messages = [{**message, "source": "bot" if n % 3 else "staff"} for n, message in enumerate(noise(30))]
+    scores = by_id(trained(messages, method="multinomial"), only=lambda labels: np.equal(labels.sources, "staff"))
+    assert scores.keys() == {message["id"] for message in messages[::3]}
 
-    def by_bot(claim):
-        return claim.source == "bot"
 
-    scores = by_id(trained(messages, method="multinomial"), without=by_bot, only=by_bot)
-    assert len(scores) == len(bots)
-    expected = trained(staff, method="multinomial").scores(bots).probabilities
-    np.testing.assert_allclose([scores[message["id"]] for message in bots], expected)
+def test_large_groups_make_the_sample_smaller_and_a_small_share_takes_few_folds(monkeypatch):
+    monkeypatch.setattr(held_out, "_SAMPLE_BYTES", 200_000)
+    monkeypatch.setattr(held_out, "_FEWEST_SAMPLED", 10)
+    classifier = trained(with_near_copies(noise(1000)), method="multinomial")
+    folds = list(held_out_scores(classifier._ledger, sample=1000))
+    assert sum(len(fold.ids) for fold in folds) == pytest.approx(200_000 / 3 / 560, rel=0.1)
+    assert len(folds) == 9  # each leaves out 1.3% of the labels
 
 
 @pytest.mark.parametrize("buffered", [held_out._BUFFERED, 100_000])

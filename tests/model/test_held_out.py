@@ -21,23 +21,21 @@ def held_out_copy(learner):
 
 @pytest.mark.parametrize("method", TRAITS)
 @settings(max_examples=15)
-@given(st.lists(st.tuples(ROWS, st.integers(1, 8), st.integers(0, 4)), max_size=12), st.sampled_from([0, 10**6]))
+@given(st.lists(st.tuples(ROWS, st.integers(1, 8), st.integers(0, 2)), max_size=12), st.sampled_from([0, 10**6]))
 def test_scores_equal_those_of_a_model_that_never_learned_the_labels(method, history, most_fetched):
-    """Each row comes in some copies. Two groups are left out for good, two are folds, and the fifth always stays."""
-    groups = [[] for _ in range(5)]
+    """Each row comes in some copies. Two groups are folds, and the third always stays."""
+    groups = [[] for _ in range(3)]
     for row, copies, group in history:
         for copy in range(copies):
-            groups[(group + copy // 3) % 5].append(row)
+            groups[(group + copy // 3) % 3].append(row)
     learner = Learner(method=method).learn([row for group in groups for row in group])
     digest, questions = learner.model.digest(), labeled([row for row, _, _ in history])[0]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(held_out, "_MOST_FETCHED", most_fetched)
         model = held_out_copy(learner)
-        model.leave_out(*labeled(groups[0]))
-        model.leave_out(*labeled(groups[1]))
-        for fold, other in ((groups[2], groups[3]), (groups[3], groups[2])):
+        for fold, other in ((groups[0], groups[1]), (groups[1], groups[0])):
             scores = model.score_without(*labeled(fold), questions)
-            expected = Learner(method=method).learn(other + groups[4]).model.score(questions)
+            expected = Learner(method=method).learn(other + groups[2]).model.score(questions)
             assert (scores.classes, scores.informed.tolist()) == (expected.classes, expected.informed.tolist())
             np.testing.assert_allclose(scores.probabilities, expected.probabilities, rtol=1e-5, atol=1e-9)
     assert learner.model.digest() == digest

@@ -4,41 +4,40 @@ Scored without only its own counts, such a label is given away by its copies. A 
 blindly, so it must leave the copies out too.
 """
 
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from xxhash import xxh3_64_intdigest
 
-from stream_nb.arrays import Flags, Ints
+from stream_nb.arrays import Flags, Ids, Ints
+from stream_nb.counts.class_numbers import number_classes
 from stream_nb.counts.counting import counted_copies
-from stream_nb.documents import Content, class_key, text_hash
+from stream_nb.documents import Content
 from stream_nb.features.near_copies import group_near_copies
 from stream_nb.model.calibrated.waves import LEAST_WAVE, text_signatures
 from stream_nb.spec import Tokenizer
 
 _LEAST_SHARE = 0.5  # of the labels; with fewer repeated, the others keep a refit honest
 _FEWEST_GROUPS = 50  # fewer are templates, of which new documents will be copies too
-_PAGE = 1000  # texts
 
 
 class Repeat(NamedTuple):
     """A text and its near-copies."""
 
     group: int
-    counted: Counter[str]  # by class key
+    counted: dict[str, int]  # by class key
 
 
 Repeats = Mapping[str, Repeat]  # by text
 
 
 def find_repeats(
-    sample: Sequence[Content], labels: Iterable[tuple[str, str]], size: int, tokenizer: Tokenizer
+    sample: Sequence[Content], labels: Iterable[tuple[list[Any], list[Any]]], size: int, tokenizer: Tokenizer
 ) -> Repeats:
     """Return the sample's texts that have a few near-copies among the `size` labels, or none unless many labels do.
 
-    `labels` gives each one's text and class. It is read only if the sample suggests that there are enough.
+    `labels` gives their texts and classes, a page at a time. It is read only if the sample suggests enough.
     """
     texts = [document.text or "" for document in sample]
     if size < 2 * _FEWEST_GROUPS or not any(texts):
@@ -46,29 +45,36 @@ def find_repeats(
     # A given copy is in the sample as often as any other label.
     if _is_repeated(group_near_copies(text_signatures(texts, tokenizer))).mean() < _LEAST_SHARE * len(texts) / size:
         return {}
-    pages, remaining, numbers = [], iter(labels), dict[str, int]()
-    while page := list(islice(remaining, _PAGE)):
-        some = [text for text, _ in page]
-        numbered = np.array([numbers.setdefault(name, len(numbers)) for _, name in page])
-        pages.append((np.fromiter(map(text_hash, some), np.uint64), numbered, text_signatures(some, tokenizer)))
+    pages, numbers = [], dict[str, int]()
+    for some, names in labels:
+        pages.append((_hash_texts(some), number_classes(names, numbers), text_signatures(some, tokenizer)))
     if not pages:
         return {}
     hashes, classes, signed = map(np.concatenate, zip(*pages, strict=True))
     order = np.argsort(hashes)  # so that the groups do not depend on the order of the labels
-    hashes, classes, groups = hashes[order], classes[order], group_near_copies(signed[order])
+    hashes, classes, groups = hashes[order], classes[order], group_near_copies(signed.take(order, axis=0))
     repeated = _is_repeated(groups)
-    if repeated.mean() < _LEAST_SHARE or len(np.unique(groups[repeated])) < _FEWEST_GROUPS:
+    if repeated.mean() < _LEAST_SHARE or np.count_nonzero(np.bincount(groups[repeated])) < _FEWEST_GROUPS:
         return {}
 
-    sought = np.fromiter(map(text_hash, texts), np.uint64)
+    sought = _hash_texts(texts)
     rows = np.searchsorted(hashes[:-1], sought)
     found = np.flatnonzero((hashes[rows] == sought) & repeated[rows])
-    members, keys = np.isin(groups, groups[rows[found]]), list(map(class_key, numbers))
-    exact = Counter(zip(groups[members].tolist(), hashes[members].tolist(), classes[members].tolist(), strict=True))
-    repeats = {group: Repeat(group, Counter()) for group, _, _ in exact}
-    for (group, _, number), counted in zip(exact, counted_copies(np.array([*exact.values()], int)), strict=True):
-        repeats[group].counted[keys[number]] += int(counted)
+    members = np.flatnonzero(np.isin(groups, groups[rows[found]]))
+    # Exact copies of a text in one class are damped, as they are in the model.
+    exact = hashes[members] + classes[members].view(np.uint64)
+    _, firsts, copies = np.unique(exact, return_index=True, return_counts=True)
+    cells, owners = np.unique((groups * len(numbers) + classes)[members[firsts]], return_inverse=True)
+    keys, repeats = list(numbers), dict[int, Repeat]()
+    for cell, counted in zip(cells.tolist(), np.bincount(owners, counted_copies(copies)).tolist(), strict=True):
+        group, number = divmod(cell, len(keys))
+        repeats.setdefault(group, Repeat(group, {})).counted[keys[number]] = int(counted)
     return {texts[place]: repeats[groups.item(rows[place])] for place in found.tolist()}
+
+
+def _hash_texts(texts: list[Any]) -> Ids:
+    encoded = (text.encode(errors="surrogatepass") if text else b"" for text in texts)
+    return np.fromiter(map(xxh3_64_intdigest, encoded), np.uint64, len(texts))
 
 
 def one_of_each(repeats: Repeats, documents: Sequence[Content]) -> Ints:

@@ -5,7 +5,7 @@ from collections.abc import Container, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from stream_nb.arrays import Floats, Ints
+from stream_nb.arrays import Floats, Ids, Ints
 from stream_nb.counts.counting import counted_copies
 from stream_nb.documents import Content, class_key, text_hash
 from stream_nb.model.calibrated.common_features import CommonFeatures
@@ -20,22 +20,25 @@ _LEAST_SHARED = 12  # texts are alike if their sets of common features are equal
 
 
 def choose_sample(ids: Sequence[str], classes: Sequence[str]) -> list[int]:
-    """Return the indexes of the documents to refit on. They are a function of the set of ids, not of its order.
+    """Return the indexes of the documents to refit on. They are a function of the set of ids, not of its order."""
+    labels = np.unique(list(map(class_key, classes)), return_inverse=True)[1]
+    chosen: list[int] = choose_rows(np.fromiter(map(text_hash, ids), np.uint64, len(ids)), labels).tolist()
+    return chosen
+
+
+def choose_rows(hashes: Ids, labels: Ints) -> Ints:
+    """Return what `choose_sample` does, given the ids' hashes and the classes' numbers.
 
     Rare classes get extra places. The classes first take turns, so that a sample that is cut short keeps them all.
     """
-    spellings = {name: class_key(name) for name in set(classes)}
-    numbers = {key: number for number, key in enumerate(set(spellings.values()))}
-    size = min(SAMPLE, _MOST_SCORES // max(len(numbers), 1) + 1)
-    order = np.argsort(np.fromiter(map(text_hash, ids), np.uint64, len(ids)))
-    labels = np.array([numbers[spellings[name]] for name in classes], np.int64)[order]
-    turns = np.full(len(order), PLACES)
-    for number in numbers.values() if len(numbers) <= FEW_CLASSES else ():
+    classes = int(labels.max(initial=0)) + 1
+    size, order = min(SAMPLE, _MOST_SCORES // classes + 1), np.argsort(hashes)
+    labels, turns = labels[order], np.full(len(order), PLACES)
+    for number in range(classes if classes <= FEW_CLASSES else 0):
         places = np.flatnonzero(labels == number)[:PLACES]
         turns[places] = np.arange(len(places))
     taken = (np.arange(len(order)) < size) | (turns < PLACES)
-    chosen: list[int] = order[taken][turns[taken].argsort(kind="stable")].tolist()
-    return chosen
+    return np.asarray(order[taken][turns[taken].argsort(kind="stable")])
 
 
 def affordable(lengths: ArrayLike, times: int = 1) -> int:

@@ -13,6 +13,7 @@ from stream_nb.model.model import Model
 from stream_nb.native.allocator import release_buffers
 from stream_nb.service.deployment import Deployment
 from stream_nb.service.upkeep import builds
+from stream_nb.service.upkeep.backlog import Backlog
 from stream_nb.service.upkeep.policy_keeper import PolicyKeeper
 from stream_nb.service.upkeep.quality_meter import QualityMeter
 from stream_nb.service.upkeep.source_watch import SourceWatch
@@ -40,7 +41,7 @@ class Housekeeper:
         self._deployment, self._name, self._replica = deployment, model, replica
         self._catalog = deployment.catalogs[model]
         self._evictor, self._meter = upkeep.Evictor(), QualityMeter(len(deployment.catalogs))
-        self._policy = PolicyKeeper(deployment, model)
+        self._policy, self._backlog = PolicyKeeper(deployment, model), Backlog(deployment)
         self._source_watch = SourceWatch(model, len(deployment.catalogs))
         self._stamp, self._changed, self._next_refit, self._next_round = 0, 0.0, 0.0, 0.0
         self._budget_full_at, self._refit_duty = 0.0, REFIT_DUTY * len(deployment.catalogs)
@@ -154,8 +155,8 @@ class Housekeeper:
             weights = removed or refit_due(model, quiet=self._may_refit_small)
             due, stale = refit_due(model) or risks_due(model, DUE_AFTER), self._is_stale(model)
             withdrawn = due and model.risks is not None and model.risks.withdrawn
-        on_schedule = withdrawn or (due and began >= self._next_refit)
-        if not (removed or on_schedule or (stale and (urgent or (quiet and self._has_read_everything(state))))):
+        on_schedule = due and began >= self._next_refit
+        if not (removed or withdrawn or (stale and (urgent or self._is_good_time(state, on_schedule, quiet)))):
             return
         self._policy.store_grounds(ledger)
         release_buffers()
@@ -173,14 +174,18 @@ class Housekeeper:
     def _measure(self, ledger: RedisLedger, urgent: bool, quiet: bool) -> None:
         state = ledger.build.state()
         if self._meter.is_due(ledger, state) and (
-            urgent or self._meter.cannot_wait(ledger, state) or (quiet and self._has_read_everything(state))
+            urgent
+            or self._meter.predates_removal(ledger, state)
+            or self._is_good_time(state, self._meter.has_time, quiet)
         ):
             self._meter.measure(ledger)
             release_buffers()
 
-    def _has_read_everything(self, state: State) -> bool:
-        """Return whether the labels have really paused. If the learners are only slow, a refit would slow them more."""
-        return state.has_read(self._deployment.cluster.offsets(self._deployment.logs("labeled"), "end"))
+    def _is_good_time(self, state: State, on_schedule: bool, quiet: bool) -> bool:
+        """Return whether to start work that is due: at a pause in the labels, or else by its own schedule."""
+        if on_schedule:
+            return not self._backlog.is_worth_waiting_for(state)
+        return quiet and self._backlog.is_empty(state)
 
     def _bring_back_evicted(self, head: Head, build: Build) -> None:
         state = build.state()

@@ -34,10 +34,14 @@ class QualityMeter:
         within_budget = self._budget_full_at < time.monotonic() + self._models * QUIET_DUTY * QUIET_BURST
         return change >= LARGE_CHANGE or (within_budget and (refitted or change >= SMALL_CHANGE))
 
-    def cannot_wait(self, ledger: RedisLedger, state: State) -> bool:
-        """Return whether a due measurement should start even though labels keep arriving."""
+    @property
+    def has_time(self) -> bool:
+        """Whether a due measurement may start even though labels keep arriving."""
+        return time.monotonic() >= self._next_while_busy
+
+    def predates_removal(self, ledger: RedisLedger, state: State) -> bool:
         last = ledger.build.measurement()
-        return time.monotonic() >= self._next_while_busy or (last is not None and last.removed != state.meta.removed)
+        return last is not None and last.removed != state.meta.removed
 
     def measure(self, ledger: RedisLedger) -> None:
         """Score a sample of the labels as if the model had not learned them, and store the sums in Redis."""

@@ -3,12 +3,13 @@
 -- KEYS: meta, offsets, ledger, hashes, pages, commits, copies, waiting, classes, spellings, quality, history, journal,
 --       recent
 -- ARGV: the fence that the caller read, the encoded delta (or '') and its checksum, the last commit that its index
---       knows, the hashes of the ids that it read, then sections, each led by its length, in the order taken below.
+--       knows, the hashes of the ids that it read, the stamp at which it read the copies, then sections, each led
+--       by its length, in the order taken below.
 -- Returns 1, or 0 for a conflict.
 local meta, offsets, ledger, hashes, pages, commits, copies, waiting, classes, spellings, quality, history, journal =
   unpack(KEYS)
 local recent = KEYS[14]
-local read_fence, delta, delta_check, indexed, read_ids = unpack(ARGV, 1, 5)
+local read_fence, delta, delta_check, indexed, read_ids, copies_stamp = unpack(ARGV, 1, 6)
 local CHUNK = 2000 -- unpack fails at 8,000 values
 local ENTRY_COST = 4096 -- the fixed cost of replaying a journal entry, as bytes of delta
 local MOST_UNSEEN = 500 -- new pages to search for the caller's ids; with more, the commit is refused
@@ -17,7 +18,7 @@ local RECENT_STEP, RECENT_POINTS = 50, 240 -- every two points span a step of la
 
 local MODULUS = 2 ^ 31 - 1 -- of the seal's checksums
 
-local cursor = 6
+local cursor = 7
 local function section()
   local first = cursor + 1
   cursor = first + tonumber(ARGV[cursor])
@@ -110,7 +111,7 @@ local function commit()
     fence == read_fence
     and not damaged
     and unchanged(offsets, offsets_read, new_offsets)
-    and unchanged(copies, copies_read, new_copies)
+    and (old_stamp == copies_stamp or unchanged(copies, copies_read, new_copies))
     and same_pages(pages_read)
     and (read_ids == '' or index_holds())
   ) then return 0 end

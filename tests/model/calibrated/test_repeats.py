@@ -21,7 +21,8 @@ def log_loss_after(rows):
 
 
 def repeats_in(rows, sample=None):
-    return find_repeats([Document(text=text) for text, _ in sample or rows], rows, len(rows), "unicode")
+    page = [text for text, _ in rows], [label for _, label in rows]
+    return find_repeats([Document(text=text) for text, _ in sample or rows], [page], len(rows), "unicode")
 
 
 @pytest.mark.parametrize("endings", [("", ""), ("", "", ""), ("", " thanks", " please")])

@@ -1,0 +1,34 @@
+"""Whether the learners are working off a backlog, which would outdate a refit or a measurement at once."""
+
+import time
+
+from stream_nb.service.deployment import Deployment
+from stream_nb.store.state import State
+
+LARGE_SHARE = 0.15  # of the labels
+LONGEST_WAIT = 5.0  # seconds; upkeep then goes by its usual schedule, since a backlog can last
+
+
+class Backlog:
+    def __init__(self, deployment: Deployment) -> None:
+        self._deployment = deployment
+        self._wait_until: float | None = None
+
+    def is_empty(self, state: State) -> bool:
+        """Return whether the labels have really paused. If the learners are only slow, upkeep would slow them more."""
+        return state.has_read(self._look(state))
+
+    def is_worth_waiting_for(self, state: State) -> bool:
+        """Return whether a large backlog began lately, and has yet to end."""
+        self._look(state)
+        return self._wait_until is not None and time.monotonic() < self._wait_until
+
+    def _look(self, state: State) -> dict[str, int]:
+        """Note whether a backlog has begun or ended. Return the labeled topics' end offsets."""
+        ends, reached = self._deployment.cluster.offsets(self._deployment.logs("labeled"), "end"), state.offsets
+        unread, now = sum(max(end - reached.get(key, 0), 0) for key, end in ends.items()), time.monotonic()
+        if unread > LARGE_SHARE * state.labels:
+            self._wait_until = self._wait_until or now + LONGEST_WAIT
+        elif not unread or now > (self._wait_until or now):
+            self._wait_until = None
+        return ends
