@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 
 from stream_nb.arrays import Bytes, Floats, Singles
 from stream_nb.documents import MAX_VECTOR
-from stream_nb.native.jit import kernel, signed, unsigned
+from stream_nb.native.jit import inlined, kernel, signed, unsigned
 
 Packed = NDArray[np.int8]
 
 _POWERS_OF_TEN = np.array([float(10**power) for power in range(309)])
 _FULL = 10**17  # digits beyond this make no difference
-_COMMA, _MINUS, _POINT, _ZERO, _OPEN, _CLOSE, _SPACE, _LOWER_CASE_BIT, _E = b",-.0[] \x20e"
+_COMMA, _MINUS, _POINT, _ZERO, _NINE, _OPEN, _CLOSE, _SPACE, _LOWER_CASE_BIT, _E = b",-.09[] \x20e"
 
 
 def pack_vector(value: Any) -> bytes | None:
@@ -71,42 +71,48 @@ def _quantise(numbers: Floats, out: Packed) -> bool:
 @kernel
 def _parse(text: Bytes, powers: Floats, out: Floats) -> int:
     """Read valid JSON into `out`, with no object for each number. Return their count, or 0 for anything else."""
+    at = signed(0)
     if text[0] != _OPEN:
         return 0
-    at, one = unsigned(1), unsigned(1)
     for count in range(len(out)):
-        while text[at] <= _SPACE:
-            at += one
-        negative = text[at] == _MINUS
-        at += unsigned(negative)
-        first, digits, exponent = at, 0, 0
-        for in_fraction in range(2):
-            while (digit := unsigned(text[at]) - unsigned(_ZERO)) < 10:
-                if digits < _FULL:
-                    digits, exponent = 10 * digits + signed(digit), exponent - in_fraction
-                else:
-                    exponent += 1 - in_fraction
-                at += one
-            if text[at] != _POINT:
-                break
-            at += one
-        if at == first:
+        first = _past_spaces(text, at + 1)
+        negative = text[unsigned(first)] == _MINUS
+        at, digits, exponent = _read_digits(text, first + negative, signed(0))
+        if at == first + negative:
             return 0
-        if text[at] | _LOWER_CASE_BIT == _E:
-            sign, power = -1 if text[at + one] == _MINUS else 1, 0
-            at += one + unsigned(text[at + one] < _ZERO)
-            while (digit := unsigned(text[at]) - unsigned(_ZERO)) < 10:
-                power, at = min(10 * power + signed(digit), 10**9), at + one
-            exponent += sign * power
-        number = float(digits)
+        if text[unsigned(at)] == _POINT:
+            point = at
+            at, digits, unread = _read_digits(text, point + 1, digits)
+            exponent -= at - point - 1 - unread
+        if text[unsigned(at)] | _LOWER_CASE_BIT == _E:
+            sign = text[unsigned(at + 1)]
+            at, power, _ = _read_digits(text, at + 1 + (sign < _ZERO), signed(0))
+            exponent += -power if sign == _MINUS else power
+        number, most = float(digits), len(powers) - 1
         while exponent and 0 < number < np.inf:
-            step = min(abs(exponent), len(powers) - 1)
-            number = number * powers[step] if exponent > 0 else number / powers[step]
-            exponent -= step if exponent > 0 else -step
-        out[count] = -number if negative else number
-        while text[at] <= _SPACE:
-            at += one
-        if text[at] != _COMMA:
-            return count + 1 if text[at] == _CLOSE else 0
-        at += one
+            step = max(-most, min(exponent, most))
+            number = number * powers[unsigned(step)] if step > 0 else number / powers[unsigned(-step)]
+            exponent -= step
+        out[count] = number * (1 - 2 * negative)
+        at = _past_spaces(text, at)
+        if text[unsigned(at)] != _COMMA:
+            return count + 1 if text[unsigned(at)] == _CLOSE else 0
     return 0
+
+
+@inlined
+def _read_digits(text: Bytes, at: int, number: int) -> tuple[int, int, int]:
+    """Return where the digits end, `number` with them appended, and how many of them it had no room for."""
+    while _ZERO <= text[unsigned(at)] <= _NINE and number < _FULL:
+        number, at = 10 * number + signed(text[unsigned(at)]) - _ZERO, at + 1
+    full_at = at
+    while _ZERO <= text[unsigned(at)] <= _NINE:
+        at += 1
+    return at, number, at - full_at
+
+
+@inlined
+def _past_spaces(text: Bytes, at: int) -> int:
+    while text[unsigned(at)] <= _SPACE:
+        at += 1
+    return at
