@@ -101,6 +101,6 @@ halves = st.sampled_from(
 @example([b'{"x":%b%b}' % (b"[" * 300, b"]" * 300)])
 def test_records_decoded_together_are_read_as_each_would_be_alone(values):
     stored = stored_batch([(1, None, value, []) for value in values], 0, 0)
-    found, _ = read_runs([PartitionFetch("topic", 0, 0, 0, fetched(stored, 0))])
+    found, _ = read_runs([PartitionFetch("topic", 0, 0, len(values), fetched(stored, 0))])
     decoder = JsonDecoder(Unlabeled, 1000)
     assert found.decode(decoder) == decoder.decode_all(ListedRecords(values))
