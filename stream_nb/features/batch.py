@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import pairwise, starmap
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,7 @@ from stream_nb.features.text.masking import mask_numbers
 from stream_nb.features.text.repeats import new_sieve
 from stream_nb.features.text.tokenize import DOCUMENT, END, PLACE_COLUMNS, ROWS, SPARE, TEXT_END, TEXT_START, tokenize
 from stream_nb.features.vectors.packing import pack_vector
+from stream_nb.native.string_lists import locate
 from stream_nb.spec import Tokenizer
 
 _HUGE = 1 << 15  # characters
@@ -90,9 +91,11 @@ class TokensWithSpans(NamedTuple):
         # Lone surrogates are replaced, so that any name can be printed.
         lines = str(out[:size].data, "utf-32-le", "replace")
         names = lines.split("\n")[:-1]
-        if self.tokenizer == "whitespace" or lines.isascii():
-            return names
-        return [name if name.isascii() else unicodedata.normalize("NFC", name) for name in names]
+        if self.tokenizer != "whitespace" and not lines.isascii():
+            ends = np.flatnonzero(out[:size] == ord("\n"))
+            for index in np.flatnonzero(np.maximum.reduceat(out[:size], np.append(0, ends[:-1])) > 127).tolist():
+                names[index] = unicodedata.normalize("NFC", names[index])
+        return names
 
 
 class Batch:
@@ -126,7 +129,7 @@ class Batch:
         return self._tokenized(tokenizer, rich=True)
 
     def noted(self, tokenizer: Tokenizer, rich: bool) -> TokensWithSpans:
-        return _run(self._texts(), tokenizer, rich, noted=True)
+        return _run(self.texts, tokenizer, rich, noted=True)
 
     def edited(self, changes: Mapping[int, str]) -> "Batch":
         """Return a batch of the texts alone, with these in their rows. Only they are tokenized again."""
@@ -139,19 +142,17 @@ class Batch:
             batch._tokens[tokenizer, rich] = tokens.replaced(rows, changed)
         return batch
 
-    def _texts(self) -> list[str]:
-        return self.texts if all(self.texts) else [text or "" for text in self.texts]  # type: ignore[return-value]
-
     def _tokenized(self, tokenizer: Tokenizer, rich: bool) -> Tokens:
         if (tokenizer, rich) not in self._tokens:
-            self._tokens[tokenizer, rich] = _run(self._texts(), tokenizer, rich, noted=False).tokens
+            self._tokens[tokenizer, rich] = _run(self.texts, tokenizer, rich, noted=False).tokens
         return self._tokens[tokenizer, rich]
 
 
-def _run(texts: list[str], tokenizer: Tokenizer, rich: bool, noted: bool) -> TokensWithSpans:
-    lengths = np.fromiter(map(str.__len__, texts), np.int64, len(texts))  # raises for anything but a str
-    identities = np.fromiter(map(id, texts), np.int64, len(texts))
-    longest, total = int(lengths.max(initial=0)), int(lengths.sum())
+def _run(texts: list[Any], tokenizer: Tokenizer, rich: bool, noted: bool) -> TokensWithSpans:
+    identities, lengths = locate(texts)
+    if (absent := int(np.count_nonzero(lengths < 0))) and absent != texts.count(None):
+        raise TypeError("a text must be a string or None")
+    longest, total = int(lengths.max(initial=0)), int(lengths.sum()) + absent
     growth = 1  # folding can lengthen a text, up to 18 times
     while True:
         # Leave room to grow, but less for a huge text: very large arrays get fresh memory, which is slow to fill.

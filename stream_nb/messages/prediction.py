@@ -1,6 +1,5 @@
 """The prediction message. Importable without numba."""
 
-from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 import msgspec
@@ -38,16 +37,6 @@ class Encoded(NamedTuple):
     buffer: bytes
     ends: NDArray[np.int64]
     actions: NDArray[np.int64]  # how many have no action, and how many `allow`, `review` and `block`
-
-    def with_fields(self, passed: Sequence[bytes]) -> "Encoded":
-        """Return the predictions with `fields` added, given each one's as JSON, or as they are if given none."""
-        if not passed:
-            return self
-        opening = b',"fields":'
-        pieces = [b"", opening, b"", b"}\n"] * len(passed)
-        pieces[::4], pieces[2::4] = self.buffer.split(b"}\n")[:-1], passed
-        added = np.fromiter(map(len, passed), np.int64, len(passed)) + len(opening)
-        return Encoded(b"".join(pieces), self.ends + added.cumsum(), self.actions)
 
     def values(self) -> list[bytes]:
         return self.buffer.split(b"\n")[:-1]

@@ -7,7 +7,7 @@ from typing import NamedTuple, get_args
 import numpy as np
 from msgspec.json import encode
 
-from stream_nb.arrays import Bytes, Flags, Ints
+from stream_nb.arrays import Bytes, Flags, Ints, starts_of
 from stream_nb.documents import class_key
 from stream_nb.features.batch import Batch
 from stream_nb.messages import json_kernels as kernels
@@ -35,7 +35,7 @@ from stream_nb.thresholds.in_force import Thresholds
 from stream_nb.thresholds.levels import harmful_columns, risks_of
 
 _SPARE = bytes(CHUNK)
-_NO_EVIDENCE = np.empty(0, np.int64)
+_NO_STARTS = np.empty(0, np.int64)
 _NO_NUMBERS = np.empty(0)
 _NONE_DRAWN = np.empty(0, bool)
 _NO_THRESHOLDS = Thresholds()
@@ -57,7 +57,7 @@ def _json_pieces(classes: tuple[str, ...], shadow: bool, harmless: tuple[str, ..
     field = "shadow_action" if shadow else "action"
     fixed = [f'"status":"{status}","label":' for status in get_args(Status)]
     fixed += ["", *(f',"{field}":"{action}"' for action in get_args(Action))]
-    fixed += ['{"id":', "null", ',"probabilities":{', ',"risk":', ',"audit":true', ',"evidence":']
+    fixed += ['{"id":', "null", ',"probabilities":{', ',"risk":', ',"audit":true', ',"evidence":', ',"fields":']
     names = [encode(name) for name in classes]
     pieces = [*map(str.encode, fixed), *names]
     return _JsonPieces(
@@ -74,15 +74,15 @@ def _evidence(model: Model, batch: Batch, decisions: Ints, always: bool) -> tupl
     """Return the rows' evidence as concatenated JSON, and the offset at which each row's starts."""
     explained_rows = np.flatnonzero(always | (decisions[:, ACTION] >= REVIEW))
     if not len(explained_rows):
-        return b"", _NO_EVIDENCE
-    found = dict.fromkeys(explained_rows.tolist(), b"[]")
-    rows = explained_rows[decisions[explained_rows, STATUS] <= TIE].tolist()
-    if rows:
-        explained = model.evidence(batch, rows, decisions[rows, EXPLAINED].tolist())
-        found.update(zip(rows, map(encode, explained), strict=True))
-    lengths = np.zeros(len(decisions) + 1, np.int64)
-    lengths[explained_rows + 1] = list(map(len, found.values()))
-    return b"".join(found.values()), lengths.cumsum()
+        return b"", _NO_STARTS
+    rows = explained_rows[decisions[explained_rows, STATUS] <= TIE]
+    found = model.evidence(batch, rows.tolist(), decisions[rows, EXPLAINED].tolist())
+    sizes, starts = np.full(len(decisions), -1), np.zeros(len(decisions) + 1, np.int64)
+    sizes[explained_rows], sizes[rows] = 0, found.sizes
+    names = np.frombuffer(encode(found.names) + _SPARE, np.uint8)
+    out = np.empty(len(names) + kernels.LONGEST_EVIDENCE * len(found.names) + 2 * len(explained_rows), np.uint8)
+    kernels.write_evidence(names, found.weights, sizes, out, starts)
+    return out[: starts[-1]].tobytes(), starts
 
 
 def predict_json(
@@ -97,12 +97,13 @@ def predict_json(
     unnamed: Sequence[int] = (),
     gate: Gate | None = None,
     is_traffic: bool = True,
+    passed: Sequence[bytes] = (),
 ) -> Encoded:
     """Return a prediction for each document. `invalid` lists the rows that stand in for dead-lettered records.
 
     `unnamed` lists the rows whose id is only a placeholder. They are drawn for `audit` by their content.
     `gate` gives the thresholds for a policy's targets; without one, they block nothing. It counts the documents and
-    notes their audits, unless `is_traffic` is false.
+    notes their audits, unless `is_traffic` is false. `passed` holds each document's `fields` as JSON, if it has any.
     """
     count = len(batch)
     if len(ids) != count:
@@ -110,7 +111,7 @@ def predict_json(
     policy, harmless = model.spec.policy, model.spec.harmless_keys
     quoted_ids = encode(ids if isinstance(ids, list) else list(ids))
     draws = audit_draws(name, quoted_ids, batch, unnamed) if policy and policy.audit else _NO_NUMBERS
-    explanations, evidence_starts = b"", _NO_EVIDENCE
+    explanations, evidence_starts = b"", _NO_STARTS
     for text_to_encode in model.texts_to_encode(batch) if model.spec.encoder else ():
         model.embed(text_to_encode)
     with model.lock:
@@ -140,9 +141,13 @@ def predict_json(
         held_back = (decisions[rows, STATUS] == OK) & (risks[rows] >= thresholds.block_before_audit)
         gate.note_audited(draws[rows], decisions[rows, ACTION], risks[rows], held_back)
     head = b',"model":%b,"version":%d,' % (encode(name), version)
-    text = b"".join((head, quoted_ids, explanations, _SPARE))
+    text = b"".join((head, quoted_ids, explanations, *passed, _SPARE))
     if explanations:
         evidence_starts += len(head) + len(quoted_ids)
+    field_starts = _NO_STARTS
+    if passed:
+        field_starts = starts_of(np.fromiter(map(len, passed), np.int64, count))
+        field_starts += len(head) + len(quoted_ids) + len(explanations)
     longest = (
         len(head) + json_pieces.fixed_bytes + (listed + 1) * (json_pieces.longest_class + kernels.LONGEST_NUMBER + 2)
     )
@@ -158,6 +163,7 @@ def predict_json(
         np.frombuffer(text, np.uint8),
         len(head),
         evidence_starts,
+        field_starts,
         drawn,
         out,
         ends,

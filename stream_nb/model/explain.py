@@ -1,24 +1,23 @@
 """The features that decided a prediction, by name."""
 
 from collections.abc import Container
-from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
 from stream_nb.arrays import Floats, Ints
-from stream_nb.documents import Content, Document
+from stream_nb.documents import Content, Contents
 from stream_nb.features.batch import Batch, Tokens, TokensWithSpans
 from stream_nb.features.ignored import without_ignored_words
 from stream_nb.features.structured import code, read_fields
 from stream_nb.features.text.feature_names import SHOWN
 from stream_nb.features.text.masking import masked
 from stream_nb.features.text.tokenize import DOCUMENT
-from stream_nb.model.evidence import Evidence
+from stream_nb.model.evidence import Evidence, EvidenceLists
 from stream_nb.model.explain_kernels import group_by_word, strongest
 from stream_nb.model.method import Method
 from stream_nb.spec import ModelSpec
 
-_DIGITS = 6
 RECURRING_TEXT = "(recurring text)"
 MEANING = "(meaning)"
 
@@ -33,15 +32,15 @@ def field_name(document: Content, name: str) -> str:
 
 def explain(
     spec: ModelSpec, method: Method, columns: Container[int], batch: Batch, classes: Ints, limit: int
-) -> list[list[Evidence]]:
+) -> EvidenceLists:
     """Return each document's strongest features. The weight of one is the `margin` that it adds for the class.
 
     Their names go into the predictions topic, so long numbers, such as those of phones, are masked.
     """
     grounds = method.grounds(batch.texts, classes)
     if grounds.texts != batch.texts:
-        parts = zip(grounds.texts, batch.documents, strict=True)
-        batch = Batch([Document(text=text, features=dict(whole.features or {})) for text, whole in parts])
+        features: list[Any] = [document.features for document in batch.documents]
+        batch = Batch(Contents(list(grounds.texts), features))
     spans, fields = tokens_with_spans(spec, batch), read_fields(spec, batch.documents, columns)
     groups, firsts, times = _groups(spec, spans)
     owners = spans.places[:, DOCUMENT][spans.words[firsts]]
@@ -57,22 +56,24 @@ def explain(
             next(words) if position < 0 else _masked_name(batch.documents[documents[position]], fields.names[position])
             for position in (chosen - len(firsts)).tolist()
         ]
-    evidence = list(map(Evidence, names, _rounded(weights[chosen]).tolist()))
-    by_document = [evidence[start:end] for start, end in pairwise(starts.tolist())]
-    for row, weight in zip(grounds.recurring.tolist(), grounds.margins.round(_DIGITS).tolist(), strict=True):
+    found = EvidenceLists(names, weights[chosen], np.diff(starts))
+    if not len(grounds.recurring):
+        return found
+    by_document = list(found)
+    for row, weight in zip(grounds.recurring.tolist(), grounds.margins.tolist(), strict=True):
         listed = [*by_document[row], Evidence(RECURRING_TEXT, weight)]
         by_document[row] = sorted(listed, key=lambda found: -found.weight)[:limit]
-    return by_document
+    return EvidenceLists.of(by_document)
 
 
-def with_meaning(evidence: list[list[Evidence]], factors: Floats, margins: Floats, limit: int) -> list[list[Evidence]]:
+def with_meaning(evidence: EvidenceLists, factors: Floats, margins: Floats, limit: int) -> EvidenceLists:
     """Return the evidence with its weights times `factors`, and with what vectors added, which always has a place."""
     revised = list(evidence)
     for row in np.flatnonzero(margins).tolist():
-        scaled = [Evidence(one.feature, round(one.weight * factors.item(row), _DIGITS)) for one in evidence[row]]
-        listed = [*scaled[: limit - 1], Evidence(MEANING, round(margins.item(row), _DIGITS))]
+        scaled = [Evidence(one.feature, one.weight * factors.item(row)) for one in revised[row]]
+        listed = [*scaled[: limit - 1], Evidence(MEANING, margins.item(row))]
         revised[row] = sorted(listed, key=lambda found: -found.weight)
-    return revised
+    return EvidenceLists.of(revised)
 
 
 def _groups(spec: ModelSpec, spans: TokensWithSpans) -> tuple[Tokens, Ints, Ints | int]:
@@ -93,11 +94,6 @@ def _masked_name(document: Content, name: str) -> str:
     value = (document.features or {})[name]
     shown = code(value) if isinstance(value, float) and not value.is_integer() else masked(code(value))
     return f"{_shortened(masked(name))}={_shortened(shown)}"
-
-
-def _rounded(weights: Floats) -> Floats:
-    scale = 10 ** np.maximum(_DIGITS - 1 - np.floor(np.log10(np.abs(weights))), 0)
-    return np.asarray(np.rint(weights * scale) / scale)
 
 
 def _shortened(text: str) -> str:

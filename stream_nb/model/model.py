@@ -19,7 +19,7 @@ from stream_nb.features.structured import VALUE_TYPES, ValueType, column_id
 from stream_nb.features.vectors.embedding import EncoderChanged, embed, embedded_vector
 from stream_nb.logs import warn_now_and_then
 from stream_nb.model.calibrated.scoring import Calibrated
-from stream_nb.model.evidence import Evidence
+from stream_nb.model.evidence import EvidenceLists
 from stream_nb.model.explain import explain, with_meaning
 from stream_nb.model.method import Method, softmax
 from stream_nb.model.naive_bayes import Bernoulli, Complement, Multinomial
@@ -167,10 +167,10 @@ class Model:
 
     def evidence(
         self, batch: Batch, rows: Sequence[int], class_indexes: Sequence[int], limit: int = 10
-    ) -> list[list[Evidence]]:
+    ) -> EvidenceLists:
         """Return, for each row, the features that most favour its class over the others, strongest first."""
         if len(self.counts.names) < 2:
-            return [[] for _ in rows]
+            return EvidenceLists.of([[] for _ in rows])
         step = min(self._documents_per_chunk(), _EXPLAINED_AT_ONCE)
         evidence = []
         for first in range(0, len(rows), step):
@@ -180,8 +180,8 @@ class Model:
             if self._vectors:
                 self._score(some, self.embed, notes := Attribution(classes, np.ones(len(some)), np.zeros(len(some))))
                 found = with_meaning(found, notes.factors, notes.margins, limit)
-            evidence += found
-        return evidence
+            evidence.append(found)
+        return EvidenceLists.joined(evidence)
 
     def _documents_per_chunk(self) -> int:
         return _CHUNK_SCORES // len(self.counts.names) + 1

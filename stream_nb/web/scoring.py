@@ -73,10 +73,10 @@ class Scorer:
                 listed_classes=listed,
                 unnamed=unnamed,
                 gate=self._replicas[name].gate,
+                passed=passed,
             )
             for name, model in models.items()
         ]
-        encoded = [found.with_fields(passed) for found in encoded]
         if len(encoded) == 1:
             return b'{"predictions":%b}' % encoded[0].as_array()
         by_document = zip(*(found.values() for found in encoded), strict=True)

@@ -148,8 +148,10 @@ class Predictor:
             for name, model in models.items():
                 if model.spec.encoder:
                     await asyncio.to_thread(self._encode, model, batch, still_assigned)
-                made = predict(name, model, batch, ids, invalid=invalid, gate=self._replicas[name].gate)
-                encoded[name].append(made.with_fields(decoded.passed))
+                gate = self._replicas[name].gate
+                encoded[name].append(
+                    predict(name, model, batch, ids, invalid=invalid, gate=gate, passed=decoded.passed)
+                )
             if self._unknown_words:
                 self._unknown_words.sample(batch.texts)
             if settings.late_documents:

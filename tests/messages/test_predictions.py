@@ -10,7 +10,7 @@ from stream_nb.counts.counting import Tally
 from stream_nb.documents import Document
 from stream_nb.features.batch import Batch
 from stream_nb.messages.prediction_json import predict_json
-from stream_nb.model.evidence import Evidence
+from stream_nb.model.evidence import Evidence, EvidenceLists
 from stream_nb.model.model import Model, Scores
 from stream_nb.spec import ModelSpec, Policy
 
@@ -31,7 +31,8 @@ class ChosenScores:
         return self.scores
 
     def evidence(self, batch, rows, class_indexes):
-        return [[Evidence(self.scores.classes[index], row)] for row, index in zip(rows, class_indexes, strict=True)]
+        names = (self.scores.classes[index] for index in class_indexes)
+        return EvidenceLists.of([[Evidence(name, row)] for row, name in zip(rows, names, strict=True)])
 
 
 def encoded(rows, classes=("ham", "spam"), *, ids=None, informed=None, name="m", policy=None, shadow=False, **options):
@@ -135,6 +136,22 @@ def test_audits_are_a_share_of_allows_and_blocks_that_replays_agree_on():
     assert set(first.values()) == {"allow", "block"}
     assert audited(rows[::-1], ids[::-1], "m") == first
     assert len(audited(rows, ids, "other").keys() & first.keys()) < 150
+
+
+@seeded
+@given(st.lists(st.lists(st.builds(Evidence, st.text(), st.floats(-1e299, 1e299)), max_size=4), min_size=1))
+@example([[Evidence("", weight) for weight in (0.9999994, 0.9999996, -9.999996, 999999.6, 123456.0, 5e-324, -0.0)]])
+def test_evidence_has_six_digits_and_passed_fields_are_copied(lists):
+    model = ChosenScores([[0.1, 0.9]] * len(lists), "ab", None, ModelSpec())
+    model.evidence = lambda *_: EvidenceLists.of(lists)
+    fields = [{"row": "}\n" * row} for row in range(len(lists))]
+    options = {"evidence": "always", "listed_classes": 2, "passed": [json.dumps(own).encode() for own in fields]}
+    found = predict_json("m", model, Batch([Document()] * len(lists)), ["a"] * len(lists), **options).decode()
+    assert [prediction.fields for prediction in found] == fields
+    for prediction, expected in zip(found, lists, strict=True):
+        assert [one.feature for one in prediction.evidence] == [one.feature for one in expected]
+        for written, exact in zip(prediction.evidence, expected, strict=True):
+            assert written.weight == float(f"{written.weight:.6g}") == pytest.approx(exact.weight, rel=6e-6, abs=0)
 
 
 def test_with_a_real_model():

@@ -164,9 +164,9 @@ def test_evidence_adds_up_to_the_score_and_a_limit_keeps_the_strongest(method, c
     batch, rows = Batch(documents_of(texts)), [0, 1, 2, 3]
     logs = np.log(model.score(batch).probabilities)
     leads = logs[:, 1] - np.delete(logs, 1, axis=1).mean(axis=1)  # the classes are of one size
-    everything = model.evidence(batch, rows, [1] * 4, limit=50)
+    everything = list(model.evidence(batch, rows, [1] * 4, limit=50))
     assert [sum(e.weight for e in evidence) for evidence in everything] == pytest.approx(leads, abs=1e-3)
-    assert model.evidence(batch, rows, [1] * 4, limit=2) == [evidence[:2] for evidence in everything]
+    assert list(model.evidence(batch, rows, [1] * 4, limit=2)) == [evidence[:2] for evidence in everything]
     assert [model.evidence(batch, [row], [1], limit=50)[0] for row in rows] == everything
 
 
