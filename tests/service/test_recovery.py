@@ -9,6 +9,7 @@ from kafka import TopicPartition
 from stream_nb import Classifier
 from stream_nb.errors import StreamNBError
 from stream_nb.local.sample import moderation_sample
+from stream_nb.service.learning.learner import Learner
 from tests.deployment import MULTINOMIAL, digest_of, eventually
 
 LABELS = moderation_sample(300)
@@ -102,9 +103,15 @@ def test_a_topic_made_again_stops_the_worker_until_the_loss_is_accepted(site):
     site = site(MULTINOMIAL)
     worker = site.start_worker()
     site.learn(LABELS[:100])
+    deployment, partitions = site.deployment, [(site.topic("labeled"), number) for number in range(3)]
+    unaware = Learner(deployment, {}, {log.topic: log for log in deployment.logs("labeled")})
+    eventually(lambda: sum(at.offset for at in deployment.cluster.committed(deployment.group("learn")).values()) == 100)
+    unaware.positions(partitions)
     site.admin.delete_topics([site.topic("labeled")])
     eventually(lambda: not worker.running)
     assert "deleted and made again" in site.worker_error()
+    with pytest.raises(StreamNBError, match="deleted and made again"):  # although it looks truncated
+        unaware.positions(partitions)
     site.run("rebuild", "--skip-missing")
     site.start_worker()
     site.run("send", write_lines(site.directory / "rest.jsonl", LABELS[100:]))

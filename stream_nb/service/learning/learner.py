@@ -17,7 +17,7 @@ from stream_nb.service.learning.prepare_commit import Preparation
 from stream_nb.service.learning.slice_sizes import Oversized, SliceSizes
 from stream_nb.service.learning.slices import Behind, Slice
 from stream_nb.service.upkeep import builds
-from stream_nb.service.upkeep.readable import history_lost, moves_past_deleted
+from stream_nb.service.upkeep.readable import history_lost, moves_past_deleted, require_same_topics
 from stream_nb.store.build import Build
 from stream_nb.store.replica import Replica
 from stream_nb.store.state import Progress, State
@@ -58,7 +58,10 @@ class Learner:
                     build = builds.learning_build(deployment, name)
                     if build.plan.control != deployment.control.log.name:
                         raise history_lost(name, "the control topic was deleted and made again")
-                    self._committed.require_untruncated(name, build.plan.origin, truncated)
+                    if truncated:  # which is also how a topic that was made again looks to its old reader
+                        present = [key for found in deployment.logs("labeled") for key in found.keys]
+                        require_same_topics(name, build.state().progress, present)
+                        self._committed.require_untruncated(name, build.plan.origin, truncated)
                     stored = self._readable(name, build, keys)
                 for key, partition in keys.items():
                     lowest[partition] = min(lowest.get(partition, stored[key].offset), stored[key].offset)

@@ -1,6 +1,6 @@
 """Whether Kafka can still supply a model's labels: from their own records, or from the copies in `<name>.labeled`."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from stream_nb.errors import HistoryLost
 from stream_nb.kafka.client import partition_of
@@ -14,6 +14,14 @@ WAY_ON = "`stream-nb import` a recent export, or run `stream-nb rebuild --skip-m
 
 def history_lost(model: str, cause: str) -> HistoryLost:
     return HistoryLost(f"model {model} needs labels that Kafka no longer has: {cause}. {WAY_ON}")
+
+
+def require_same_topics(model: str, read: Iterable[str], present: Collection[str]) -> None:
+    """Raise `HistoryLost` if a partition key that was read is gone, while a topic of its name is present."""
+    topics = set(map(topic_of, present))
+    for key in read:
+        if key not in present and topic_of(key) in topics:
+            raise history_lost(model, f"{topic_of(key)} was deleted and made again")
 
 
 def is_whole(offset: int, first: int, copied: Span | None) -> bool:
@@ -39,7 +47,7 @@ def moves_past_deleted(
     deployment: Deployment,
     model: str,
     progress: Mapping[str, Progress],
-    among: Iterable[str],
+    among: Collection[str],
     skip_missing: bool = False,
 ) -> dict[str, Progress]:
     """Return the changes to `progress` that let a build read copies in place of the records that Kafka has deleted.
@@ -49,13 +57,12 @@ def moves_past_deleted(
     """
     cluster, logs = deployment.cluster, deployment.logs("labeled")
     first, written = cluster.offsets(logs, "first"), cluster.offsets(logs, "written")
+    require_same_topics(model, among, first)
     topics, deleted = {log.topic for log in logs}, []
     for key in among:
         at, topic, partition = progress[key], topic_of(key), PartitionKey.parse(key).partition
         if topic not in topics:
             continue  # an input that is no longer read
-        if key not in first:
-            raise history_lost(model, f"{topic} was deleted and made again")
         if at.offset > written[key]:
             raise history_lost(model, f"{topic} partition {partition} ends at {written[key]}, before {at.offset}")
         if at.offset < first[key]:
