@@ -137,5 +137,6 @@ class PageIndex:
             raise Superseded
 
     def _require(self, since: State | None) -> None:
-        if not self.build.state().has_read(since.offsets if since else {}):
+        state = self.build.state()
+        if since and not state.continues(since):
             raise Superseded

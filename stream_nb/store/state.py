@@ -135,6 +135,11 @@ class State(Struct):
     def offsets(self) -> dict[str, int]:
         return {key: progress.offset for key, progress in self.progress.items()}
 
+    def continues(self, earlier: "State") -> bool:
+        """Return whether it has only read on since then. A move begins a partition again, so it counts as a break."""
+        pairs = ((self.progress.get(key, Progress(0)), then) for key, then in earlier.progress.items())
+        return all(now.moves == then.moves and now.offset >= then.offset for now, then in pairs)
+
     def has_read(self, offsets: Mapping[str, int]) -> bool:
         """Return whether it has reached these offsets, and the copies of any records that it had to pass over."""
         reached = all(self.progress.get(key, (0,))[0] >= offset for key, offset in offsets.items())

@@ -59,6 +59,11 @@ def test_they_survive_the_loss_of_redis_and_reach_a_later_model(site, tmp_path):
     worker.stop()
     expire(site, topic)
     site.run("import", tmp_path / "older.snb", "--replace")
+    # It has yet to read the copies, which stops neither a scan nor an export, and the export misses none of them.
+    assert not site.deployment.catalogs["default"].require().state().has_read({})
+    assert site.json("erase", "--id", f"p{LABELS[1]['id']}")["models"]["default"]["ids"] == 1
+    site.run("export", tmp_path / "unfinished.snb")
+    site.run("import", tmp_path / "unfinished.snb", "--replace")
     site.configure(inputs + MULTINOMIAL + '[models.later]\nlearns = "default"\nmethod = "multinomial"\n')
     worker = site.start_worker()
     site.settle()

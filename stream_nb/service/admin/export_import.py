@@ -4,7 +4,7 @@ import hashlib
 from pathlib import Path
 
 from stream_nb.documents import class_key
-from stream_nb.errors import HistoryLost, InvalidInput, StreamNBError, Unavailable
+from stream_nb.errors import HistoryLost, InvalidInput, StreamNBError
 from stream_nb.kafka.control import Origin
 from stream_nb.ledger import upkeep
 from stream_nb.ledger.archive import Archive, Header, write_archive
@@ -30,9 +30,7 @@ def export_model(deployment: Deployment, model: str, path: Path, counts_only: bo
     header = Header(model, recipe.applied_to(spec), recipe, state.meta.version, classes, counts_only)
     if counts_only:
         write_archive(path, header, counts=(piece.encode() for piece in follower.load(build, spec).model.snapshot()))
-    elif not state.has_read({}):  # a file's offsets cannot say that copies of deleted records are still to come
-        raise Unavailable(f"model {model} has yet to read the copies of deleted labels; run a worker, then export")
-    else:
+    else:  # an import takes the copies of all earlier records, so any that are still unread are not missed
         header.horizon, header.offsets = state.fence.horizon, state.offsets
         write_archive(path, header, PageIndex(build).scan(state))
     return header
