@@ -1,8 +1,10 @@
-"""Workloads in other shapes than a corpus's own: shortened, with features, as a table, or as a forum's events."""
+"""Workloads in other shapes than a corpus's own: shortened, with features or vectors, as a table, or as events."""
 
 import random
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from benchmarks.forum_events import Serializer, event, value_context
 from benchmarks.workload import Record, Workload, record_of
@@ -40,6 +42,24 @@ class Table(Workload):
         odds = {(c, name): [rng.random() for _ in own] for c in sorted(set(labels)) for name, own in values.items()}
         rows = ({name: rng.choices(own, odds[label, name])[0] for name, own in values.items()} for label in labels)
         return [{"features": row} for row in rows]
+
+
+class Unrepeated(Workload):
+    """No text to score comes twice, since an encoder's answer for a recent text is remembered."""
+
+    def unlabeled(self, first: int, count: int) -> list[Record]:
+        places = ((number, *divmod(number, len(self._scored))) for number in range(first, first + count))
+        return [record_of(n, text=f"{self._scored[row]['text']} {lap}") for n, lap, row in places]
+
+
+class WithVectors(Workload):
+    """Each text comes with 384 generated numbers that depend on its label, as Python writes an encoder's float32."""
+
+    def _contents(self, texts: list[str], labels: list[str]) -> list[dict[str, Any]]:
+        rng = np.random.default_rng(0)
+        means = {label: rng.normal(0, 0.006, 384) for label in sorted(set(labels))}
+        vectors = (rng.normal(means[label], 0.05).astype(np.float32).tolist() for label in labels)
+        return [{"text": text, "vector": vector} for text, vector in zip(texts, vectors, strict=True)]
 
 
 class Events(Workload):

@@ -16,17 +16,18 @@ from confluent_kafka.admin import NewTopic
 from confluent_kafka.schema_registry import SchemaRegistryClient
 
 from benchmarks.forum_events import event_serializer
-from benchmarks.peers.common import AUDIT, Job
+from benchmarks.peers.common import AUDIT, ENCODER, Job
 from benchmarks.peers.process import PeerProcess
 from benchmarks.rig import OurSite, Servers, Site, local_servers
 from benchmarks.schema_registry import StandInRegistry
-from benchmarks.setup_workloads import Events, Shortened, Table, WithFeatures
+from benchmarks.setup_workloads import Events, Shortened, Table, Unrepeated, WithFeatures, WithVectors
 from benchmarks.speed import Effort, measure
 from benchmarks.tables import print_hardware, print_table
 from benchmarks.workload import Workload
 from stream_nb.settings import Role
 
 PEERS = {"scikit_learn": "scikit-learn", "scikit_learn_table": "scikit-learn", "vowpal_wabbit": "Vowpal Wabbit"}
+PEERS |= {"scikit_learn_vectors": "scikit-learn", "transformer": "sentence-transformers"}
 SCIKIT_LEARN, VOWPAL_WABBIT = ("scikit_learn",), ("vowpal_wabbit",)
 HARMLESS = {"sms": "ham", "davidson": "neither"}
 SESSION_SECONDS = 120  # a worker is paused while a backlog is written
@@ -44,6 +45,7 @@ class Setup(NamedTuple):
     format: str = "native"  # or an input of nested events: json, avro or protobuf
     policy: bool = False  # with targets, audits, and evidence for what it flags
     production: bool = False  # also events to skip, `pass_fields` and a shadow model
+    encoder: bool = False
 
     def workload(self, data: Path, registry_url: str = "") -> Workload:
         if self.format == "native":
@@ -68,6 +70,9 @@ SETUPS = {
     "long-emails": Setup("E-mails of 3 KB", "spamassassin", VOWPAL_WABBIT),
     "table": Setup("A table of 22 categories", "davidson", ("scikit_learn_table",), "tweets", Table),
     "features": Setup("Tweets with three features", "davidson", plain="tweets", shape=WithFeatures),
+    "vectors": Setup("Tweets with vectors", "davidson", ("scikit_learn_vectors",), shape=WithVectors),
+    "encoder": Setup("Tweets with the encoder", "davidson", ("transformer",), shape=Unrepeated, encoder=True),
+    "encoder-classes": Setup("... and 77 classes", "banking77", ("transformer",), shape=Unrepeated, encoder=True),
     "json": Setup("Tweets as nested JSON", "davidson", plain="tweets", format="json"),
     "avro": Setup("Tweets as Avro", "davidson", SCIKIT_LEARN, "tweets", format="avro"),
     "protobuf": Setup("Tweets as Protobuf", "davidson", SCIKIT_LEARN, "tweets", format="protobuf"),
@@ -88,6 +93,8 @@ class SetupSite(OurSite):
         if setup.production:
             settings |= {"models__shadow__shadow": "true", "models__shadow__learns": "default"}
             settings |= {"models__shadow__method": setup.method, "pass_fields": '["post.author", "at"]'}
+        if setup.encoder:
+            settings["models__default__encoder"] = ENCODER
         if registry_url:
             settings["schema_registry__url"] = registry_url
         super().__init__(servers, setup.method, session_timeout=SESSION_SECONDS, **settings)
@@ -127,6 +134,7 @@ def trained(servers: Servers, setup: Setup, peer: str, registry_url: str, worklo
                 setup.format,
                 registry_url,
                 HARMLESS[setup.corpus] if setup.production else "",
+                [content["vector"] for content in workload.training_contents if "vector" in content],
             )
             site.start(PeerProcess(site.new_directory(), peer, job))
         yield site

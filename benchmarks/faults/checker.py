@@ -9,7 +9,7 @@ from typing import Any
 
 from kafka import KafkaConsumer, TopicPartition
 
-from benchmarks.faults.expectation import Claim, Counts, winners
+from benchmarks.faults.expectation import Claim, Counts, vector_of, winners
 from benchmarks.faults.load import WORDS, Load
 from benchmarks.faults.waiting import Violation, wait_until_none
 from stream_nb import Classifier
@@ -31,9 +31,9 @@ def miscount(model: Model, claims: list[Claim]) -> str | None:
     for word in WORDS:
         if model.word_counts(word) != expected.of(word):
             return f"{method} counts {word!r} as {model.word_counts(word)}, not {expected.of(word)}"
-    # Only the product defines pairs and n-grams, so compare those with a model that learns the claims in one pass.
+    # Only the product defines n-grams and sums of vectors, so compare those with a model that learns in one pass.
     clean = Classifier(model.spec)
-    clean.learn([claim.text for claim in claims], [claim.label for claim in claims])
+    clean.learn([{"text": claim.text, "vector": vector_of(claim.text), "label": claim.label} for claim in claims])
     return None if model.digest() == clean._ledger.model.digest() else f"{method} differs from one clean pass"
 
 

@@ -1,6 +1,7 @@
 """What the models must hold, worked out from what Kafka acknowledged. It uses none of the product's code."""
 
 import math
+import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
@@ -17,6 +18,11 @@ class Claim(NamedTuple):
     time: int
     partition: int
     offset: int
+
+
+def vector_of(text: str) -> list[int] | None:
+    """Return the vector that is sent with a text. A third of the texts have none."""
+    return [zlib.crc32(f"{place} {text}".encode()) % 201 - 100 for place in range(8)] if len(text) % 3 else None
 
 
 def winners(claims: Iterable[Claim]) -> list[Claim]:

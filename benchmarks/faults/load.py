@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from kafka import KafkaProducer
 from kafka.errors import KafkaError
 
-from benchmarks.faults.expectation import RANKS, Claim
+from benchmarks.faults.expectation import RANKS, Claim, vector_of
 from benchmarks.faults.workers import SIGNATURE_HEADERS
 
 TICK = 0.1  # seconds; each tick costs the brokers a replicated write to every partition
@@ -30,6 +30,9 @@ class Document(NamedTuple):
     id: str
     text: str
     author: str
+
+    def message(self) -> dict[str, Any]:
+        return {**self._asdict(), "vector": vector_of(self.text)}
 
 
 class Load:
@@ -110,7 +113,7 @@ class Load:
     def send_doomed_labels(self) -> None:
         """Send a label to every partition that the caller will delete from Kafka before any worker reads it."""
         for partition in range(self.partitions):
-            self._send("labeled", self._new_document()._asdict() | {"label": "doomed"}, partition)
+            self._send("labeled", self._new_document().message() | {"label": "doomed"}, partition)
         self.flush()
 
     def _connect(self) -> Any:
@@ -166,13 +169,13 @@ class Load:
         if kind in ("late", "early"):
             self._send("labeled", {"id": document.id} | verdict, note=note)
         else:
-            self._send("labeled", document._asdict() | verdict, note=note)
+            self._send("labeled", document.message() | verdict, note=note)
             self._labeled.append((document, verdict))
         if kind == "early":
             self._send_document(document)
 
     def _send_document(self, document: Document, partition: int | None = None) -> bytes:
-        self.documents.add(key := self._send("unlabeled", document._asdict(), partition))
+        self.documents.add(key := self._send("unlabeled", document.message(), partition))
         return key
 
     def _send(

@@ -13,6 +13,7 @@ import msgspec
 
 LISTED_CLASSES = 10
 AUDIT = 0.05  # the share of documents that a policy draws
+ENCODER, ORIGINAL_ENCODER = "Xenova/all-MiniLM-L6-v2", "sentence-transformers/all-MiniLM-L6-v2"  # one model, twice
 READY_LINE = "peer is ready"
 
 CONSUMER = {
@@ -37,6 +38,7 @@ class Job(msgspec.Struct):
     format: str = "native"  # of the documents: see `benchmarks.setups`
     registry_url: str = ""
     harmless: str = ""  # the class; it is named only for the production set-up
+    vectors: list[list[float]] = []
 
 
 class Document(msgspec.Struct, gc=False):

@@ -1,4 +1,4 @@
-"""Keeping a ledger within its budgets and its model calibrated, wherever the ledger lives."""
+"""What a ledger offers, wherever it lives, and keeping it within its budgets."""
 
 import math
 import time
@@ -6,26 +6,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Protocol
 
 import numpy as np
-from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from stream_nb.arrays import Ids
 from stream_nb.clock import now
-from stream_nb.counts.class_numbers import number_classes
-from stream_nb.counts.delta import Calibration, Delta
+from stream_nb.counts.delta import Delta
 from stream_nb.ledger.claim import Claim, Histories, counted
 from stream_nb.ledger.claim_batch import TIME, Claims
 from stream_nb.ledger.exclusions import Horizon
-from stream_nb.ledger.scans import counted_pages, lengths_of
-from stream_nb.model.calibrated import refit as calibration
-from stream_nb.model.calibrated.repeats import find_repeats
-from stream_nb.model.calibrated.sample import affordable, choose_rows
 from stream_nb.model.model import Model
 from stream_nb.spec import milliseconds
 
 KEPT_SHARE = 0.92  # of `max_labels`, after an eviction
 FEATURE_STEP = 0.05  # share of the ids evicted at a time, until the features fit
-SPARE_TEXT = 4  # read this many times the text that a refit can use, since it then drops duplicates
 WINDOW_DUTY = 50  # pause this many times as long as a scan for expired labels took
 
 
@@ -67,43 +60,6 @@ def counted_claims(pages: Iterator[Histories], ranks: Mapping[str, int]) -> Iter
         for id, history in page.items():
             if claim := counted(history, ranks):
                 yield id, claim
-
-
-def refit(ledger: Ledger) -> None:
-    """Fit the calibrated method's weights to the claims that count now."""
-    if fitted := fit_calibration(ledger):
-        ledger.append(Delta(calibration=fitted))
-
-
-def fit_calibration(ledger: Ledger) -> Calibration | None:
-    """Return the weights that a refit would give, or None if the method has none."""
-    model = ledger.model
-    if not model.spec.traits.calibrated:
-        return None
-    turnover = model.counts.turnover  # labels that arrive during the scan may be missing from the sample
-    sample = _sample(ledger)
-    labels = ((page.texts, page.labels) for page in counted_pages(ledger.scan_claims(), ledger.ranks))
-    repeats = find_repeats(sample, labels, ledger.size(), model.spec.tokenizer)
-    fitted = calibration.refit(ledger.model, sample, [claim.label or "" for claim in sample], repeats).calibration
-    return fitted and replace(fitted, turnover=turnover)
-
-
-def _sample(ledger: Ledger) -> list[Claim]:
-    """Return the labels to refit on."""
-    numbers: dict[str, int] = {}
-    pages = [
-        (page.hashes, number_classes(page.labels, numbers), lengths_of(page.texts))
-        for page in counted_pages(ledger.scan_claims(), ledger.ranks)
-    ]
-    if not pages:
-        return []
-    hashes, classes, lengths = map(np.concatenate, zip(*pages, strict=True))
-    rows = choose_rows(hashes, classes)
-    chosen = hashes[rows[: affordable(lengths[rows], SPARE_TEXT)]]
-    found: dict[int, Claim] = {}
-    for page in counted_pages(ledger.scan_claims(chosen), ledger.ranks):
-        found.update(zip(page.hashes.tolist(), page, strict=True))
-    return [found[hash] for hash in chosen.tolist() if hash in found]
 
 
 class Evictor:

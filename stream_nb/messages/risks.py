@@ -14,9 +14,9 @@ from msgspec.structs import replace
 from stream_nb.arrays import Flags, Floats
 from stream_nb.counts.delta import Calibration, Delta, HeldOutRisks
 from stream_nb.documents import class_key, text_hash
-from stream_nb.ledger import upkeep
 from stream_nb.ledger.claim import Claim
 from stream_nb.ledger.held_out import held_out_scores
+from stream_nb.ledger.refit import fit_calibration
 from stream_nb.ledger.upkeep import Ledger
 from stream_nb.messages.audit import id_draws
 from stream_nb.model.model import Model
@@ -80,7 +80,7 @@ def withdraw_risks(ledger: Ledger) -> bool:
 
 def refit_with_risks(ledger: Ledger, name: str, weights: bool = True) -> None:
     """Refit the model called `name`, unless `weights` is false, and measure its risks if its policy has targets."""
-    calibration = upkeep.fit_calibration(ledger) if weights else None
+    calibration = fit_calibration(ledger) if weights else None
     policy = ledger.model.spec.targets
     risks = _measure(ledger, name, policy, calibration) if policy else None
     if calibration or risks:

@@ -8,13 +8,13 @@ import copy
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from msgspec.structs import replace
 
 from stream_nb.arrays import Ids, Ints
 from stream_nb.counts.counting import Tally
 from stream_nb.counts.delta import Calibration, Cells, Delta
 from stream_nb.counts.table import LazyCountTable
 from stream_nb.features.batch import Batch
+from stream_nb.model.calibrated.regression import without_part
 from stream_nb.model.model import Model, Scores
 
 _CELLS_PER_LOCK = 200_000  # features times classes that are read in one hold of the model's lock
@@ -37,17 +37,19 @@ class HeldOutModel:
             # The second argument makes the copy hold the lazy table in place of the real one.
             counts = copy.deepcopy(model.counts, {id(model.counts.table): self._table})
         self._model = Model(model.spec, counts, calibration)
+        self._part: int | None = None
         self.documents = dict(zip(self._keys, counts.documents.tolist(), strict=True))  # by class key
 
     def score_without(self, batch: Batch, classes: Sequence[str], scored: Batch, part: int = 0) -> Scores:
         """Return the scores of `scored` while the labels of `batch` are left out.
 
-        The calibrated method has also learned from its labels in a refit. It gets the corrections that were fitted
+        The calibrated method has also learned from its labels in a refit. It gets what was fitted
         without this `part` of the sample, which should be the `part_of` the scored documents.
         """
         fitted = self._model.calibration
-        if fitted and fitted.cross_fitted and fitted.corrections is not fitted.cross_fitted[part]:
-            self._model.apply(Delta(calibration=replace(fitted, corrections=fitted.cross_fitted[part])))
+        if fitted and (fitted.cross_fitted or fitted.vectors) and part != self._part:
+            self._model.apply(Delta(calibration=without_part(fitted, part)))
+            self._part = part
         if len(self._table.fetched) > _MOST_FETCHED:
             self._table.clear()
         tally = Tally(self._model.spec, batch, classes, np.full(len(batch), -1))

@@ -17,6 +17,7 @@ import faust
 import uvloop
 
 from stream_nb.errors import StreamNBError, Unavailable
+from stream_nb.features.vectors.embedding import pinned
 from stream_nb.kafka.client import MissingTopic, TopicInstance
 from stream_nb.kafka.records import Partition, PartitionFetch, warm_up_records
 from stream_nb.kafka.refusal_packing import RefusalPacker
@@ -165,9 +166,9 @@ class Worker:
         """Request a rebuild of each model whose counting settings changed. The worker started last decides."""
         builds.record_short_label(self._deployment)
         for name, catalog in self._deployment.catalogs.items():
-            recipe = self._deployment.recipe(name)
             stored = builds.learning_build(self._deployment, name).plan
-            catalog.want(None if stored.recipe == recipe or stored.counts_only else recipe)
+            recipe = stored.recipe if stored.counts_only else pinned(self._deployment.recipe(name), stored.recipe)
+            catalog.want(None if recipe == stored.recipe else recipe)
 
     def _learn_app(self) -> faust.App:
         deployment, background = self._deployment, self._background
@@ -216,9 +217,8 @@ class Worker:
         await asyncio.to_thread(background.retry, offsets.mark_start)
         background.repeat("index", indexer.flush, 0.2)
         reading = deployment.group("predict"), self._settings.topics_of("unlabeled"), AT_ONCE, offsets.positions
-        return self._app(
-            Agent(*reading, predictor.predict, background, progress, committing, offsets.uncommitted_starts)
-        )
+        agent = Agent(*reading, predictor.predict, background, progress, committing, offsets.uncommitted_starts)
+        return self._app(agent._replace(parts=predictor.parts))
 
     def _app(self, agent: Agent) -> faust.App:
         app = make_app(self._deployment, agent, self._fail)

@@ -11,7 +11,7 @@ from kafka.record.default_records import DefaultRecordBatch
 from stream_nb.kafka import decompression, records
 from stream_nb.kafka.decompression import OMITTED_VALUE, decompressed
 from stream_nb.kafka.record_kernels import OFFSET
-from stream_nb.kafka.records import PartitionFetch, decompressed_parts, read_runs
+from stream_nb.kafka.records import PartitionFetch, decompressed_parts, read_runs, small_parts
 from tests.worker.test_compat import fetched, stored_batch
 from tests.worker.test_compat import records as record_lists
 
@@ -28,14 +28,15 @@ def test_the_parts_hold_each_record_once_and_leave_no_gap(batches, data):
     start = data.draw(st.integers(0, len(expected) - 1))
     limits = {"PIECE_BYTES": data.draw(st.integers(1, 20_000)), "PIECE_RECORDS": data.draw(st.integers(1, 80))}
     fetch = PartitionFetch("topic", 0, start, len(expected) + 1, fetched(stored, start))  # a marker follows
-    position, found = start, []
+    position, found, most = start, [], data.draw(st.none() | st.integers(1, 40))
     with patch.multiple(decompression, **limits), patch.multiple(records, **limits):
-        for (part,) in decompressed_parts([fetch]):
+        for (part,) in small_parts([fetch], most) if most else decompressed_parts([fetch]):
             assert part.start == position
             position = part.end
             if part.batches:
                 read, _ = read_runs([part])
                 assert read.table[:, OFFSET].tolist() == list(range(part.start, min(part.end, len(expected))))
+                assert not most or read.size < 2 * most
                 found += read.keys()
     assert (position, found) == (fetch.end, [key for _, key, _, _ in expected[start:]])
 

@@ -7,8 +7,11 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from stream_nb.documents import unpack_vector
+from stream_nb.features.vectors.packing import pack_vector
 from stream_nb.ledger.claim import Claim
 from stream_nb.ledger.claim_batch import Claims, hash_ids
+from stream_nb.ledger.embeddings import with_embeddings
 from stream_nb.ledger.exclusions import Erasure, Removals, Rollback, pseudonym
 from stream_nb.spec import ModelSpec
 from stream_nb.store import page_format
@@ -16,6 +19,7 @@ from stream_nb.store.document_index import DocumentIndex, Documents, places_in
 from stream_nb.store.follower import Follower
 from stream_nb.store.ledger import RedisLedger
 from tests.deployment import digest_of
+from tests.encoders import ENCODER
 from tests.store.builds import LOG, RANKS, staging
 
 PARTITIONS = 3
@@ -26,7 +30,9 @@ times = st.integers(1, 6)
 texts = st.sampled_from(["free prize for you now", "see you", "你好 世界", "", "you you you"])
 features = st.none() | st.fixed_dictionaries({"n": st.sampled_from([1, 2.5, 1e9]), "c": st.sampled_from("xy")})
 labels = st.sampled_from(["ham", "spam", "Spam", "scam", None])
-label_step = st.tuples(st.just("label"), st.integers(0, PARTITIONS - 1), ids, times, sources, labels, texts, features)
+vectors = st.sampled_from([None, None, [0.3, -1, 2], [1e-9, 0, 0], [5, 4, 3], [0, 0, 0]])
+documents = st.tuples(texts, features, vectors) | st.tuples(st.none(), st.none(), vectors.filter(bool))
+label_step = st.tuples(st.just("label"), st.integers(0, PARTITIONS - 1), ids, times, sources, labels, documents)
 steps = st.lists(
     st.one_of(
         *[label_step] * 2,
@@ -45,8 +51,9 @@ def history(steps):
     events, standing, ends, horizon = [], [], [0] * PARTITIONS, 0
     for kind, *details in steps:
         if kind == "label":
-            partition, id, time, source, label, text, features = details
-            claim = Claim(time, LOG, partition, ends[partition], time, source, label, text, features)
+            partition, id, time, source, label, (text, features, vector) = details
+            place = time, LOG, partition, ends[partition], time
+            claim = Claim(*place, source, label, text, features, vector=pack_vector(vector))
             ends[partition] += 1
             events.append((id, claim))
             standing.append((id, claim))
@@ -61,17 +68,21 @@ def history(steps):
             horizon = max(horizon, details[0])
     standing.sort(key=lambda pair: (RANKS.get(pair[1].source, 0), pair[1].time, pair[1].partition, pair[1].offset))
     winners = {id: claim for id, claim in standing if claim.time >= horizon}.values()
-    return events, [{"text": c.text, "features": c.features, "label": c.label} for c in winners if c.label]
+    return events, [
+        {"text": c.text, "features": c.features, "vector": unpack_vector(c.vector), "label": c.label}
+        for c in winners
+        if c.label
+    ]
 
 
-@pytest.mark.parametrize("method", ["calibrated", "multinomial", "bernoulli"])
+@pytest.mark.parametrize("model", [{"encoder": ENCODER}, {"method": "multinomial"}, {"method": "bernoulli"}], ids=str)
 @settings(max_examples=60, suppress_health_check=[HealthCheck.too_slow])
 @given(steps=steps, chance=st.randoms(use_true_random=False), page_size=st.sampled_from([1, 150, 8000]))
-def test_counts_equal_a_fresh_models(database, method, steps, chance, page_size):
+def test_counts_equal_a_fresh_models(database, model, steps, chance, page_size):
     events, counting = history(steps)
     events += chance.sample(events, len(events) // 3)  # replays
     chance.shuffle(events)
-    spec, removals = ModelSpec(method), Removals()
+    spec, removals = ModelSpec(**model), Removals()
     with staging(database, spec) as build, patch.object(page_format, "PAGE_SIZE", page_size):
         ledgers, batch = [RedisLedger(Follower(build, spec), lambda _: removals) for _ in range(2)], []
         for number, event in enumerate(events, 1):
@@ -84,14 +95,14 @@ def test_counts_equal_a_fresh_models(database, method, steps, chance, page_size)
                 removals.add(event)
                 ledger.remove(below=number)
             if batch and (number == len(events) or chance.random() < 0.4):
-                claims = Claims.of(*zip(*batch, strict=True))
+                claims = with_embeddings(Claims.of(*zip(*batch, strict=True)), ledger.model.spec)
                 ledger.revise(claims.ids, claims)
                 if chance.random() < 0.3:
                     for each in ledgers:
                         each.follower.reach(build.state())
                     ledger.follower.compact(force=True)
                 batch = []
-        expected = digest_of(counting, method=method)
+        expected = digest_of(counting, **model)
         assert ledger.model.digest() == expected
         assert Follower(build, spec).model.digest() == expected
         assert build.documents() == ledger.model.documents

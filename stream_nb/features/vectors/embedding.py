@@ -87,9 +87,8 @@ def embed(spec: ModelSpec, text: str) -> bytes:
     stamp = stamp_of(spec)
     key = xxh3_128_digest(stamp + text.encode(errors="surrogatepass"))
     if (embedding := _recent.get(key)) is None:
-        (read,) = texts_as_read(spec, [text])
-        # The tokenizer takes only whole characters.
-        vector = load_encoder(spec).encode(read.encode(errors="ignore").decode()) if read.strip() else None
+        read = texts_as_read(spec, [text])[0].encode(errors="ignore").decode()  # the tokenizer takes no half emoji
+        vector = load_encoder(spec).encode(read) if read.strip() else None
         embedding = stamp + (pack_vector(vector) or b"")
         with _remembering:
             if len(_recent) >= _REMEMBERED:

@@ -7,6 +7,7 @@ import httpx
 import msgspec
 from huggingface_hub import ModelCard, snapshot_download
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError, LocalEntryNotFoundError
+from huggingface_hub.utils.tqdm import disable_progress_bars
 from xxhash import xxh3_64
 
 from stream_nb.errors import InvalidInput, Unavailable
@@ -90,7 +91,8 @@ def _read(path: Path) -> Any:
 
 def _download(repository: str, revision: str | None, patterns: list[str]) -> Path:
     try:
-        return Path(snapshot_download(repository, revision=revision, allow_patterns=patterns))
+        with disable_progress_bars():  # which would show at every start, among a worker's logs
+            return Path(snapshot_download(repository, revision=revision, allow_patterns=patterns))
     except (HFValidationError, HfHubHTTPError, LocalEntryNotFoundError, httpx.TransportError) as error:
         response = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
         if isinstance(error, HFValidationError) or (response is not None and response.status_code in (401, 403, 404)):

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from stream_nb.arrays import Floats, Ints
 from stream_nb.counts.counting import counted_copies
+from stream_nb.counts.counts import Counts
 from stream_nb.counts.delta import Calibration, Delta, Placeholder, Windows
 from stream_nb.documents import Content, Document, class_key
 from stream_nb.model.calibrated.confidence import LOWEST_LIMIT, fit_limits
@@ -37,6 +38,8 @@ def refit_due(model: Model, quiet: bool = False) -> bool:
         return False
     if fitted is None or fitted.formulas != FORMULAS_VERSION or fitted.harmless != model.spec.harmless_keys:
         return True
+    if _vectors_changed(counts, fitted):
+        return True
     turnover = abs(counts.turnover - fitted.turnover) / max(sum(fitted.documents), 1)
     if turnover >= (_QUIET_REFIT_AFTER if quiet else _REFIT_AFTER):
         return True
@@ -45,6 +48,14 @@ def refit_due(model: Model, quiet: bool = False) -> bool:
         return False
     before = np.array(fitted.documents)
     return counts.keys != fitted.classes or bool((abs(counts.documents - before) >= _REFIT_AFTER * before).any())
+
+
+def _vectors_changed(counts: Counts, fitted: Calibration) -> bool:
+    """Return whether vectors have come or gone, which a large ledger of labels without them would hide."""
+    if counts.vectors.spaces() != [fit.space for fit in fitted.vectors]:
+        return True
+    sizes = ((counts.vectors.rows(fit.space, counts.numbers).sum(), sum(fit.rows)) for fit in fitted.vectors)
+    return any(abs(now - before) > _REFIT_AFTER * before for now, before in sizes)
 
 
 def refit(model: Model, documents: Sequence[Content], classes: Sequence[str], repeats: Repeats | None = None) -> Delta:

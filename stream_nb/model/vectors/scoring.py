@@ -32,9 +32,8 @@ class Attribution(NamedTuple):
     margins: Floats  # that the vectors added
 
 
-def priors(spec: ModelSpec, counts: Counts) -> tuple[Floats, Floats]:
+def priors(spec: ModelSpec, sizes: Ints) -> tuple[Floats, Floats]:
     """Return the log of the empirical prior, which weights are fitted to, and how far the model's own is from that."""
-    sizes = counts.counted
     empirical = np.log(sizes / sizes.sum())
     return empirical, np.log(class_prior(spec, sizes)) - empirical
 
@@ -117,7 +116,7 @@ class VectorScorer:
         informed: Flags,
         notes: Attribution | None,
     ) -> None:
-        prior, offset = priors(self._spec, self._counts)
+        prior, offset = priors(self._spec, self._counts.counted)
         inputs, had_evidence = blend_inputs(probabilities[rows], prior, offset, terms), informed[rows]
         for kind in set(had_evidence.tolist()):
             (weights, biases, limits), chosen = stage.blends[kind], had_evidence == kind

@@ -6,9 +6,9 @@ from pathlib import Path
 from stream_nb.documents import class_key
 from stream_nb.errors import HistoryLost, InvalidInput, StreamNBError
 from stream_nb.kafka.control import Origin
-from stream_nb.ledger import upkeep
 from stream_nb.ledger.archive import Archive, Header, write_archive
 from stream_nb.ledger.counts_file import load_counts
+from stream_nb.ledger.refit import refit
 from stream_nb.service.deployment import Deployment
 from stream_nb.service.upkeep import builds
 from stream_nb.service.upkeep.housekeeping import tidy_now
@@ -75,7 +75,7 @@ def import_model(deployment: Deployment, model: str, path: Path, replace: bool, 
         for delta in load_counts(archive).snapshot() if header.counts_only else ():
             ledger.append(delta)
         if not header.counts_only:
-            upkeep.refit(ledger)
+            refit(ledger)
         if model not in control.origins or control.origins[model][1] != origin:
             control.publish([origin])
         build.set_origin(control.origins[model][0])

@@ -1,0 +1,107 @@
+"""The setting `encoder`, with a real model, through the Python API."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from stream_nb import Classifier, InvalidInput
+from stream_nb.documents import Document
+from stream_nb.features.batch import Batch
+from stream_nb.features.vectors.encoder import Encoder
+from tests.deployment import digest_of
+from tests.encoders import ENCODER, FOOD, MONEY, encoder_folder, files
+from tests.test_vectors import documents, trained
+
+LABELS = [{"text": text, "label": label} for label, texts in (("food", FOOD), ("money", MONEY)) for text in texts[:-1]]
+
+
+@pytest.fixture(scope="module")
+def topics():
+    return trained(LABELS, encoder=ENCODER)
+
+
+def cosine(one, other):
+    return one @ other / np.linalg.norm(one) / np.linalg.norm(other)
+
+
+def test_texts_are_told_apart_by_meaning_with_no_word_in_common(topics):
+    predictions = topics.explain([FOOD[-1], MONEY[-1]])
+    assert [(p.status, p.label) for p in predictions] == [("ok", "food"), ("ok", "money")]
+    assert all(p.evidence[0].feature == "(meaning)" and p.evidence[0].weight > 0 for p in predictions)
+
+
+@pytest.mark.parametrize("text", ["", " ", "<br>", "\ud83d"])
+def test_a_text_with_nothing_to_read_has_no_meaning(topics, text):
+    assert topics.predict(text).status == "no_evidence"
+
+
+def test_a_conversion_takes_its_pooling_and_length_from_the_original_and_is_pinned(topics):
+    assert (files().pooling, files().length) == ("mean", 256)
+    assert topics._ledger.model.spec.encoder == f"{ENCODER}@{files().commit}#{files().digest()}"
+
+
+def test_a_folders_own_pooling_and_length_are_followed(tmp_path):
+    mean, first, short = (
+        Encoder(encoder_folder(tmp_path / str(number), **options))
+        for number, options in enumerate([{}, {"pooling_mode_cls_token": True}, {"length": 5}])
+    )
+    assert len({mean.digest, first.digest, short.digest}) == 3
+    assert cosine(mean.encode(FOOD[0]), first.encode(FOOD[0])) < 0.9
+    windows = mean.encode("red green blue") + mean.encode("cat dog bird")
+    assert short.encode("red green blue cat dog bird") == pytest.approx(windows)
+
+
+def test_the_end_of_a_long_text_counts(tmp_path):
+    encoder, filler = Encoder(encoder_folder(tmp_path, length=16)), "and so it went on for a while. " * 200
+    food, money = (encoder.encode(filler + f"{texts[-1]} " * 6) for texts in (FOOD, MONEY))
+    assert cosine(food - money, encoder.encode(FOOD[-1]) - encoder.encode(MONEY[-1])) > 0.3
+
+
+def test_ignored_words_and_markup_never_reach_the_encoder():
+    model = Classifier(encoder=ENCODER, ignore=["gay"])._ledger.model
+    assert model.embed("my brother is gay") == model.embed("my <b>brother</b> is") != model.embed("my sister is")
+
+
+def test_texts_that_the_words_settle_are_not_encoded():
+    def message(document):  # a third of them is given away by a word
+        return {**document, "text": document["text"] + f" plainly{document['label'] * 4}" * (document["vector"][0] > 0)}
+
+    labels, tested = (list(map(message, documents(size, size, signal=0))) for size in (700, 100))
+    model = trained([{**label, "vector": None} for label in labels], encoder=ENCODER)
+    model.predict("")
+    encoded = model._ledger.model.texts_to_encode(Batch([Document(text=own["text"]) for own in tested]))
+    assert sum("plainly" in text for text in encoded) < 0.2 * sum("plainly" in own["text"] for own in tested)
+
+
+def test_a_file_keeps_its_encoder_and_is_embedded_anew_if_that_has_changed(tmp_path, topics):
+    folder = encoder_folder(tmp_path / "encoder")
+    trained(LABELS, encoder=folder).save(tmp_path / "model")
+    assert Classifier.load(tmp_path / "model")._ledger.model.digest() == topics._ledger.model.digest()
+    encoder_folder(Path(folder), pooling_mode="cls")
+    digest = Classifier.load(tmp_path / "model")._ledger.model.digest()
+    assert digest == digest_of(LABELS, encoder=folder) != topics._ledger.model.digest()
+
+
+@pytest.mark.parametrize(
+    ("prepare", "cause"),
+    [
+        (lambda folder: (folder / "model.onnx").unlink(), "lacks onnx/model.onnx"),
+        (lambda folder: (folder / "model_quantized.onnx").write_text("version 1"), "is damaged"),
+        (lambda folder: encoder_folder(folder, pooling_mode="weightedmean"), "weightedmean pooling"),
+        (lambda folder: (folder / "modules.json").write_text('[{"type": "models.Dense", "path": "2"}]'), "Dense"),
+        (lambda folder: folder.rename(folder.with_name("moved")), "neither a folder nor a model"),
+    ],
+)
+def test_an_encoder_that_cannot_be_run_is_refused_with_the_cause(tmp_path, prepare, cause):
+    prepare(Path(folder := encoder_folder(tmp_path / "encoder")))
+    with pytest.raises(InvalidInput, match=cause):
+        Classifier(encoder=folder)
+
+
+def test_a_model_without_an_encoder_loads_none_of_its_libraries():
+    code = "import sys, stream_nb; stream_nb.Classifier().predict('a'); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"onnxruntime", "tokenizers", "huggingface_hub"}.intersection(loaded)
