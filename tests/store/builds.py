@@ -2,6 +2,7 @@
 
 import uuid
 
+from stream_nb.features.vectors.embedding import pinned
 from stream_nb.spec import Recipe
 from stream_nb.store.catalog import Catalog
 from stream_nb.store.state import Fence, Plan
@@ -11,7 +12,7 @@ LOG = "labeled 0"
 
 
 def staging(database, spec):
-    plan = Plan(0, Recipe.of(spec, "default", RANKS), "control 0", 0, {})
+    plan = Plan(0, pinned(Recipe.of(spec, "default", RANKS)), "control 0", 0, {})
     return Catalog(database, uuid.uuid4().hex, "default").staging(plan, Fence(0), {})
 
 

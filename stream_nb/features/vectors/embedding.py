@@ -26,6 +26,7 @@ _REMEMBERED = 50_000  # embeddings; more than any batch has
 
 _loading, _remembering = threading.Lock(), threading.Lock()
 _encoders: dict[str, "Encoder | None"] = {}  # by pinned name; None if its files have changed
+_downloaded: dict[str, str] = {}  # pinned names by Hugging Face name; only a folder is read again
 _recent: dict[bytes, bytes] = {}  # by a hash of the stamp and the text
 
 
@@ -38,8 +39,7 @@ def pinned(recipe: Recipe, earlier: Recipe | None = None) -> Recipe:
     if not recipe.encoder or recipe.pinned_encoder:
         return recipe
     kept = earlier.pinned_encoder if earlier and earlier.encoder == recipe.encoder else None
-    from_hub = kept and not kept.startswith(f"{recipe.encoder}#")
-    return replace(recipe, pinned_encoder=kept if from_hub else _open(recipe.encoder))
+    return replace(recipe, pinned_encoder=_open(kept.rpartition("#")[0] if kept else recipe.encoder))
 
 
 def load_encoder(spec: ModelSpec) -> "Encoder":
@@ -60,10 +60,14 @@ def _open(name: str) -> str:
     except ImportError:
         raise StreamNBError('`encoder` needs an extra; in stream-nb\'s folder, run pip install ".[encoder]"') from None
     with _loading:
+        if name in _downloaded:
+            return _downloaded[name]
         encoder = Encoder(name)
         place = f"{name.partition('@')[0]}@{encoder.commit}" if encoder.commit else name
         pinned_name = f"{place}#{encoder.digest}"
         _encoders[pinned_name] = _encoders.get(pinned_name) or encoder
+        if encoder.commit:
+            _downloaded[name] = _downloaded[place] = pinned_name
     return pinned_name
 
 
