@@ -136,6 +136,8 @@ class ControlLog:
 
     def _require_untruncated(self) -> None:
         if self._last_read and find_truncation(self._cluster, {(self._topic, 0): self._last_read}):
+            if self._cluster.logs([self._topic])[0].name != self.log.name:
+                raise HistoryLost(f"{self._topic} was deleted and made again; start again to see what is lost")
             raise HistoryLost(
                 f"{self._topic} lost its last records, as in an unclean leader election; "
                 "start this process again, and repeat the latest rollbacks and erasures"

@@ -1,9 +1,12 @@
 """Refusals take little room in a process and in the control topic, and a replay still finds all of them."""
 
 import random
+from contextlib import suppress
 
+import pytest
 from kafka.admin import ConfigResource, ConfigResourceType
 
+from stream_nb.errors import HistoryLost, Unavailable
 from stream_nb.kafka import control, refusal_packing
 from stream_nb.kafka.client import topic_configs
 from stream_nb.kafka.control import ControlLog, Origin, Purge, Refusal
@@ -79,3 +82,18 @@ def test_nothing_is_packed_in_a_topic_that_is_not_compacted(site):
     eventually(lambda: topic_configs(cluster, [log.log.topic])[log.log.topic]["cleanup.policy"] == "delete")
     RefusalPacker(cluster, log).run()
     assert len(site.records("control")) == 1200
+
+
+def test_a_control_topic_made_again_is_not_taken_for_a_truncated_one(site):
+    site = site()
+    log = site.deployment.control
+    log.publish([Origin("old", {})])
+    site.admin.delete_topics([site.topic("control")])
+
+    def make_again_and_read():
+        with suppress(Unavailable):
+            site.deployment.cluster.ensure_topics()
+            log.refresh()
+
+    with pytest.raises(HistoryLost, match="deleted and made again"):
+        eventually(make_again_and_read)
