@@ -14,8 +14,8 @@ from stream_nb.model.vectors.gaussian import COSINE, Gaussian, class_sums, fit_c
 from stream_nb.model.vectors.scoring import EARLIER, GAUSSIAN, LEAST_PROBABILITY, blend_inputs
 
 # Starting weights if the vectors are useless, and if they are useful. The Gaussian terms have a spread of 1 here.
-_START_BESIDE = np.array([[1, 0, 0, 0], [0.6, 0.2, 0.4, 0.4]])
-_START_ALONE = np.array([[0, 1, 0, 0], [0, 0.8, 0.6, 0.6]])
+_START_BESIDE = np.array([[1, 0, 0, 0], [0.6, 0.3, 0.7, 0.9]])
+_START_ALONE = np.array([[0, 1, 0, 0], [0, 0.9, 0.9, 1.1]])
 _LEAST_SPREADS = 1.0, 0.1  # of the discriminant and the cosine
 _USEFUL_EFFECT = 0.35  # standard deviations by which a useful vector's cosine favours its own class
 _USEFUL_ODDS = 3.0  # before any label has been held out
