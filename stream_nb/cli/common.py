@@ -1,6 +1,7 @@
 """Options and output that the commands share."""
 
 import functools
+import logging
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -64,6 +65,22 @@ def with_deployment(command: Command) -> Command:
             command(deployment, **options)
 
     return wrapper
+
+
+class CompilationNotice(logging.Handler):
+    """Says that kernels are being compiled, at the first one and then every few seconds."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.addFilter(logging.Filter("stream_nb.native.kernel_cache"))
+        self._compiled, self._next_notice = 0, 0.0
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if time.monotonic() >= self._next_notice:
+            self._next_notice = time.monotonic() + 3
+            first = "Compiling kernels for this machine. This happens once, and takes a while."
+            print(f"Kernels compiled: {self._compiled}" if self._compiled else first, file=sys.stderr)
+        self._compiled += 1
 
 
 @contextmanager

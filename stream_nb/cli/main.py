@@ -1,5 +1,7 @@
 """The `stream-nb` command."""
 
+import atexit
+import gc
 import logging
 import os
 import sys
@@ -21,7 +23,7 @@ from stream_nb.cli import (
     topics,
     worker,
 )
-from stream_nb.cli.common import say
+from stream_nb.cli.common import CompilationNotice, say
 from stream_nb.errors import StreamNBError
 
 
@@ -54,7 +56,13 @@ for module in (
 def main() -> None:
     # The matrices here are small: BLAS threads would only spin.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # The libraries make many lasting objects. Walking them while they load, and at exit, is a third of a short command.
+    gc.set_threshold(100_000, 20, 20)
+    atexit.register(gc.freeze)
     logging.getLogger().addHandler(logging.NullHandler())  # the libraries' logs would repeat our errors
+    own_log = logging.getLogger("stream_nb")  # servers set it up anew
+    own_log.setLevel(logging.DEBUG)
+    own_log.addHandler(CompilationNotice())
     try:
         sys.exit(cli(prog_name="stream-nb", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:

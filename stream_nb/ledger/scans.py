@@ -21,7 +21,7 @@ def counted_pages(pages: Iterable[Claims], ranks: Mapping[str, int]) -> Iterator
 
 def split_rivals(page: Claims) -> tuple[Claims, Histories]:
     """Return the labels that plainly count, being alone on their ids, and the histories of the other ids."""
-    doubtful = is_none(page.labels) | (is_none(page.texts) & is_none(page.features))
+    doubtful = is_none(page.labels) | (is_none(page.texts) & is_none(page.features) & is_none(page.vectors))
     same_id = page.hashes[1:] == page.hashes[:-1]
     doubtful[1:] |= same_id
     doubtful[:-1] |= same_id
@@ -42,7 +42,8 @@ def lengths_of(column: list[Any]) -> Ints:
 
 def sizes_of(labels: Claims) -> Ints:
     """Return roughly how many bytes each label takes in memory."""
-    return _CLAIM_OVERHEAD + lengths_of(labels.texts) + _FEATURE_SIZE * lengths_of(labels.features)
+    sizes = _CLAIM_OVERHEAD + lengths_of(labels.texts) + _FEATURE_SIZE * lengths_of(labels.features)
+    return sizes + lengths_of(labels.vectors) + lengths_of(labels.embeddings)
 
 
 def find_rows(hashes: Ids, labels: Claims) -> tuple[Ints, Flags]:

@@ -6,15 +6,22 @@ after an edit to one of those, two workers could count with different feature id
 
 import ast
 import hashlib
+import logging
 import os
+import re
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.runtime import rtsys
+
+log = logging.getLogger(__name__)
 
 _PACKAGE = Path(__file__).parents[1]
+# Parsing whole files for these would take a tenth of a second at every start.
+_IMPORT = re.compile(r"^(?:from|import) stream_nb[^(\n]*(?:\([^)]*\))?", re.MULTILINE)
 
 
 class KernelCache(FunctionCache):
@@ -24,6 +31,17 @@ class KernelCache(FunctionCache):
         # The digest is in the file names too: numba writes its index before the code, and another process
         # could otherwise read the old code in between.
         self._cache_file = IndexDataCacheFile(self.cache_path, f"{self._impl.filename_base}.{digest}", digest)
+        self._function_name = function.__name__
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        """Load a kernel without first loading the compiler's tables and SciPy, as numba would for half a second."""
+        rtsys.initialize(target_context)
+        found = None
+        with self._guard_against_spurious_io_errors():
+            found = self._load_overload(sig, target_context)
+        if found is None:
+            log.debug("compiling %s", self._function_name)
+        return found
 
 
 @cache
@@ -35,18 +53,21 @@ def source_digest(module: Path) -> str:
             sources.add(path)
             pending += _imports(path)
     digest = hashlib.sha256(f"bounds checks: {os.environ.get('NUMBA_BOUNDSCHECK')}".encode())
-    for path in sorted(sources):
-        digest.update(path.read_bytes())
+    for path in sorted(sources - {Path(__file__)}):
+        digest.update(_read(path))
     return digest.hexdigest()[:16]
+
+
+_read = cache(Path.read_bytes)
 
 
 @cache
 def _imports(module: Path) -> list[Path]:
     names = []
-    for statement in ast.parse(module.read_bytes()).body:
+    for statement in ast.parse("\n".join(_IMPORT.findall(_read(module).decode()))).body:
         if isinstance(statement, ast.Import):
             names += [alias.name for alias in statement.names]
         elif isinstance(statement, ast.ImportFrom) and statement.module:  # an imported name may be a module too
             names += [statement.module, *(f"{statement.module}.{alias.name}" for alias in statement.names)]
     paths = (_PACKAGE.parent / f"{name.replace('.', '/')}.py" for name in names)
-    return [path for path in paths if path.is_relative_to(_PACKAGE) and path.is_file()]
+    return [path for path in paths if path.is_file()]

@@ -6,13 +6,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import bdtr, betaincinv
 
-from stream_nb.arrays import Floats, Ints
+from stream_nb.arrays import Flags, Floats, Ints
+
+
+def shows_rate(events: ArrayLike, trials: ArrayLike, rates: ArrayLike, error: float) -> Flags:
+    """Return whether so few events show a rate of at most `rates`, by the exact binomial test."""
+    return np.asarray(bdtr(np.maximum(events, 0), trials, rates) <= error)
 
 
 def most_events(trials: ArrayLike, rates: ArrayLike, error: float) -> Ints:
     """Return the most events in `trials` that still show a rate of at most `rates`, or -1 if even none is too many.
 
-    This is the exact binomial test, which is wrong with probability `error`.
+    The test is wrong with probability `error`.
 
     >>> most_events([58, 59, 1000], 0.05, 0.05).tolist()
     [-1, 0, 38]
@@ -21,7 +26,7 @@ def most_events(trials: ArrayLike, rates: ArrayLike, error: float) -> Ints:
     passes, fails = np.full(counts.shape, -1), counts
     while (open_ := fails - passes > 1).any():
         middle = (passes + fails) // 2
-        shown = bdtr(np.maximum(middle, 0), counts, rates) <= error
+        shown = shows_rate(middle, counts, rates, error)
         passes, fails = np.where(open_ & shown, middle, passes), np.where(open_ & ~shown, middle, fails)
     return passes
 

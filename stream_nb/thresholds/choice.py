@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_nb.arrays import Floats
-from stream_nb.thresholds.bounds import most_events
+from stream_nb.thresholds.bounds import most_events, shows_rate
 from stream_nb.thresholds.levels import BINS, FALSE_ALARM_ERROR, FALSE_ALARMS, LEVELS, bins_of, cutoffs_of
 from stream_nb.thresholds.traffic import Traffic
 
@@ -50,9 +50,10 @@ def labels_needed(labels: int, cutoffs: Floats, flagged: Floats, precision: floa
     levels = np.flatnonzero((cutoffs[:LEVELS] <= 1) & (flagged > 0))
     more = _LABEL_COUNTS[:, None]
     rates = alarms[levels] / max(labels, 1)
-    allowed = most_events(labels + more, (1 - precision) * flagged[levels] / dilution, FALSE_ALARM_ERROR)
+    expected, allowed = np.ceil(rates * (labels + more)), (1 - precision) * flagged[levels] / dilution
+    shown = shows_rate(expected, labels + more, allowed, FALSE_ALARM_ERROR)
     # A level that flags no more than its false alarms might hold no harm at all.
-    enough = (allowed >= rates * (labels + more)) & (flagged[levels] > FALSE_ALARMS[levels])
+    enough = shown & (flagged[levels] > FALSE_ALARMS[levels])
     return int(_LABEL_COUNTS[enough.any(axis=1)][0]) if enough.any() else None
 
 

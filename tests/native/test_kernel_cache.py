@@ -12,7 +12,9 @@ FILES = {
     "constant.py": "STEP = 1",
     "unrelated.py": "",
     "helper.py": """
-from stream_nb.constant import STEP
+from stream_nb.constant import (
+    STEP,
+)
 from stream_nb.native.jit import jit_helper
 
 @jit_helper
