@@ -255,14 +255,19 @@ class OurSite(Site):
         offsets = self.redis.hvals(build.keys.offsets) if build else []
         return build is not None and sum(int(at.split()[0]) for at in offsets) >= self.sent["labeled"]
 
-    def _is_settled(self, model: str) -> bool:
+    def has_read_labels(self) -> bool:
+        """Return whether the model has read the whole labeled topic, whoever wrote to it."""
+        ends = self.deployment.cluster.offsets(self.deployment.logs("labeled"), "end")
+        return self.deployment.catalogs["default"].require().state().has_read(ends)
+
+    def is_settled(self, model: str) -> bool:
         settled, version = self.redis.hmget(self.deployment.catalogs[model].require().keys.meta, "settled", "version")
         return int(settled or 0) >= int(version or 0) and model_status(self.deployment, model).settled
 
     def finish(self, task: Task) -> None:
         recent = self.deployment.recent
         if task == "learn":
-            self.wait(lambda: all(map(self._is_settled, self.deployment.settings.models)))
+            self.wait(lambda: all(map(self.is_settled, self.deployment.settings.models)))
             status = self.status()
             counted = sum(status.documents.values()) + status.evicted + status.ignored + self.corrections
             if counted != self.sent["labeled"]:

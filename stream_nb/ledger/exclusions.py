@@ -106,7 +106,16 @@ class Removals:
         reached = np.asarray(np.logical_or(before_end, numbers[:, TIMESTAMP] <= self._latest))
         if self._undone and (undone := self._undone.intersection(numbers[:, TIMESTAMP].tolist())):
             reached |= np.isin(numbers[:, TIMESTAMP], list(undone))
-        return reached
+        return reached & self._names_any(claims) if reached.any() and not self._former_prefixes else reached
+
+    def _names_any(self, claims: Claims) -> NDArray[np.bool_]:
+        """Return which claims have a source, an author or an id that some removal names."""
+        sources = {name for name in set(claims.sources) if name in self._by_source or name in self._by_source_and_id}
+        named = np.fromiter(map(sources.__contains__, claims.sources), bool, len(claims))
+        for index, column in ((self._by_author, claims.authors), (self._by_id, claims.ids)):
+            if index:
+                named |= np.fromiter((name is not None and pseudonym(name) in index for name in column), bool)
+        return named
 
     def cover(self, id: str, claim: Claim) -> bool:
         rollbacks = self._by_source.get(claim.source, [])

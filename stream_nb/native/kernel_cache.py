@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from numba.core.caching import FunctionCache, IndexDataCacheFile
-from numba.core.runtime import rtsys
+from numba.core.runtime.nrt import rtsys
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ class KernelCache(FunctionCache):
         rtsys.initialize(target_context)
         found = None
         with self._guard_against_spurious_io_errors():
-            found = self._load_overload(sig, target_context)
+            found = self._load_overload(sig, target_context)  # type: ignore[no-untyped-call]
         if found is None:
             log.debug("compiling %s", self._function_name)
         return found

@@ -58,7 +58,7 @@ def create_app(deployment: Deployment, replicas: Mapping[str, Replica]) -> ASGIA
     predict = api.add_scoring(app, shapes, deployment, scorer, feed)
     api.add_labeling(app, shapes, deployment, feed)
     api.add_queries(app, shapes, deployment, scorer, feed)
-    add_provenance(app, shapes, deployment, replicas)
+    add_provenance(app, shapes, deployment, replicas, feed.ledgers)
     add_console(app, shapes, deployment, feed)
 
     @app.get("/healthz", include_in_schema=False)

@@ -20,6 +20,7 @@ from stream_nb.service.admin.provenance import (
 from stream_nb.service.deployment import Deployment
 from stream_nb.store.ledger import RedisLedger
 from stream_nb.store.replica import Replica
+from stream_nb.web.ledgers import Ledgers
 from stream_nb.web.recent_answers import RecentAnswers
 from stream_nb.web.replies import JsonReply
 from stream_nb.web.schema import Shapes
@@ -30,7 +31,9 @@ ALWAYS_FRESH = 50_000  # ids; an answer about a larger ledger is kept for a whil
 OnlyModel = Annotated[str | None, Query(description="Only this model. Default: all of them.")]
 
 
-def add_provenance(app: FastAPI, shapes: Shapes, deployment: Deployment, replicas: Mapping[str, Replica]) -> None:
+def add_provenance(
+    app: FastAPI, shapes: Shapes, deployment: Deployment, replicas: Mapping[str, Replica], views: Ledgers
+) -> None:
     records, doubted = RecentAnswers[dict[str, SourceRecord]](), RecentAnswers[list[Suspect]]()
 
     def ledgers(only: str | None) -> dict[str, RedisLedger]:
@@ -55,7 +58,7 @@ def add_provenance(app: FastAPI, shapes: Shapes, deployment: Deployment, replica
     @app.get("/v1/history", **shapes.route(History))
     def history(id: Annotated[str, Query(min_length=1)], model: OnlyModel = None) -> Response:
         """Every claim on an id, oldest first, and which one counts."""
-        return JsonReply(read_history(deployment, id, model))
+        return JsonReply(read_history(deployment, id, model, views.index_of))
 
 
 def _edition(ledger: RedisLedger) -> Hashable:

@@ -1,6 +1,9 @@
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from stream_nb.ledger.claim import Claim
+from stream_nb.ledger.claim_batch import Claims
 from stream_nb.ledger.exclusions import Erasure, Removals, Rollback, pseudonym
 
 
@@ -31,3 +34,20 @@ def test_a_removal_goes_by_offset_so_after_a_truncation_it_reaches_what_it_names
     assert removals.cover("42", later)
     assert not removals.cover("42", Claim(9, "posts 1", 0, 3, 9, "bot", "ham"))
     assert not removals.cover("43", Claim(9, "posts 1", 0, 2, 9, "ada", "ham"))
+
+
+NAMES, TIMES = st.sampled_from("abc"), st.integers(0, 3)
+HIDDEN, ENDS = st.lists(NAMES.map(pseudonym), max_size=1).map(tuple), st.sampled_from([{}, {"posts 1": [2]}])
+REMOVALS = st.builds(Rollback, TIMES, ENDS, NAMES, st.none() | TIMES, st.none() | TIMES, HIDDEN) | st.builds(
+    Erasure, TIMES, ENDS, HIDDEN, HIDDEN, st.sampled_from([{}, {"posts": "a"}])
+)
+CLAIMS = st.builds(
+    Claim, TIMES, st.just("posts 1"), st.just(0), TIMES, TIMES, st.none() | NAMES, NAMES, author=st.none() | NAMES
+)
+
+
+@given(st.lists(REMOVALS, max_size=3), st.dictionaries(NAMES, CLAIMS, min_size=1))
+def test_the_quick_mask_misses_no_claim_that_is_covered(made, claims):
+    removals = Removals(made)
+    mask = removals.may_cover(Claims.of(list(claims), list(claims.values())))
+    assert all(may or not removals.cover(*pair) for may, pair in zip(mask, claims.items(), strict=True))

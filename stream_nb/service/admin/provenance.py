@@ -1,6 +1,6 @@
 """Where a deployment's labels came from: the answers of `sources`, `suspects` and `history`."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from msgspec import Struct
 
@@ -11,6 +11,7 @@ from stream_nb.ledger.suspects import Suspect
 from stream_nb.service.admin.known_claims import unread_claims
 from stream_nb.service.deployment import Deployment
 from stream_nb.store import follower
+from stream_nb.store.build import Build
 from stream_nb.store.ledger import RedisLedger
 from stream_nb.store.page_index import PageIndex
 from stream_nb.store.replica import Replica
@@ -49,14 +50,16 @@ def live_ledger(deployment: Deployment, name: str, replicas: Mapping[str, Replic
     return RedisLedger(loaded, deployment.control.removals)
 
 
-def read_history(deployment: Deployment, id: str, only: str | None = None) -> History:
+def read_history(
+    deployment: Deployment, id: str, only: str | None = None, index_of: Callable[[Build], PageIndex] = PageIndex
+) -> History:
     """Return each model's claims on an id, without any that a recorded removal covers."""
     result = History(id, {})
     for name in models_with_ledgers(deployment, only):
         build = deployment.catalogs[name].require(scoring=True)
         # The offsets are taken first, so a claim that is learned meanwhile is found in one place or the other.
         unread = list(unread_claims(deployment, [build.state().offsets], {id}, {build.plan.recipe.learns}))
-        held = [claim for page in PageIndex(build).read_all([id]) for claim in page.get(id, [])]
+        held = [claim for page in index_of(build).read_all([id]) for claim in page.get(id, [])]
         deployment.control.refresh()
         removals = deployment.control.removals()
         result.models[name] = describe_history(

@@ -1,7 +1,9 @@
 """Loading the live model for a command, and listing its top features."""
 
+from itertools import chain
+
 from stream_nb.errors import StreamNBError, Unavailable
-from stream_nb.ledger.upkeep import counted_claims
+from stream_nb.ledger.scans import counted_pages
 from stream_nb.messages.gate import Gate
 from stream_nb.model.evidence import Evidence
 from stream_nb.model.model import Model
@@ -32,5 +34,5 @@ def top(deployment: Deployment, name: str, model: Model, limit: int) -> dict[str
     build = deployment.catalogs[name].require(scoring=True)
     if build.plan.counts_only:
         raise StreamNBError(f"model {name} holds only counts, so its features have no names; import a full export")
-    claims = counted_claims(PageIndex(build).scan(), build.plan.recipe.ranks)
-    return top_features(model, (claim for _, claim in claims), limit)
+    pages = counted_pages(PageIndex(build).scan_claims(), build.plan.recipe.ranks)
+    return top_features(model, chain.from_iterable(pages), limit)

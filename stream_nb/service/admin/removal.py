@@ -1,14 +1,14 @@
 """Rollback and erasure: preview, record in the control topic, then sweep."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 from msgspec import Struct
 
 from stream_nb.clock import now
 from stream_nb.errors import InvalidInput
 from stream_nb.kafka.client import topic_configs
-from stream_nb.ledger.claim import Claim, Histories, counted, merge
+from stream_nb.ledger.claim import Histories, counted, merge
 from stream_nb.ledger.exclusions import Erasure, Removals, Rollback, pseudonym
 from stream_nb.service.admin.authored import authored_ids
 from stream_nb.service.deployment import Deployment
@@ -21,8 +21,6 @@ from stream_nb.store.ledger import RedisLedger
 from stream_nb.store.page_index import PageIndex
 
 IDS_PER_RECORD = 10_000
-
-Test = Callable[[str, Claim], bool]
 
 
 class Effect(Struct):
@@ -76,7 +74,7 @@ def plan_erasure(deployment: Deployment, ids: list[str], authors: list[str]) -> 
 def preview(deployment: Deployment, planned: list[Rollback] | list[Erasure]) -> Preview:
     removals, result = Removals(planned), Preview({}, 0)
     for name, build in _builds(deployment).items():
-        histories, unread = _matching(deployment, name, build, removals.cover)
+        histories, unread = _matching(deployment, name, build, removals)
         result.unread = max(result.unread, unread)
         effect = result.models[name] = Effect(ids=len(histories), counts_only=build.plan.counts_only)
         unlearned, restored = Counter[str](), Counter[str]()
@@ -147,19 +145,20 @@ def _builds(deployment: Deployment) -> dict[str, Build]:
     return {name: catalog.require() for name, catalog in (deployment.catalogs | deployment.retired_catalogs()).items()}
 
 
-def _matching(deployment: Deployment, model: str, build: Build, test: Test) -> tuple[Histories, int]:
-    """Return the histories with a claim that passes the test, and how many such claims are still only in Kafka."""
+def _matching(deployment: Deployment, model: str, build: Build, removals: Removals) -> tuple[Histories, int]:
+    """Return the histories with a claim that these removals cover, and how many such claims are still only in Kafka."""
     deployment.control.refresh()
     earlier = deployment.control.removals()
     to_come = unread_claims(deployment, build) if model in deployment.catalogs else ()  # a retired model reads no more
-    unread = [pair for pair in to_come if test(*pair) and not earlier.cover(*pair)]
+    unread = [pair for pair in to_come if removals.cover(*pair) and not earlier.cover(*pair)]
     histories: Histories = {}
     new = {claim.position for _, claim in unread}  # some are only copies of what the ledger holds
     for id, claim in unread:
         histories.setdefault(id, []).append(claim)
-    for page in PageIndex(build).scan():
-        for id, history in page.items():
-            if id in histories or any(test(id, claim) for claim in history):
+    for page in filter(len, PageIndex(build).scan_claims()):
+        doubtful = page.where(removals.may_cover(page) | page.among(histories))
+        for id, history in page.where(page.among(set(doubtful.ids))).by_id().items():
+            if id in histories or any(removals.cover(id, claim) for claim in history):
                 histories[id] = histories.get(id, []) + history
                 new.difference_update(claim.position for claim in history)
     return {id: merge(history) for id, history in histories.items()}, len(new)

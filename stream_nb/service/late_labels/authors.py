@@ -76,23 +76,23 @@ class AuthorFinder:
             return  # a backlog comes first
         for label_key, build in builds.items():
             ids: list[str] = []
-            scanned = 0
-            for claims in PageIndex(build).scan_claims():
+            scanned, index = 0, PageIndex(build)
+            for claims in index.scan_claims():
                 ids += _without_author(claims, self._since)
                 if len(ids) >= PAGE or (scanned := scanned + len(claims)) >= 10 * PAGE:
-                    self._publish(label_key, build, dict(scored_with_author(deployment, ids)))
+                    self._publish(label_key, index, dict(scored_with_author(deployment, ids)))
                     ids, scanned = [], 0
                     yield True
-            self._publish(label_key, build, dict(scored_with_author(deployment, ids)))
+            self._publish(label_key, index, dict(scored_with_author(deployment, ids)))
         # A label may come before its document, so the latest ones are looked up again.
         self._since, self._seen = began - self._wait, seen
 
-    def _publish(self, label_key: str, build: Build, scored: Mapping[str, list[Claim]]) -> None:
+    def _publish(self, label_key: str, index: PageIndex, scored: Mapping[str, list[Claim]]) -> None:
         if not scored:
             return
         deployment, topic = self._deployment, self._deployment.settings.topic("labeled")
         logs = {log.name for log in deployment.logs("labeled")}  # an imported claim must not enter Kafka
-        for histories in PageIndex(build).read_all(list(scored)):
+        for histories in index.read_all(list(scored)):
             deployment.control.refresh()
             removals, copies = deployment.control.removals(), []
             for id, history in histories.items():
