@@ -5,7 +5,9 @@ and score them as usual. `ledger.held_out` runs it over a whole ledger.
 """
 
 import copy
+import weakref
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -31,7 +33,8 @@ class HeldOutModel:
 
     def __init__(self, model: Model, copies: Copies, calibration: Calibration | None = None) -> None:
         self._source, self._copies = model, copies
-        self._table = LazyCountTable(self._fetch)
+        # A bound method would make a cycle, and keep the copy's arrays until a garbage collection.
+        self._table = LazyCountTable(partial(HeldOutModel._fetch, weakref.proxy(self)))
         with model.lock:
             self._keys, calibration = model.counts.keys, calibration or model.calibration
             # The second argument makes the copy hold the lazy table in place of the real one.

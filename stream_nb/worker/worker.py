@@ -58,6 +58,7 @@ STOP_SECONDS = 8
 STUCK_SECONDS = 20  # beyond two session time-outs, with Kafka answering
 CHECK_INTERVAL = 0.5
 WATCH_INTERVAL = 2.0
+COLLECT_INTERVAL = 10.0
 
 
 class _FaustWorker(faust.Worker):
@@ -137,6 +138,8 @@ class Worker:
             self._apps.append(scorer := await self._predict_app())
         gc.collect()
         gc.freeze()
+        # The collector counts objects, not bytes, so a few cycles that hold large arrays would never set it off.
+        self._background.repeat("collect garbage", gc.collect, COLLECT_INTERVAL, watched=False)
         log.info("worker of %s started, in the role %s", self._settings.name, self._role)
         for app in self._apps:
             # With no model, it would take partitions from workers that have one, and leave their documents waiting.

@@ -1,3 +1,5 @@
+import weakref
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -50,3 +52,13 @@ def test_the_model_may_gain_and_lose_classes_meanwhile():
     expected = Learner(method="multinomial").learn(rows[1:]).scores(["buy now"])
     assert scores.classes == expected.classes
     np.testing.assert_allclose(scores.probabilities, expected.probabilities)
+
+
+@pytest.mark.parametrize("method", TRAITS)
+def test_the_private_copy_is_freed_without_the_garbage_collector(method):
+    rows = [("cheap pills", "spam"), ("see you soon", "ham"), ("pills for you", "spam")]
+    model = held_out_copy(Learner(method=method).learn(rows))
+    model.score_without(*labeled(rows[:1]), labeled(rows[:1])[0])
+    table = weakref.ref(model._table)
+    del model
+    assert table() is None
