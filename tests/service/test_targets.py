@@ -87,7 +87,7 @@ def test_no_unsupported_block_after_deaths_a_wiped_redis_or_a_rollback(site):
     eventually(lambda: status(site).state == "needs_labels")
 
 
-def test_in_a_rebuild_an_erasure_does_not_stop_the_blocks_and_audits_do(site):
+def test_in_a_rebuild_audits_and_a_large_erasure_stop_the_blocks_and_a_small_one_does_not(site):
     site = site(TARGETS)
     worker, deployment, labels = site.start_worker(), site.deployment, documents(2000, 0.3, 0, labeled=True)
     site.learn(labels)
@@ -106,6 +106,11 @@ def test_in_a_rebuild_an_erasure_does_not_stop_the_blocks_and_audits_do(site):
 
     site.send("labeled", [{"id": id, "label": "ham"} for id in audited])
     eventually(lambda: housekeeper.judge_audits() or status(site).state == "audit_missed")
+
+    deployment.control.publish(plan_erasure(deployment, [label["id"] for label in labels[:500]], []))
+    deployment.control.refresh()
+    housekeeper.run()
+    assert (status(site).state, status(site).block_threshold) == ("measuring", None)
 
 
 @pytest.mark.parametrize("clustered", [False, True])

@@ -127,6 +127,7 @@ class Housekeeper:
         tally, changed = ledger.remove(self._deployment.control.removed_below)
         if changed:
             log.info("model %s: %s claims on %d ids", self._name, tally, changed)
+            self._policy.store_grounds(ledger)
 
     def _evict(self, ledger: RedisLedger) -> None:
         before = ledger.build.state().meta
