@@ -4,7 +4,7 @@
 FROM python:3.12.11-bookworm AS build
 RUN --mount=target=/source \
     python -m venv /opt/venv \
-    && /opt/venv/bin/pip install --no-cache-dir --constraint /source/deploy/requirements.lock '/source[aws,registry]'
+    && /opt/venv/bin/pip install --no-cache-dir --constraint /source/deploy/requirements.lock '/source[aws,encoder,registry]'
 
 FROM python:3.12.11-slim-bookworm
 COPY --from=build /opt/venv /opt/venv
