@@ -16,6 +16,7 @@ Packed = NDArray[np.int8]
 
 _POWERS_OF_TEN = np.array([float(10**power) for power in range(309)])
 _FULL = 10**17  # digits beyond this make no difference
+_ALL_BUT_SIGN = 2**63 - 1
 _COMMA, _MINUS, _POINT, _ZERO, _NINE, _OPEN, _CLOSE, _SPACE, _LOWER_CASE_BIT, _E = b",-.09[] \x20e"
 
 
@@ -59,13 +60,16 @@ def has_direction(packed: bytes) -> bool:
 
 @kernel
 def _quantise(numbers: Floats, out: Packed) -> bool:
-    largest, finite = 0.0, True
-    for number in numbers:
-        largest, finite = max(largest, abs(number)), finite & (abs(number) < np.inf)
-    if finite:
-        for index in range(len(numbers)):
-            out[index] = np.rint(numbers[index] / (largest or 1.0) * 127)
-    return finite
+    # As integers, magnitudes keep their order, NaN is the largest, and vector instructions can compare them.
+    bits, peak = numbers.view(np.int64), signed(0)
+    for index in range(len(bits)):
+        peak = max(peak, bits[index] & _ALL_BUT_SIGN)
+    largest = np.int64(peak).view(np.float64) or 1.0
+    if not largest < np.inf:
+        return False
+    for index in range(len(numbers)):
+        out[index] = np.rint(numbers[index] / largest * 127)
+    return True
 
 
 @kernel
