@@ -8,6 +8,7 @@ from msgspec import Raw
 from stream_nb.counts.counting import Tally
 from stream_nb.documents import Document
 from stream_nb.features.batch import Batch
+from stream_nb.features.near_copies import group_near_copies, signatures
 from stream_nb.features.text.visible import visible_text
 from stream_nb.messages.prediction_json import predict_json
 from stream_nb.model.calibrated.refit import refit
@@ -25,6 +26,8 @@ def warm_up(specs: Iterable[ModelSpec], *, refits: bool = False) -> None:
         for n in range(60)
     ]
     batch, ids = Batch(documents), [""] * len(documents)
+    if refits:
+        group_near_copies(signatures(batch, "whitespace"))
     for method, tokenizer, smoothed in {(spec.method, spec.tokenizer, spec.alpha > 0) for spec in specs}:
         visible_text("<br>", tokenizer)
         for size in _FEW_AND_MANY_CLASSES:

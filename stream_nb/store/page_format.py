@@ -1,6 +1,6 @@
 """How claims are packed into the pages of a ledger. A page holds all claims of its ids, as MessagePack columns."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, compress, pairwise, repeat
 from operator import length_hint
 from typing import Any, NamedTuple
@@ -76,24 +76,41 @@ def encode_pages(claims: Claims) -> Iterator[Page]:
 
 
 def decode_pages(pages: Iterable[bytes]) -> Claims:
-    numbers, columns = [NO_CLAIMS.numbers], [list[Any]() for _ in NO_CLAIMS.lists]
-    for least, packed, *stored in map(msgspec.structs.astuple, map(_decode, pages)):
-        stored[-2:] = stored[-2] or [None], stored[-1] or [None]
-        rows = len(stored[0])
-        numbers.append(
-            np.frombuffer(packed, f"<i{len(packed) // (rows * len(least))}").reshape(rows, -1) + np.array(least)
-        )
-        for column, values in zip(columns, stored, strict=True):
-            if len(values) not in (1, rows):
-                raise ValueError("a page's columns differ in length")
-            column += values if len(values) > 1 else values * rows
-    claims = Claims(np.concatenate(numbers), *columns)
+    stored = list(map(msgspec.structs.astuple, map(_decode, pages)))
+    if not stored:
+        return Claims.of()
+    least, packed, *columns = zip(*stored, strict=True)
+    rows = list(map(len, columns[0]))
+    columns[-2:] = ([part or [None] for part in column] for column in columns[-2:])
+    claims = Claims(_unpacked(packed, rows) + np.repeat(least, rows, axis=0), *(_joined(own, rows) for own in columns))
     texts: list[Any] = claims.texts
     for row in compress(range(len(texts)), map(isinstance, texts, repeat(int))):
         if not 0 < texts[row] <= row:
             raise ValueError("a page refers to a text that it lacks")
         texts[row] = texts[row - texts[row]]
     return claims
+
+
+def _unpacked(pages: Sequence[bytes], rows: list[int]) -> Ints:
+    """Return the pages' numeric columns, less their minimums."""
+    columns = NO_CLAIMS.numbers.shape[1]
+    parts = [
+        np.frombuffer(data, f"<i{len(data) // (count * columns)}").reshape(count, columns)
+        for data, count in zip(pages, rows, strict=True)
+    ]
+    return np.concatenate(parts, dtype=np.int64)
+
+
+def _joined(parts: Sequence[list[Any]], rows: list[int]) -> list[Any]:
+    """Return one column of several pages, given each page's part of it and its number of rows."""
+    if len(first := parts[0]) == 1 and not isinstance(first[0], dict) and parts.count(first) == len(parts):
+        return first * sum(rows)
+    column: list[Any] = []
+    for values, count in zip(parts, rows, strict=True):
+        if len(values) not in (1, count):
+            raise ValueError("a page's columns differ in length")
+        column += values if len(values) > 1 else values * count
+    return column
 
 
 def _firsts(claims: Claims) -> Ints:

@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from stream_nb.arrays import Floats, Ids, Ints
+from stream_nb.counts.class_numbers import number_classes
 from stream_nb.counts.counting import counted_copies
-from stream_nb.documents import Content, class_key, text_hash
+from stream_nb.documents import Content, text_hash
 from stream_nb.model.calibrated.common_features import CommonFeatures
 
 SAMPLE = 12_000
@@ -21,7 +22,7 @@ _LEAST_SHARED = 12  # texts are alike if their sets of common features are equal
 
 def choose_sample(ids: Sequence[str], classes: Sequence[str]) -> list[int]:
     """Return the indexes of the documents to refit on. They are a function of the set of ids, not of its order."""
-    labels = np.unique(list(map(class_key, classes)), return_inverse=True)[1]
+    labels = number_classes([*classes], {})
     chosen: list[int] = choose_rows(np.fromiter(map(text_hash, ids), np.uint64, len(ids)), labels).tolist()
     return chosen
 
