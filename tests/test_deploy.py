@@ -1,8 +1,10 @@
 """The deployment files name only settings, commands and metrics that exist, and agree with each other."""
 
 import json
+import os
 import re
 import shlex
+import subprocess
 import tomllib
 from pathlib import Path
 
@@ -151,3 +153,26 @@ def test_the_image_installs_every_extra_that_users_need():
     extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
     (installed,) = re.findall(r"/source\[(.*?)\]", (DEPLOY / "Dockerfile").read_text())
     assert set(installed.split(",")) == extras.keys() - {"test", "bench"}
+
+
+@pytest.mark.parametrize(
+    ("builder", "host", "chosen"),
+    [(True, True, "x86-64-v3"), (True, False, "generic"), (False, True, "generic"), (False, False, "generic")],
+)
+def test_the_image_uses_avx2_only_if_it_was_compiled_and_the_host_has_it(tmp_path, builder, host, chosen):
+    programs = {
+        "ld.so": 'echo "  x86-64-v3$SUPPORT"; echo "  x86-64-v2 (supported, searched)"',
+        "python": 'mkdir -p "$NUMBA_CACHE_DIR"; touch "$NUMBA_CACHE_DIR/for-$NUMBA_CPU_NAME"',
+        "stream-nb": 'ls "$NUMBA_CACHE_DIR/for-$NUMBA_CPU_NAME" >&2 && echo "$NUMBA_CPU_NAME $1"',
+    }
+    for name, script in programs.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+
+    def run(has_avx2, argument):
+        variables = {"PATH": f"{tmp_path}:{os.defpath}", "SUPPORT": " (supported, searched)" * has_avx2}
+        variables |= {"KERNELS": tmp_path / "built", "NUMBA_CACHE_DIR": tmp_path / "cache"}
+        return subprocess.check_output([DEPLOY / "entrypoint", argument], env=variables, text=True)
+
+    run(builder, "--compile")
+    assert run(host, "two words") == f"{chosen} two words\n"
