@@ -81,7 +81,7 @@ def decode_pages(pages: Iterable[bytes]) -> Claims:
         return Claims.of()
     least, packed, *columns = zip(*stored, strict=True)
     rows = list(map(len, columns[0]))
-    columns[-2:] = ([part or [None] for part in column] for column in columns[-2:])
+    columns[-2:] = (tuple(part or [None] for part in column) for column in columns[-2:])
     claims = Claims(_unpacked(packed, rows) + np.repeat(least, rows, axis=0), *(_joined(own, rows) for own in columns))
     texts: list[Any] = claims.texts
     for row in compress(range(len(texts)), map(isinstance, texts, repeat(int))):
