@@ -4,16 +4,19 @@ If a level flags the share b of traffic and at most the share a of harmless docu
 1 - a / b, whatever share of traffic is harmful.
 """
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import bdtr
 
-from stream_nb.arrays import Floats
+from stream_nb.arrays import Floats, Ints
 from stream_nb.thresholds.bounds import most_events, shows_rate
 from stream_nb.thresholds.levels import BINS, FALSE_ALARM_ERROR, FALSE_ALARMS, LEVELS, bins_of, cutoffs_of
 from stream_nb.thresholds.traffic import Traffic
 
 NO_BLOCKS = -1  # in place of a level
+_MOST_DISCOUNT = 0.2  # of the blocks of a level that only just reaches the target
 _LABEL_COUNTS = np.geomspace(10, 1e7, 146).astype(np.int64)  # that `labels_needed` tries, 10% apart
 
 
@@ -31,14 +34,26 @@ def least_precisions(cutoffs: Floats, flagged: Floats, dilution: float = 1.0) ->
     return np.where(usable, np.maximum(1 - dilution * FALSE_ALARMS / np.where(usable, flagged, 1), 0), 0)
 
 
-def block_level(cutoffs: Floats, flagged: Floats, precision: float, dilution: float = 1.0) -> int:
-    """Return the level to block at, or NO_BLOCKS.
+def block_level(labels: int, cutoffs: Floats, flagged: Floats, precision: float, dilution: float = 1.0) -> int:
+    """Return the level to block at, or NO_BLOCKS. The cutoffs rest on so many harmless `labels`.
 
     Of the levels that reach `precision`, it is the one that flags the most beyond its false alarms. A looser one would
-    add little but harmless documents, only because the target leaves room for them.
+    add little but harmless documents, only because the target leaves room for them. One that barely reaches it is
+    discounted, so the threshold keeps a margin wherever that costs few blocks.
     """
-    reached = least_precisions(cutoffs, flagged, dilution) >= precision
-    return int(np.where(reached, flagged - FALSE_ALARMS, -1).argmax()) if reached.any() else NO_BLOCKS
+    levels = np.flatnonzero(least_precisions(cutoffs, flagged, dilution) >= precision)
+    if not len(levels):
+        return NO_BLOCKS
+    shares = flagged[levels]
+    p_values = bdtr(_false_alarms(labels)[levels], labels, (1 - precision) * shares / dilution)  # of a missed target
+    gains = shares * (1 - _MOST_DISCOUNT * p_values / FALSE_ALARM_ERROR) - FALSE_ALARMS[levels]
+    return int(levels[gains.argmax()])
+
+
+@lru_cache(maxsize=16)
+def _false_alarms(labels: int) -> Ints:
+    """Return how many of the harmless labels each level may flag."""
+    return most_events(labels, FALSE_ALARMS, FALSE_ALARM_ERROR)
 
 
 def labels_needed(labels: int, cutoffs: Floats, flagged: Floats, precision: float, dilution: float = 1.0) -> int | None:
@@ -46,10 +61,9 @@ def labels_needed(labels: int, cutoffs: Floats, flagged: Floats, precision: floa
 
     Return None if no number would: next to nothing in traffic is riskier than the harmless labels.
     """
-    alarms = most_events(labels, FALSE_ALARMS, FALSE_ALARM_ERROR)
     levels = np.flatnonzero((cutoffs[:LEVELS] <= 1) & (flagged > 0))
     more = _LABEL_COUNTS[:, None]
-    rates = alarms[levels] / max(labels, 1)
+    rates = _false_alarms(labels)[levels] / max(labels, 1)
     expected, allowed = np.ceil(rates * (labels + more)), (1 - precision) * flagged[levels] / dilution
     shown = shows_rate(expected, labels + more, allowed, FALSE_ALARM_ERROR)
     # A level that flags no more than its false alarms might hold no harm at all.
@@ -66,7 +80,7 @@ def outlook(harmless_risks: Floats, harmful_risks: Floats, prevalence: float, pr
     )
     traffic = Traffic.steady((1 - prevalence) * harmless + prevalence * harmful)
     flagged, dilution = traffic.flagged_shares(), traffic.dilution()
-    level = block_level(cutoffs, flagged, precision, dilution)
+    level = block_level(len(harmless_risks), cutoffs, flagged, precision, dilution)
     best = float(least_precisions(cutoffs, flagged, dilution).max())
     if level == NO_BLOCKS:
         return Outlook(None, best, labels_needed(len(harmless_risks), cutoffs, flagged, precision, dilution))

@@ -49,11 +49,11 @@ def thresholds_in_force(policy: Policy, grounds: Grounds, traffic: Traffic, loos
     watched = UNREACHABLE, 0.0
     if risks and grounds.current:
         cutoffs, flagged, dilution = np.array(risks.cutoffs), traffic.flagged_shares(), traffic.dilution()
-        if (level := block_level(cutoffs, flagged, policy.block_precision, dilution)) != NO_BLOCKS:
+        if (level := block_level(risks.harmless, cutoffs, flagged, policy.block_precision, dilution)) != NO_BLOCKS:
             before_audit = risks.cutoffs[level]
         if level > loosest_level:
             flagged[loosest_level + 1 :] = 0
-            level = block_level(cutoffs, flagged, policy.block_precision, dilution)
+            level = block_level(risks.harmless, cutoffs, flagged, policy.block_precision, dilution)
         if level != NO_BLOCKS:
             block = risks.cutoffs[level]
         watched_level = level if level != NO_BLOCKS else _WATCHED_LEVEL

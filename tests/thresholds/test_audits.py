@@ -64,7 +64,7 @@ def test_labels_from_a_review_queue_do_not_lower_the_threshold(audit):
 
     cutoffs = cutoffs_of(risks[kept][~harmful[kept]])
     traffic = Traffic.of(bins_of(risks, cutoffs))
-    level = block_level(cutoffs, traffic.flagged_shares(), 0.9, traffic.dilution())
+    level = block_level(np.sum(~harmful[kept]), cutoffs, traffic.flagged_shares(), 0.9, traffic.dilution())
     blocked = (risks >= cutoffs[level]) & (level != NO_BLOCKS)
     assert harmful[blocked].sum() >= 0.9 * blocked.sum()
     assert not audit or blocked[harmful].mean() > 0.85

@@ -70,11 +70,22 @@ def test_the_threshold_has_the_precision_on_new_documents(prevalence):
         labels = risks(random, 3000, False), risks(random, 500, True)
         cutoffs = cutoffs_of(labels[0])
         shares = [np.mean(own[:, None] >= cutoffs[:LEVELS], axis=0) for own in labels]
-        blocked = traffic >= cutoffs[block_level(cutoffs, np.dot([1 - prevalence, prevalence], shares), 0.9)]
+        blocked = traffic >= cutoffs[block_level(3000, cutoffs, np.dot([1 - prevalence, prevalence], shares), 0.9)]
         # The outlook allows for the service knowing those shares only from a sample of traffic.
         assert harmful[traffic >= outlook(*labels, prevalence, 0.9).threshold].mean() >= 0.9
         assert harmful[blocked].mean() >= 0.9
         assert blocked[harmful].mean() > 0.7
+
+
+def test_the_threshold_keeps_a_margin_only_where_that_costs_few_blocks():
+    harmless = np.linspace(0, 0.9, 2000)
+
+    def false_alarms(doubtful):
+        """Return the harmless labels blocked, if so many of 1,000 harmful ones are just under the riskiest of them."""
+        harmful = np.where(np.arange(1000) < doubtful, 0.8999, 1.0)
+        return np.sum(harmless >= outlook(harmless, harmful, 0.05, 0.9).threshold)
+
+    assert (false_alarms(25), false_alarms(150)) == (0, 1)
 
 
 def test_it_says_how_many_labels_it_lacks_and_about_so_many_do():
