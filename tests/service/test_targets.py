@@ -14,6 +14,7 @@ from stream_nb.service.upkeep import builds
 from stream_nb.service.upkeep.housekeeping import Housekeeper
 from stream_nb.store import replica as replicas
 from stream_nb.store.policy_state import PolicyState
+from stream_nb.thresholds.traffic import SMALLEST_SPAN
 from tests.deployment import Site, eventually
 from tests.traffic import documents, precision_and_recall, truth
 from tests.web.served import served
@@ -79,6 +80,7 @@ def test_no_unsupported_block_after_deaths_a_wiped_redis_or_a_rollback(site):
     outcome(site, 0.4, 4)
     site.wipe_redis()
     eventually(lambda: status(site).block_threshold is None)
+    outcome(site, 0.003, 8, 2 * SMALLEST_SPAN)  # the worker may still remember the wave, until these show its end
     assert outcome(site, 0.003, 5) == (1, 0)
     assert min(outcome(site, 0.4, 6, 6000)) > 0.85
 
