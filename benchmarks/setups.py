@@ -83,6 +83,7 @@ SETUPS = {
         "Production", "sms", (*SCIKIT_LEARN, *VOWPAL_WABBIT), format="json", policy=True, production=True
     ),
 }
+QUICK = tuple(name for name, setup in SETUPS.items() if not setup.encoder)
 
 
 class SetupSite(OurSite):
@@ -142,7 +143,9 @@ def trained(servers: Servers, setup: Setup, peer: str, registry_url: str, worklo
 
 @click.command(help=__doc__)
 @click.option("--data", required=True, type=click.Path(exists=True, path_type=Path), help="Holds NAME.jsonl.gz.")
-@click.option("--setup", "names", multiple=True, default=tuple(SETUPS), type=click.Choice(SETUPS))
+@click.option(
+    "--setup", "names", multiple=True, default=QUICK, type=click.Choice(SETUPS), help="By default, all with no encoder."
+)
 @click.option("--peers/--no-peers", default=True)
 @click.option("--seconds", default=0.7, type=click.FloatRange(0.1), help="Least CPU time of a run.")
 @click.option("--repeats", default=1, type=click.IntRange(1), help="Runs to add up.")

@@ -139,7 +139,8 @@ def _best_windows(
     for rows, pieces in _cut(texts, windows):
         odds = score(pieces)
         odds -= odds[:, harmless, None]
-        np.maximum.at(greatest, rows, odds)
+        firsts = np.flatnonzero(np.diff(rows, prepend=-1))  # of each text's windows
+        greatest[rows[firsts]] = np.maximum(greatest[rows[firsts]], np.maximum.reduceat(odds, firsts))
         places, indexes = np.nonzero(odds == greatest[rows])
         best[rows[places], indexes] = np.array(pieces, object)[places]
     return greatest, best

@@ -176,6 +176,15 @@ def test_a_damaged_record_never_affects_its_neighbours(registry, written, data):
     assert (together.messages, together.errors) == ([*alone.messages, *[EXPECTED] * 3], alone.errors)
 
 
+@pytest.mark.parametrize("format", [0, 1], ids=["avro", "protobuf"])
+def test_damaged_records_keep_their_places_in_a_large_batch(registry, written, format):
+    damaged, whole = {0, 255, 256, 599}, written[format]
+    values = [whole[:-1] if row in damaged else whole for row in range(600)]
+    messages, errors, *_ = decoder_for(FIELDS, registry).decode_all(ListedRecords(values))
+    assert errors.keys() == damaged
+    assert [message for row, message in enumerate(messages) if row not in damaged] == [EXPECTED] * 596
+
+
 def test_what_can_never_be_read_is_invalid(server, registry, written):
     broken = server.register("broken", {"schema": '{"type": "nothing"}'})["id"]
     causes = {
