@@ -135,7 +135,9 @@ def production_latency(trial: Trial) -> list[Row]:
     trial = trial._replace(setup=setup, workload=setup.workload(trial.data))
     with trial.site("all") as site:
         latencies = latencies_until("predictions", site, trial, trial.seconds)
-    return percentiles(f"Input to prediction at {trial.rate:,} a second, production set-up", latencies)
+    return percentiles(
+        f"Input to prediction at {trial.rate:,} a second, production set-up on {setup.corpus}", latencies
+    )
 
 
 def time_one_label(site: OurSite, traffic: Traffic, name: str, text: str) -> float:
