@@ -12,8 +12,9 @@ from stream_nb.arrays import Ids
 from stream_nb.clock import now
 from stream_nb.counts.delta import Delta
 from stream_nb.ledger.claim import Claim, Histories, counted
-from stream_nb.ledger.claim_batch import TIME, Claims
+from stream_nb.ledger.claim_batch import OFFSET, PARTITION, TIME, Claims
 from stream_nb.ledger.exclusions import Horizon
+from stream_nb.ledger.scans import split_rivals
 from stream_nb.model.model import Model
 from stream_nb.spec import milliseconds
 
@@ -104,8 +105,9 @@ def _trim(ledger: Ledger) -> bool:
 def _ages(ledger: Ledger) -> NDArray[np.int64]:
     """Return a row for each id, oldest first: the time, offset and partition of its latest claim."""
     pages = [np.empty((0, 3), np.int64)]
-    for page in ledger.scan():
-        latest = [history[-1] for history in page.values() if not all(claim.waits for claim in history)]
-        pages.append(np.array([(c.time, c.offset, c.partition) for c in latest], np.int64).reshape(-1, 3))
+    for plain, histories in map(split_rivals, ledger.scan_claims()):
+        latest = {id: history[-1] for id, history in histories.items() if not all(claim.waits for claim in history)}
+        others = Claims.of(list(latest), list(latest.values()))
+        pages += [claims.numbers[:, [TIME, OFFSET, PARTITION]] for claims in (plain, others)]
     ages = np.concatenate(pages)
     return ages[np.lexsort(ages.T[::-1])]
