@@ -15,7 +15,7 @@ from stream_nb.clock import now
 from stream_nb.documents import class_key
 from stream_nb.errors import InvalidInput
 from stream_nb.features.batch import Batch
-from stream_nb.features.vectors.embedding import pinned
+from stream_nb.features.vectors.embedding import open_encoder, pinned
 from stream_nb.frames import as_documents, as_ids, as_labels, is_one_document
 from stream_nb.ledger import upkeep
 from stream_nb.ledger.admission import Admission
@@ -210,6 +210,8 @@ class Classifier:
             classifier.spec = replace(spec, encoder=recipe.encoder)
             classifier._start(recipe if header.counts_only else pinned(replace(recipe, pinned_encoder=None), recipe))
         ledger = classifier._ledger
+        if header.counts_only and recipe.encoder and not open_encoder(spec):
+            raise InvalidInput(f"the encoder {recipe.encoder!r} has changed since this file was saved; restore it")
         ledger.horizon, classifier._counts_only = header.horizon, header.counts_only
         if header.counts_only:
             for delta in load_counts(archive).snapshot():

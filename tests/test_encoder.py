@@ -11,6 +11,8 @@ from stream_nb import Classifier, InvalidInput
 from stream_nb.documents import Document
 from stream_nb.features.batch import Batch
 from stream_nb.features.vectors.encoder import Encoder
+from stream_nb.features.vectors.reading import text_for_encoder
+from stream_nb.spec import ModelSpec
 from tests.deployment import digest_of
 from tests.encoders import ENCODER, FOOD, MONEY, encoder_folder, files
 from tests.test_vectors import documents, trained
@@ -65,6 +67,17 @@ def test_ignored_words_and_markup_never_reach_the_encoder():
     assert model.embed("my brother is gay") == model.embed("my <b>brother</b> is") != model.embed("my sister is")
 
 
+@pytest.mark.parametrize("text", ["free cash", "fr33 c4sh", "F R E E  c a s h", "\uff46ree c\u0430sh", "f.r.e.e cash"])
+def test_a_disguise_does_not_change_the_meaning(topics, text):
+    model = topics._ledger.model
+    assert model.embed(f"Get {text}, don't wait!") == model.embed("get free cash, don't wait!")
+
+
+def test_of_a_huge_text_the_encoder_gets_a_bounded_part_with_both_ends():
+    read = text_for_encoder(ModelSpec(), "first " + "and so on " * 90_000 + "last")
+    assert (read[:5], read[-4:], len(read) < 40_000) == ("first", "last", True)
+
+
 def test_texts_that_the_words_settle_are_not_encoded():
     def message(document):  # a third of them is given away by a word
         return {**document, "text": document["text"] + f" plainly{document['label'] * 4}" * (document["vector"][0] > 0)}
@@ -83,6 +96,18 @@ def test_a_file_keeps_its_encoder_and_is_embedded_anew_if_that_has_changed(tmp_p
     encoder_folder(Path(folder), pooling_mode="cls")
     digest = Classifier.load(tmp_path / "model")._ledger.model.digest()
     assert digest == digest_of(LABELS, encoder=folder) != topics._ledger.model.digest()
+
+
+def test_a_counts_only_file_needs_the_very_encoder_that_made_it(tmp_path):
+    saved = trained(LABELS, encoder=(folder := encoder_folder(tmp_path / "encoder")))
+    saved.save(tmp_path / "model", counts_only=True)
+    assert Classifier.load(tmp_path / "model").predict(FOOD[-1]).label == "food"
+    encoder_folder(Path(folder), pooling_mode="cls")
+    with pytest.raises(InvalidInput, match="has changed since"):
+        Classifier.load(tmp_path / "model")
+    Path(folder).rename(tmp_path / "moved")
+    with pytest.raises(InvalidInput, match="neither a folder"):
+        Classifier.load(tmp_path / "model")
 
 
 @pytest.mark.parametrize(

@@ -59,6 +59,14 @@ def test_vectors_that_say_nothing_do_no_harm(size):
     assert loss(["text", "vector"]) < 1.02 * loss(["text"])
 
 
+def test_the_first_few_vectors_leave_a_mature_model_as_good_and_as_sure():
+    labels, tested = documents(3000, 1, parts=["text"]), documents(1000, 3)
+    before, after = trained(labels), trained(labels + documents(4, 2))
+    assert quality(after, tested).log_loss < 1.02 * quality(before, tested).log_loss
+    sure = [(model.scores(tested).probabilities > 0.99).sum() for model in (before, after)]
+    assert sure[1] > 0.9 * sure[0] > 0
+
+
 def test_a_label_is_felt_at_once_and_undone_exactly():
     classifier, question = trained(documents(400, 1)), {"vector": MEANS[0].tolist()}
     before, model = classifier.predict(question).probabilities, classifier._ledger.model
@@ -97,7 +105,7 @@ def test_a_bad_vector_is_refused_when_learning_and_skipped_when_scoring(mixed, v
     assert mixed.predict({"vector": vector}).status == "no_evidence"
 
 
-@pytest.mark.parametrize("vector", [None, [], [0] * LENGTH])
+@pytest.mark.parametrize("vector", [None, [], [0] * LENGTH, [0]])
 def test_the_usual_ways_of_writing_no_vector_are_none(vector):
     labels = documents(20, 1)
     assert digest_of([*labels, {"text": "w1x", "vector": vector, "label": "a"}]) == digest_of(

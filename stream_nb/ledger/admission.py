@@ -53,10 +53,10 @@ class Admission:
                 new_types[name] = sent
             elif sent not in (known, None):
                 return f"the feature {name[:100]!r} is a {sent} here but was learned as a {known}; send that type"
-        if vector and self._model.spec.traits.calibrated:
+        if vector and has_direction(vector) and self._model.spec.traits.calibrated:
             if self._length not in (None, len(vector)):
                 return f"the vector has {len(vector)} numbers, and those learned have {self._length}; use one encoder"
-            self._length = len(vector) if has_direction(vector) else self._length
+            self._length = len(vector)
         self._types.update(new_types)
         self._classes.add(key)
         self._spellings.add(label)

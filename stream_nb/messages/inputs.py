@@ -8,6 +8,7 @@ from typing import Annotated, Any, ClassVar, TypeVar
 
 import msgspec
 from msgspec import UNSET, Meta, Raw, Struct, UnsetType
+from msgspec.structs import replace
 
 from stream_nb.documents import MAX_MAGNITUDE, MAX_VECTOR
 from stream_nb.errors import InvalidInput
@@ -78,6 +79,12 @@ def convert(fields: object, shape: type[Message]) -> Message:
     if int in (type(message.id), type(message.author), type(getattr(message, "source", None))):
         check_integer_names([message])
     return message
+
+
+def fields_of(message: Unlabeled) -> dict[str, Any]:
+    """Return the fields that the message has. Its vector stays as it came, which may be as JSON text."""
+    fields: dict[str, Any] = msgspec.to_builtins(replace(message, vector=None))
+    return fields if message.vector is None else fields | {"vector": message.vector}
 
 
 def check_integer_names(messages: Sequence[Unlabeled], longest: int | None = None) -> None:

@@ -112,8 +112,7 @@ def predict_json(
     quoted_ids = encode(ids if isinstance(ids, list) else list(ids))
     draws = audit_draws(name, quoted_ids, batch, unnamed) if policy and policy.audit else _NO_NUMBERS
     explanations, evidence_starts = b"", _NO_STARTS
-    for text_to_encode in model.texts_to_encode(batch) if model.spec.encoder else ():
-        model.embed(text_to_encode)
+    model.embed_ahead(batch)
     with model.lock:
         classes, probabilities, informed = model.score(batch)
         version = model.version

@@ -121,11 +121,16 @@ class Model:
         return self._score(batch, self.embed)
 
     def texts_to_encode(self, batch: Batch) -> list[str]:
-        """Return the texts that `score` would `embed`. Do that first, without the lock, and it finds them done."""
+        """Return the texts that `score` would `embed`."""
         texts: list[str] = []
         with self.lock:
             self._score(batch, texts.append)
         return texts
+
+    def embed_ahead(self, batch: Batch) -> None:
+        """Embed what `score` would. Call it before taking the lock, so that no other thread waits for the encoder."""
+        for text in self.texts_to_encode(batch) if self.spec.encoder else ():
+            self.embed(text)
 
     def embed(self, text: str) -> bytes | None:
         """Return a text's embedding, or None while the model is being replaced because its encoder has changed."""

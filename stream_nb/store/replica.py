@@ -4,7 +4,8 @@ import threading
 import time
 from contextlib import suppress
 
-from stream_nb.features.vectors.embedding import EncoderChanged, load_encoder
+from stream_nb.errors import InvalidInput
+from stream_nb.features.vectors.embedding import open_encoder
 from stream_nb.messages.gate import Gate
 from stream_nb.model.model import Model
 from stream_nb.spec import ModelSpec
@@ -82,7 +83,7 @@ class Replica:
         if self._serving is None and head.live and head.next:
             live = self._catalog.build(head.live)
             if live.plan.recipe.is_known:
-                self._serving = _with_encoder(Follower(live, self._spec))
+                self._serve(Follower(live, self._spec))
         elif self._serving is not None and head.next and self._serving.build.id == head.live:
             with suppress(Diverged, Superseded, Damaged):  # removals still reach a build that is being replaced
                 self._serving.reach(self._serving.build.state())
@@ -94,9 +95,20 @@ class Replica:
                 follower.reach(state)
                 if state.meta.version >= follower.model.version or follower is not self._serving:
                     self._served_state = state
-                self._serving = _with_encoder(follower)
+                self._serve(follower)
                 self._checked = self._followed = time.monotonic()
         return follower
+
+    def _serve(self, follower: Follower) -> None:
+        """Score with this copy, once its encoder is loaded. That may mean a download, for which no prediction waits."""
+        if follower is not self._serving and follower.model.spec.encoder:
+            try:
+                open_encoder(follower.model.spec)
+            except InvalidInput:
+                # A process that starts with another encoder in its settings may lack the one that is being replaced.
+                if self._serving or follower.build.plan.recipe.encoder == self._spec.encoder:
+                    raise
+        self._serving = follower
 
     def _caught_up(self, follower: Follower, state: State) -> bool:
         """Return whether `follower` has learned all that the served copy has, which it may not after a failover."""
@@ -109,11 +121,3 @@ class Replica:
         if self._serving.build.id != follower.build.id and follower.build.plan.began > self._serving.build.plan.began:
             return True
         return state.has_read(served.offsets) and state.swept.control >= served.swept.control
-
-
-def _with_encoder(follower: Follower) -> Follower:
-    """Load the model's encoder, which may mean a download, before anything waits on it for a prediction."""
-    if follower.model.spec.encoder:
-        with suppress(EncoderChanged):
-            load_encoder(follower.model.spec)
-    return follower

@@ -16,7 +16,7 @@ from stream_nb.errors import InvalidInput
 from stream_nb.kafka.client import MissingTopic
 from stream_nb.kafka.dead_letters import DeadLetter
 from stream_nb.ledger.admission import Admission
-from stream_nb.messages.inputs import Labeled, labels_of
+from stream_nb.messages.inputs import Labeled, fields_of, labels_of
 from stream_nb.service.deployment import Deployment
 from stream_nb.service.erased_records import ERASED, Identifier, Identity
 from stream_nb.web.feed import SetAside
@@ -27,7 +27,9 @@ QUOTED_CHARACTERS = 200
 OTHER = "other reasons"
 
 _PARTICULARS = re.compile(r"""(?<!\w)'[^']*'(?!\w)|"[^"]*"|(?<![\w.])-?\d[\d.e+-]*""")  # quotations and numbers
-_NAMED_FIELD = re.compile(r"`\$\.([\w.]+)|the feature '([^']*)'|(?:^|the |new )`?(class|label|time|id|author|source)\b")
+_NAMED_FIELD = re.compile(
+    r"`\$\.([\w.]+)|the feature '([^']*)'|(?:^|the |new )`?(class|label|time|id|author|source|vector)\b"
+)
 
 
 class Example(Struct):
@@ -122,7 +124,7 @@ class DeadLetterCounter:
         """Return the record's fields and its class for each label key, as far as they can be read."""
         with suppress(InvalidInput, KeyError):
             message = self._decoders[letter.topic].decode(letter.key, letter.value or b"", letter.headers)
-            return msgspec.to_builtins(message), labels_of(message, self._short_label)
+            return fields_of(message), labels_of(message, self._short_label)
         with suppress(ValueError, RecursionError):
             return msgspec.json.decode(letter.value or b"", type=dict[str, Any]), {}
         return {}, {}

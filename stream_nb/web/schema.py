@@ -2,11 +2,12 @@
 
 import tomllib
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 from fastapi import FastAPI
 
+from stream_nb.documents import MAX_VECTOR
 from stream_nb.web.replies import Problem
 
 _REFERENCE = "#/components/schemas/{name}"
@@ -42,6 +43,9 @@ class Shapes:
             for field in shape.get("properties", {}).keys() & texts.keys():
                 shape["properties"][field].setdefault("description", texts[field])
         self._components["Sent"]["required"] = ["source"]  # the workers take a message without one
+        for name in ("Unlabeled", "Sent"):  # their vector is read only when needed, so it has no type
+            vector = msgspec.json.schema(Annotated[list[float], msgspec.Meta(max_length=MAX_VECTOR)] | None)
+            self._components[name]["properties"]["vector"].update(vector)
         bearer = {"type": "http", "scheme": "bearer", "description": "STREAM_NB_TOKEN, where the server has one."}
         description["components"] = {"schemas": self._components, "securitySchemes": {"token": bearer}}
         description["security"] = [{"token": []}, {}]

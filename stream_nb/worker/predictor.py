@@ -146,12 +146,11 @@ class Predictor:
             ids = _checked_ids(fetched, rows, decoded, batch.texts, decoder.header_names, dead)
             invalid, skipped[rows] = list(decoded.errors), False
             for name, model in models.items():
-                if model.spec.encoder:
-                    await asyncio.to_thread(self._encode, model, batch, still_assigned)
                 gate = self._replicas[name].gate
-                encoded[name].append(
-                    predict(name, model, batch, ids, invalid=invalid, gate=gate, passed=decoded.passed)
-                )
+                answer = partial(predict, name, model, batch, ids, invalid=invalid, gate=gate, passed=decoded.passed)
+                if model.spec.encoder:  # the answer leaves the loop too, since a refit meanwhile may ask for more texts
+                    await asyncio.to_thread(self._encode, model, batch, still_assigned)
+                encoded[name].append(await self._retry(answer, still_assigned) if model.spec.encoder else answer())
             if self._unknown_words:
                 self._unknown_words.sample(batch.texts)
             if settings.late_documents:

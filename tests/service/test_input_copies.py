@@ -35,7 +35,8 @@ def test_they_survive_the_loss_of_redis_and_reach_a_later_model(site, tmp_path):
     site.send(topic, decisions(LABELS[:50]))
     site.settle()
     site.run("export", tmp_path / "older.snb")
-    others = [{"body": "no id", "label": "ham"}, {"post": 1, "body": "secret", "label": "ham"}, {"post": 2}, None]
+    nameless = {"body": "no id", "vector": [0.5, -1], "label": "ham"}
+    others = [nameless, {"post": 1, "body": "secret", "label": "ham"}, {"post": 2}, None]
     site.send(topic, [*decisions(LABELS[50:100]), *others], key=b"k")
     site.send(topic, [{"post": LABELS[0]["id"], "body": "poison", "label": "x", "source": "mallory"}])
     site.settle()

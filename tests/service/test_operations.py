@@ -129,11 +129,11 @@ def test_dead_letters_are_sent_again_as_the_same_claims(site):
     worker, long = site.start_worker(), "word " * 50
     overruled = json.dumps({"text": long, "id": "x", "label": "spam", "more": 1}, indent=1).encode()
     site.send("labeled", [overruled], key=b"k")
-    site.send("labeled", [{"text": long, "label": "nameless"}, b"{broken"])
+    site.send("labeled", [{"text": long, "vector": [1, 2], "label": "nameless"}, b"{broken"])
     site.send("labeled", [{"id": "m", "text": long, "label": "junk", "source": "mallory"}])
     site.send(foreign, [{"body": long, "verdict": "foreign"}, {"body": long, "verdict": []}])
     site.send("labeled", [*LABELS, {"id": "x", "text": "newer", "label": "ham"}])
-    site.send("unlabeled", [{"id": "d", "text": long}])
+    site.send("unlabeled", [{"id": "d", "text": long, "vector": [1, 2]}])
     assert site.documents() == {"ham": 2, "spam": 1}
     site.run("rollback", "--source", "mallory", "--yes")
     left_out = DeadLetter("too large", site.topic("labeled"), 0, 99, b"k", None)

@@ -3,7 +3,10 @@
 import json
 
 import pytest
+from msgspec.structs import replace
 
+from stream_nb import InvalidInput
+from stream_nb.store.replica import Replica
 from tests.deployment import digest_of, eventually
 from tests.encoders import ENCODER, FOOD, MONEY, encoder_folder
 from tests.test_encoder import LABELS
@@ -54,3 +57,11 @@ def test_setting_and_changing_the_encoder_recounts_the_ledger(site, tmp_path):
         eventually(lambda expected=expected: site.digest() == expected)
         questions = [{"text": texts[-1]} for texts in (FOOD, MONEY)] * 70  # more than are answered at once
         eventually(lambda asked=questions: [p["label"] for p in site.predict(asked)] == ["food", "money"] * 70)
+
+    worker.stop()
+    (tmp_path / "encoder").rename(tmp_path / "moved")
+    catalog, spec = site.deployment.catalogs["default"], site.settings.models["default"]
+    with pytest.raises(InvalidInput, match="neither a folder"):  # which stops a worker of any role, and a server
+        Replica(catalog, spec).refresh()
+    (replacing := Replica(catalog, replace(spec, encoder=ENCODER))).refresh()
+    assert replacing.model

@@ -124,12 +124,14 @@ def test_labels_that_do_not_count_say_why(live, api):
 
 def test_many_dead_letters_of_one_kind_hide_no_other(live, api):
     live.learn([{"id": "odd", "text": "a", "labels": {"closed": "maybe"}}, {"id": "typed", "text": 3, "label": "ham"}])
+    live.learn([{"id": "nested", "vector": [[1]], "label": "ham"}])
     live.learn([{"id": n, "text": "a", "label": n + 0.5} for n in range(700)])
     groups = eventually(lambda: (found := get(api, "dead-letters/groups"))["complete"] and found["groups"])
     assert (groups[0]["count"], len(groups[0]["latest"])) == (700, 10)
     by_id = {example["id"]: example for group in groups for example in group["latest"]}
     assert (by_id["odd"]["models"], by_id["odd"]["offending"]) == (["closed"], 'label: "maybe"')
     assert by_id["typed"]["offending"] == "text: 3"
+    assert by_id["nested"]["offending"] == "vector: [[1]]"
     live.run("erase", "--id", "odd", "--yes")
     assert "maybe" not in api.get("/v1/dead-letters/groups").text
 
@@ -138,6 +140,7 @@ def test_the_fields_of_every_request_are_described(api):
     shapes = api.get("/openapi.json").json()["components"]["schemas"]
     for name in ("Unlabeled", "Sent", "Receipt", "Placed", "Shown", "Prediction", "Page", "LabelState"):
         assert [field for field, schema in shapes[name]["properties"].items() if "description" not in schema] == []
+    assert shapes["Sent"]["properties"]["vector"]["anyOf"][0]["items"] == {"type": "number"}
 
 
 def test_every_occurrence_is_marked():

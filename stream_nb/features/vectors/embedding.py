@@ -14,8 +14,8 @@ from msgspec.structs import replace
 from xxhash import xxh3_64_digest, xxh3_128_digest
 
 from stream_nb.errors import InvalidInput, StreamNBError, Unavailable
-from stream_nb.features.extract import texts_as_read
 from stream_nb.features.vectors.packing import pack_vector
+from stream_nb.features.vectors.reading import text_for_encoder
 from stream_nb.spec import ModelSpec, Recipe
 
 if TYPE_CHECKING:
@@ -47,10 +47,16 @@ def load_encoder(spec: ModelSpec) -> "Encoder":
     name = spec.encoder or ""
     if name not in _encoders:
         with suppress(InvalidInput):
-            _open(name.rpartition("#")[0])
+            open_encoder(spec)
     if (encoder := _encoders.setdefault(name, None)) is None:
         raise EncoderChanged(f"the files of the encoder {name} are gone or changed; start a worker, which recounts")
     return encoder
+
+
+def open_encoder(spec: ModelSpec) -> bool:
+    """Load the pinned encoder, or raise why that is impossible. Return whether its files are still the same."""
+    name = spec.encoder or ""
+    return _open(name.rpartition("#")[0]) == name
 
 
 def _open(name: str) -> str:
@@ -91,7 +97,7 @@ def embed(spec: ModelSpec, text: str) -> bytes:
     stamp = stamp_of(spec)
     key = xxh3_128_digest(stamp + text.encode(errors="surrogatepass"))
     if (embedding := _recent.get(key)) is None:
-        read = texts_as_read(spec, [text])[0].encode(errors="ignore").decode()  # the tokenizer takes no half emoji
+        read = text_for_encoder(spec, text)
         vector = load_encoder(spec).encode(read) if read.strip() else None
         embedding = stamp + (pack_vector(vector) or b"")
         with _remembering:

@@ -19,6 +19,7 @@ from stream_nb.spec import ModelSpec
 EARLIER, PRIOR = range(2)
 GAUSSIAN = slice(2, 4)
 LEAST_PROBABILITY = 1e-9
+_TRUSTED_VECTORS = 300  # from so many on, they are weighed in full even beside far more labels without one
 _NUMBERS_AT_ONCE = 1 << 17  # documents times the vectors' length and the classes; keeps them in the cache
 
 Embedder = Callable[[Ints], list[bytes | None]]  # returns the packed vector of each of these rows' texts
@@ -46,13 +47,25 @@ def blend_inputs(probabilities: Floats, prior: Floats, offset: Floats, terms: Si
     return inputs
 
 
+def _beside(fit: VectorFit, fitted: Calibration) -> Blend:
+    """Return the blend for documents with other evidence. A few vectors must not undo what many labels have earned."""
+    blend, vectors, half = fit.beside, sum(fit.rows), sum(fitted.documents) / 2
+    if vectors >= half:
+        return blend
+    trust = min(vectors / min(half, _TRUSTED_VECTORS), 1)
+    weights = trust * np.array(blend.weights)
+    weights[EARLIER] += 1 - trust
+    limits = np.maximum(blend.limits, fitted.limits or LOWEST_LIMIT)
+    return Blend(weights.tolist(), (trust * np.array(blend.biases)).tolist(), limits.tolist())
+
+
 class _Stage:
     """One space's fit, in the order of today's classes. A newer class has no bias, and the lowest limit."""
 
-    def __init__(self, fit: VectorFit, fitted_keys: list[str], keys: list[str]) -> None:
-        numbers = {key: place for place, key in enumerate(fitted_keys)}
+    def __init__(self, fit: VectorFit, fitted: Calibration, keys: list[str]) -> None:
+        numbers = {key: place for place, key in enumerate(fitted.classes)}
         places, self.space = [numbers.get(key, -1) for key in keys], fit.space
-        self.sure = fit.sure if keys == fitted_keys else np.inf
+        self.sure = fit.sure if keys == fitted.classes else np.inf
         self.gaussian, self.is_placed, self.is_usable = Gaussian(fit.covariance, fit.space.length), False, False
         self._shifts = np.zeros((len(keys), fit.space.length), np.float32)
         for index, key in enumerate(keys):
@@ -63,7 +76,10 @@ class _Stage:
             biases, limits = np.append(blend.biases, 0), np.append(blend.limits, LOWEST_LIMIT)
             return np.array(blend.weights, np.float32), biases[places], limits[places]
 
-        self.blends = {False: arranged(fit.alone), True: arranged(fit.beside)}  # by whether there is other evidence
+        self.blends = {
+            False: arranged(fit.alone),
+            True: arranged(_beside(fit, fitted)),
+        }  # by whether there is other evidence
 
     def catch_up(self, counts: Counts) -> None:
         if not self.is_placed:
@@ -82,7 +98,7 @@ class VectorScorer:
 
     def on_delta(self, delta: Delta, fitted: Calibration | None, classes_changed: bool) -> None:
         if fitted and (delta.calibration or classes_changed):
-            self._stages = [_Stage(fit, fitted.classes, self._counts.keys) for fit in fitted.vectors]
+            self._stages = [_Stage(fit, fitted, self._counts.keys) for fit in fitted.vectors]
         for stage in self._stages if delta.vectors else ():
             stage.is_placed = False
 

@@ -14,7 +14,7 @@ from stream_nb.kafka.dead_letters import DeadLetter
 from stream_nb.kafka.paging import in_pages
 from stream_nb.ledger.claim import Claim
 from stream_nb.messages.decoding import SKIPPED
-from stream_nb.messages.inputs import Labeled, Unlabeled, as_name, position_id
+from stream_nb.messages.inputs import Labeled, Unlabeled, as_name, fields_of, position_id
 from stream_nb.messages.raw_records import ListedRecords
 from stream_nb.service.deployment import Deployment, Kind
 from stream_nb.service.erased_records import Identifier, without_content
@@ -177,7 +177,7 @@ class Resender:
             raise InvalidInput("it has since been erased; if it should be scored, send it anew")
         passed = msgspec.json.decode(next(iter(decoder.decode_all(ListedRecords.of([letter])).passed), b"{}"))
         passed = {path: own for path, own in passed.items() if path not in Unlabeled.__struct_fields__}
-        mapped = self._publisher.unlabeled(passed | msgspec.to_builtins(document))
+        mapped = self._publisher.unlabeled(passed | fields_of(document))
         return Outgoing(mapped.topic, letter.key, value if letter.topic == mapped.topic else mapped.value)
 
     def _label(self, key: str, record: Any) -> Outgoing:
@@ -191,7 +191,7 @@ class Resender:
             raise InvalidInput("it has since been rolled back or erased; if it should count, send it anew")
         message = self._labeled[record.topic].decode(record.key, record.value, record.headers)
         named, message.id = as_name(message.id), id
-        mapped = self._publisher.labeled(msgspec.to_builtins(message))
+        mapped = self._publisher.labeled(fields_of(message))
         # Left without an id, a label would take its new position for one, and count once more each time.
         value = record.value if named and record.topic == mapped.topic else mapped.value
         header = ORIGINAL_HEADER, msgspec.json.encode(Original(*claim.position, claim.timestamp))

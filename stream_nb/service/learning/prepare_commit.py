@@ -135,8 +135,10 @@ def _tested(model: Model, revision: Revision, stride: int) -> dict[str, int]:
     rows, batch = slice(stride - 1, revision.unseen, stride), revision.batch
     if not (truths := revision.classes[rows]):
         return {}
+    batch = batch if stride == 1 else Batch(batch.documents[rows])
+    model.embed_ahead(batch)
     with model.lock:
-        scores = model.score(batch if stride == 1 else Batch(batch.documents[rows]))
+        scores = model.score(batch)
     tested = Quality.of(scores.classes, scores.probabilities[: len(truths)], truths)
     if not tested.documents:
         return {}

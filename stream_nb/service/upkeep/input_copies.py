@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import astuple
 
+from stream_nb.documents import unpack_vector
 from stream_nb.errors import InvalidInput, Unavailable
 from stream_nb.kafka.client import Outgoing, TooLarge, TopicInstance, partition_of
 from stream_nb.kafka.control import InputCopies, Span
@@ -130,4 +131,5 @@ class InputCopier:
             place, author = Original.place_of(key, record), as_name(message.author)
             if not Identity(place, [id], [author] if author else []).is_erased(removals):
                 header = COPY_HEADER, msgspec.json.encode(astuple(place))
+                message.vector = unpack_vector(message.vector)  # the check packed it
                 yield Outgoing(topic, id.encode(), msgspec.json.encode(message), [header])

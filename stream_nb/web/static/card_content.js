@@ -1,6 +1,6 @@
 // What a card shows of a prediction: its verdict, and its text with the evidence marked.
 
-import { clock, html, percent } from "./dom.js";
+import { clock, counted, html, percent } from "./dom.js";
 
 const EVIDENCE_LISTED = 5;
 const NOTABLE_CHANGE = 0.05; // in probability, between the published verdict and today's
@@ -72,6 +72,7 @@ export function body({ prediction, current, document, pieces }) {
         {},
         features.map(([name, value]) => html("span", {}, html("i", {}, name), ` ${value}`)),
       ),
+    document.vector && html("p.note", {}, `Has a vector of ${counted(document.vector.length, "number")}.`),
     !document.whole && html("p.note", {}, "Only a part of this document is shown."),
     strongest.length > 0 &&
       html(
