@@ -130,7 +130,7 @@ def _aws_signer(settings: Settings) -> Callable[[], Token]:
         from aws_msk_iam_sasl_signer.MSKAuthTokenProvider import generate_auth_token
         from botocore.exceptions import BotoCoreError, ClientError
     except ImportError:
-        raise InvalidInput('AWS_MSK_IAM needs AWS\'s signer; run pip install "stream-nb[aws]"') from None
+        raise InvalidInput('AWS_MSK_IAM needs AWS\'s signer; run pip install ".[aws]"') from None
     region = settings.aws_region
 
     def sign() -> Token:

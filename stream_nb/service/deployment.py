@@ -56,7 +56,7 @@ class Deployment:
         try:
             from stream_nb.messages.registry.client import Registry
         except ImportError:
-            raise StreamNBError('format = "registry" needs an extra; run pip install "stream-nb[registry]"') from None
+            raise StreamNBError('format = "registry" needs an extra; run pip install ".[registry]"') from None
         return Registry(self.settings.schema_registry)
 
     def short_label(self) -> str:

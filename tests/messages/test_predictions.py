@@ -27,6 +27,9 @@ class ChosenScores:
         self.spec, self.lock = spec, threading.RLock()
         self.scores = Scores(tuple(classes), np.array(rows, float), np.array(informed or [True] * len(rows)))
 
+    def embed_ahead(self, batch):
+        pass
+
     def score(self, batch):
         return self.scores
 

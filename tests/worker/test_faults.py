@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 import pytest
 
 from benchmarks.faults.checker import MODELS, miscount
-from benchmarks.faults.expectation import Claim, winners
+from benchmarks.faults.expectation import Claim, vector_of, winners
 from benchmarks.faults.run import run
 from benchmarks.faults.scene import Servers, proxied_redis
 from benchmarks.faults.schedule import BY_NAME
@@ -61,7 +61,7 @@ def test_the_checker_notices_one_label_too_few_or_one_wrong_word(method):
     outranked = first._replace(label="spam", source="crowd", time=2)
     second = first._replace(id="b", text="bali", label="spam")
     classifier = Classifier(method=method)
-    classifier.learn([first.text, second.text], ["ham", "spam"])
+    classifier.learn([{"text": c.text, "vector": vector_of(c.text), "label": c.label} for c in (first, second)])
     model = classifier._ledger.model
     assert miscount(model, winners([first, outranked, second])) is None
     assert "documents" in miscount(model, [first, second, first._replace(id="c")])

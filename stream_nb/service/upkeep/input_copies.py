@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import msgspec
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 from stream_nb.documents import unpack_vector
 from stream_nb.errors import InvalidInput, Unavailable
@@ -131,5 +131,6 @@ class InputCopier:
             place, author = Original.place_of(key, record), as_name(message.author)
             if not Identity(place, [id], [author] if author else []).is_erased(removals):
                 header = COPY_HEADER, msgspec.json.encode(astuple(place))
-                message.vector = unpack_vector(message.vector)  # the check packed it
-                yield Outgoing(topic, id.encode(), msgspec.json.encode(message), [header])
+                packed: Any = message.vector  # by the check
+                value = msgspec.json.encode(replace(message, vector=unpack_vector(packed)))
+                yield Outgoing(topic, id.encode(), value, [header])
