@@ -144,6 +144,8 @@ class Catalog:
 
     def promote(self, head: Head) -> bool:
         """Make the next build the live one, and delete the old one."""
+        # `_last_live` goes by this mark, and while labels keep arriving the upkeep may never set it.
+        self.database.swap(self.build(head.next).keys.meta, {"settled": "0"}, {"settled": 1})
         return self._move(head, Head(head.next, "", head.wanted))
 
     def abandon_next(self, head: Head, notice: str) -> bool:

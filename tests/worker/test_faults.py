@@ -21,6 +21,7 @@ from stream_nb.spec import ModelSpec, Recipe
 from stream_nb.store.build import Superseded
 from stream_nb.store.catalog import Catalog
 from stream_nb.store.connection import Database
+from stream_nb.store.damage import Damaged
 from stream_nb.store.follower import Follower
 from stream_nb.store.page_index import PageIndex
 from stream_nb.store.replica import Replica
@@ -166,6 +167,18 @@ def test_a_build_filled_across_a_restart_is_not_installed(server, catalog):
         with pytest.raises(Superseded):
             catalog.install(build, catalog.head())
     assert not catalog.head().learning
+
+
+def test_a_lost_head_is_written_again_for_a_model_that_was_never_idle(catalog):
+    build = live_build(catalog)
+    commit(build, 1)
+    with staging(catalog):
+        catalog.database.call("DEL", f"{catalog.prefix}:head")
+        with pytest.raises(Damaged) as damage:
+            catalog.audit()
+        catalog.repair(damage.value)
+    assert catalog.head().live == build.id
+    assert build.state().meta.settled < build.state().meta.version
 
 
 def test_a_build_being_filled_is_garbage_only_by_the_clock_of_redis(catalog, monkeypatch):
