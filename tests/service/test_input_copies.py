@@ -7,9 +7,10 @@ from stream_nb.errors import StreamNBError
 from stream_nb.kafka.records import PartitionFetch
 from stream_nb.local.sample import moderation_sample
 from stream_nb.service.learning.learner import Learner
+from stream_nb.service.upkeep.backlog import Backlog
 from stream_nb.service.upkeep.housekeeping import tidy_now
 from stream_nb.store.replica import Replica
-from tests.deployment import MULTINOMIAL, digest_of
+from tests.deployment import MULTINOMIAL, digest_of, eventually
 
 LABELS = moderation_sample(200)
 
@@ -100,3 +101,21 @@ def test_labels_that_expired_before_copying_began_are_copied_from_the_ledger(sit
         site.settle()
         assert site.digest() == site.digest("later") == digest_of(LABELS[1:60], method="multinomial")
         site.wipe_redis()
+
+
+def test_an_added_input_whose_records_had_all_expired_holds_nothing_up(site):
+    site = site(MULTINOMIAL)
+    worker, topic = site.start_worker(), site.topic("decisions")
+    site.learn(LABELS[:50])
+    worker.stop()
+    site.admin.create_topics({topic: {"num_partitions": 1}}, wait_for_metadata=True)
+    site.send(topic, LABELS[50:60])
+    expire(site, topic)
+    site.configure(f'[[inputs]]\ntopic = "{topic}"\nkind = "labeled"\n[models.default]\nmethod = "bernoulli"\n')
+    site.start_worker()
+    catalog = site.deployment.catalogs["default"]
+    eventually(lambda: catalog.require(scoring=True).plan.recipe.method == "bernoulli", 20)
+    assert Backlog(site.deployment).is_empty(catalog.require().state())
+    site.send(topic, LABELS[60:70])
+    site.settle()
+    assert site.digest() == digest_of(LABELS[:50] + LABELS[60:70], method="bernoulli")

@@ -3,6 +3,7 @@
 import time
 
 from stream_nb.service.deployment import Deployment
+from stream_nb.service.upkeep.readable import ends_to_reach
 from stream_nb.store.state import State
 
 LARGE_SHARE = 0.15  # of the labels
@@ -25,7 +26,7 @@ class Backlog:
 
     def _look(self, state: State) -> dict[str, int]:
         """Note whether a backlog has begun or ended. Return the labeled topics' end offsets."""
-        ends, reached = self._deployment.cluster.offsets(self._deployment.logs("labeled"), "end"), state.offsets
+        ends, reached = ends_to_reach(self._deployment, state.progress), state.offsets
         unread, now = sum(max(end - reached.get(key, 0), 0) for key, end in ends.items()), time.monotonic()
         if unread > LARGE_SHARE * state.labels:
             self._wait_until = self._wait_until or now + LONGEST_WAIT

@@ -12,7 +12,7 @@ from stream_nb.kafka.truncation import truncated_under
 from stream_nb.ledger.exclusions import NO_HORIZON, Horizon
 from stream_nb.partitions import topic_of
 from stream_nb.service.deployment import Deployment
-from stream_nb.service.upkeep.readable import starting_progress
+from stream_nb.service.upkeep.readable import ends_to_reach, starting_progress
 from stream_nb.spec import COUNTING_VERSION, Recipe
 from stream_nb.store.audit import salvage
 from stream_nb.store.build import Build
@@ -60,7 +60,7 @@ def staged(
 ) -> AbstractContextManager[Build]:
     deployment.database.require_no_eviction()
     deployment.control.refresh()
-    ends = deployment.cluster.offsets(deployment.logs("labeled"), "end")
+    ends = ends_to_reach(deployment, progress)
     plan = Plan(now(), pinned(recipe), deployment.control.log.name, origin, ends, counts_only)
     return deployment.catalogs[model].staging(plan, Fence(deployment.control.removed_below, horizon), progress)
 

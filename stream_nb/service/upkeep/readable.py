@@ -90,6 +90,19 @@ def starting_progress(
     return progress | moves_past_deleted(deployment, model, progress, offsets, skip_missing)
 
 
+def ends_to_reach(deployment: Deployment, progress: Mapping[str, Progress]) -> dict[str, int]:
+    """Return the labeled partitions' end offsets, without the empty ones that have no `progress`.
+
+    A learner stores a partition's offset only once it has read something there, so it would never reach those.
+    """
+    cluster, logs = deployment.cluster, deployment.logs("labeled")
+    ends = cluster.offsets(logs, "end")
+    if not any(end and key not in progress for key, end in ends.items()):
+        return ends
+    first = cluster.offsets(logs, "first")
+    return {key: end for key, end in ends.items() if key in progress or end > first[key]}
+
+
 def uncopied_records(deployment: Deployment) -> int:
     """Return how many records of the labeled inputs have yet to be copied."""
     if not (topics := deployment.settings.topics_of("labeled")[1:]):
