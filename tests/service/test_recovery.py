@@ -152,6 +152,22 @@ def test_a_compacted_log_is_learned_but_not_relearned_short(site):
     assert sum(site.documents().values()) == 1
 
 
+def test_skipping_keeps_the_ledger_of_a_build_that_has_yet_to_score(site):
+    site = site(MULTINOMIAL)
+    worker, catalog = site.start_worker(), site.deployment.catalogs["default"]
+    site.learn(LABELS)
+    worker.stop()
+    trim(site)
+    site.redis.delete(catalog.require().keys.offsets)
+    for _ in range(2):
+        site.run("rebuild", "--skip-missing")
+        assert not catalog.head().live
+        assert catalog.require().state().labels == len(LABELS)
+    site.start_worker()
+    site.settle()
+    assert site.digest() == digest_of(LABELS, method="multinomial")
+
+
 def test_an_evicting_redis_is_refused(site):
     site = site()
     site.redis.config_set("maxmemory-policy", "allkeys-lru")

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 
 from stream_nb.clock import now
 from stream_nb.errors import HistoryLost, StreamNBError
@@ -16,7 +16,7 @@ from stream_nb.service.upkeep.readable import ends_to_reach, starting_progress
 from stream_nb.spec import COUNTING_VERSION, Recipe
 from stream_nb.store.audit import salvage
 from stream_nb.store.build import Build
-from stream_nb.store.catalog import Head
+from stream_nb.store.catalog import Catalog, Head
 from stream_nb.store.damage import Damaged
 from stream_nb.store.follower import Follower
 from stream_nb.store.ledger import RedisLedger
@@ -112,7 +112,7 @@ def skip_missing(deployment: Deployment, model: str, head: Head) -> bool:
     control, catalog, logs = deployment.control, deployment.catalogs[model], deployment.logs("labeled")
     first, written = deployment.cluster.offsets(logs, "first"), deployment.cluster.offsets(logs, "written")
     control.refresh()
-    old = catalog.build(head.live) if head.live else None
+    old = _build_to_keep(catalog, head)
     needs = "an export made since `rebuild --skip-missing`" if old else None
     control.publish([Origin(model, first, resets=True, needs=needs, control_start=control.first)])
     if old is None:
@@ -132,6 +132,17 @@ def skip_missing(deployment: Deployment, model: str, head: Head) -> bool:
         with staged(deployment, model, deployment.recipe(model), control.origins[model][0], progress) as build:
             ledger_of(deployment, model, build).fill(salvage(old, None))
             return catalog.install(build, head)
+
+
+def _build_to_keep(catalog: Catalog, head: Head) -> Build | None:
+    """Return the live build. With none, as after a repair or an import, the next one may hold labels Kafka lacks."""
+    if not head.learning:
+        return None
+    build = catalog.build(head.live or head.next)
+    with suppress(Damaged):
+        if not head.live and not build.state().meta.ids:
+            return None
+    return build
 
 
 def recount_damaged(deployment: Deployment, model: str, head: Head) -> bool:
