@@ -168,6 +168,26 @@ def test_skipping_keeps_the_ledger_of_a_build_that_has_yet_to_score(site):
     assert site.digest() == digest_of(LABELS, method="multinomial")
 
 
+def test_skipping_applies_changed_classes_and_refuses_another_label_key(site):
+    site = site(MULTINOMIAL + 'classes = ["a", "b"]\n')
+    labels = [label | {"label": "abc"[row % 3]} for row, label in enumerate(LABELS[:60])]
+    worker = site.start_worker()
+    site.learn(labels[:30])
+    trim(site)
+    site.learn(labels[30:])
+    worker.stop()
+    site.configure(MULTINOMIAL + 'classes = ["a", "b"]\nlearns = "other"\n')
+    with pytest.raises(StreamNBError, match="`learns`"):
+        site.run("rebuild", "--skip-missing")
+    site.deployment.control.refresh()
+    assert not site.deployment.control.origins["default"][1].needs
+
+    site.configure(MULTINOMIAL + 'classes = ["b", "c"]\n')
+    site.run("rebuild", "--skip-missing")
+    site.start_worker()
+    assert site.documents() == {"b": 20, "c": 10}
+
+
 def test_an_evicting_redis_is_refused(site):
     site = site()
     site.redis.config_set("maxmemory-policy", "allkeys-lru")

@@ -4,11 +4,15 @@ import logging
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager, suppress
 
+import numpy as np
+
 from stream_nb.clock import now
+from stream_nb.documents import class_key
 from stream_nb.errors import HistoryLost, StreamNBError
 from stream_nb.features.vectors.embedding import pinned
 from stream_nb.kafka.control import Origin, ShortLabel
 from stream_nb.kafka.truncation import truncated_under
+from stream_nb.ledger.claim_batch import Claims
 from stream_nb.ledger.exclusions import NO_HORIZON, Horizon
 from stream_nb.partitions import topic_of
 from stream_nb.service.deployment import Deployment
@@ -112,7 +116,9 @@ def skip_missing(deployment: Deployment, model: str, head: Head) -> bool:
     control, catalog, logs = deployment.control, deployment.catalogs[model], deployment.logs("labeled")
     first, written = deployment.cluster.offsets(logs, "first"), deployment.cluster.offsets(logs, "written")
     control.refresh()
-    old = _build_to_keep(catalog, head)
+    old, recipe = _build_to_keep(catalog, head), deployment.recipe(model)
+    if old:
+        _require_usable_ledger(model, old, recipe)
     needs = "an export made since `rebuild --skip-missing`" if old else None
     control.publish([Origin(model, first, resets=True, needs=needs, control_start=control.first)])
     if old is None:
@@ -120,18 +126,36 @@ def skip_missing(deployment: Deployment, model: str, head: Head) -> bool:
     # New records may have taken the lost ones' offsets.
     lost = truncated_under(deployment.cluster, deployment.group("learn"), written)
     try:
-        if old.plan.counts_only:
-            raise StreamNBError(f"model {model} holds only counts; `stream-nb import --replace` its file again")
         state = old.state()
-        reached = state.offsets
+        # With other `classes`, Kafka may hold labels that were refused before.
+        reached = state.offsets if recipe.admits_same_claims(old.plan.recipe) else {}
         starts = {key: min(reached.get(key, 0), lost.get(key, end)) for key, end in written.items()}
         progress = starting_progress(deployment, model, starts, skip_missing=True)
-        return _copy(deployment, model, head, old, state, deployment.recipe(model), control.origins[model][0], progress)
+        return _copy(deployment, model, head, old, state, recipe, control.origins[model][0], progress)
     except Damaged:  # take its sound pages, and read all that Kafka has, since the others' labels may be there
         progress = starting_progress(deployment, model, dict.fromkeys(first, 0), skip_missing=True)
-        with staged(deployment, model, deployment.recipe(model), control.origins[model][0], progress) as build:
-            ledger_of(deployment, model, build).fill(salvage(old, None))
+        with staged(deployment, model, recipe, control.origins[model][0], progress) as build:
+            ledger_of(deployment, model, build).fill(_listed(claims, recipe) for claims in salvage(old, None))
             return catalog.install(build, head)
+
+
+def _require_usable_ledger(model: str, old: Build, recipe: Recipe) -> None:
+    with suppress(Damaged):
+        if old.plan.counts_only:
+            raise StreamNBError(f"model {model} holds only counts; `stream-nb import --replace` its file again")
+        if (learned := old.plan.recipe.learns) != recipe.learns:
+            raise StreamNBError(
+                f"model {model} holds labels of {learned!r}, not of {recipe.learns!r}; "
+                "set its `learns` back, and add a model with another name for the new key"
+            )
+
+
+def _listed(claims: Claims, recipe: Recipe) -> Claims:
+    """Return the claims that the recipe's `classes` allow."""
+    if not recipe.classes:
+        return claims
+    allowed = {label: label is None or class_key(label) in recipe.classes for label in set(claims.labels)}
+    return claims.where(np.array([allowed[label] for label in claims.labels], bool))
 
 
 def _build_to_keep(catalog: Catalog, head: Head) -> Build | None:
@@ -177,7 +201,7 @@ def _copy(
     classes = old.documents()
     with staged(deployment, model, recipe, origin, progress, state.fence.horizon) as build:
         ledger_of(deployment, model, build).fill(
-            claims.respelled(classes) for claims in PageIndex(old).scan_claims(state)
+            _listed(claims, recipe).respelled(classes) for claims in PageIndex(old).scan_claims(state)
         )
         _carry_over(build, state, ("evicted", "expired"))
         return deployment.catalogs[model].install(build, head)
