@@ -12,6 +12,7 @@ from stream_nb.files.options import FileOptions
 from stream_nb.files.reader import DocumentFile
 from stream_nb.model.quality import Quality
 from tests.deployment import digest_of
+from tests.ledger.test_held_out import noise
 
 LENGTH = 24
 MEANS = np.random.default_rng(0).normal(0, 0.35, (3, LENGTH))
@@ -59,6 +60,21 @@ def test_vectors_that_say_nothing_do_no_harm(size):
     assert loss(["text", "vector"]) < 1.02 * loss(["text"])
 
 
+def useless(count, seed, text=None):
+    """Labels with long vectors that say nothing, but by which each label could be told again."""
+    rng = np.random.default_rng(seed)
+    return [{"text": text, "vector": rng.normal(size=384), "label": "ab"[n % 2]} for n in range(count)]
+
+
+@pytest.mark.parametrize("with_text", [False, True])
+def test_copies_of_a_vector_do_not_give_each_other_away(with_text):
+    def made(count, seed):
+        labels = zip(useless(count, seed), noise(count, seed), strict=True)
+        return [{**label, "text": other["text"] if with_text else None} for label, other in labels]
+
+    assert quality(trained(made(300, 1) * 3), made(1000, 2)).log_loss < 1.05 * np.log(2)
+
+
 def test_the_first_few_vectors_leave_a_mature_model_as_good_and_as_sure():
     labels, tested = documents(3000, 1, parts=["text"]), documents(1000, 3)
     before, after = trained(labels), trained(labels + documents(4, 2))
@@ -85,12 +101,12 @@ def test_one_label_of_each_class_is_enough_to_tell_them_apart():
     assert all(max(p.probabilities.values()) < 0.98 for p in predictions)
 
 
-@pytest.mark.parametrize("noise", [0, 0.05], ids=["copies", "near-copies"])
-def test_a_flood_does_not_drag_its_class(noise):
+@pytest.mark.parametrize("spread", [0, 0.05], ids=["copies", "near-copies"])
+def test_a_flood_does_not_drag_its_class(spread):
     rng, clean, tested = np.random.default_rng(0), documents(1000, 1), documents(2000, 3)
     wave = "claim your free prize today at the usual place and tell all of your friends"
     flood = [
-        {"text": wave + f" {n}" * bool(noise), "vector": rng.normal(3 * MEANS[2], noise), "label": "b"}
+        {"text": wave + f" {n}" * bool(spread), "vector": rng.normal(3 * MEANS[2], spread), "label": "b"}
         for n in range(2000)
     ]
     assert quality(trained(clean + flood), tested).log_loss < 1.08 * quality(trained(clean), tested).log_loss

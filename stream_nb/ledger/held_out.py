@@ -10,6 +10,7 @@ from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
+from xxhash import xxh3_128_digest
 
 from stream_nb.arrays import Bytes, Flags, Ids, Ints
 from stream_nb.counts.class_numbers import number_classes
@@ -18,6 +19,7 @@ from stream_nb.documents import Contents
 from stream_nb.features.batch import Batch
 from stream_nb.features.extract import mix
 from stream_nb.features.near_copies import group_near_copies, signatures
+from stream_nb.features.vectors.packing import has_direction
 from stream_nb.ledger.claim import Claim
 from stream_nb.ledger.claim_batch import NO_CLAIMS, Claims
 from stream_nb.ledger.scans import counted_pages, find_rows, sizes_of
@@ -46,6 +48,7 @@ class HeldOutFold(NamedTuple):
     distinct: Flags  # true for one label of each group of near-copies
     groups: Ints  # equal for near-copies
     part: int  # of a refit's sample
+    left_out: list[Claim]  # `claims`, and those of their near-copies that are not scored
 
 
 class _Plan(NamedTuple):
@@ -90,7 +93,7 @@ def held_out_scores(
                 batch, classes_of(left_out), batch if len(own) == len(fold) else Batch(asked), part
             )
             ids = [labels.ids[at] for at in own.tolist()]
-            yield HeldOutFold(ids, asked, scores, leaders == rows[own], leaders, part)
+            yield HeldOutFold(ids, asked, scores, leaders == rows[own], leaders, part, left_out)
 
 
 def _folds(claims: list[Claim], rows: Ints, groups: Ints, documents: Mapping[str, int]) -> Iterator[tuple[int, Ints]]:
@@ -118,9 +121,8 @@ def _survey(ledger: Ledger, only: Filter | None, near_copies: bool) -> _Plan:
     tokenizer, pages = ledger.model.spec.tokenizer, []
     for labels in counted_pages(chain([NO_CLAIMS], ledger.scan_claims()), ledger.ranks):
         wanted = only(labels) if only and len(labels) else np.ones(len(labels), bool)
-        pages.append(
-            (labels.hashes, sizes_of(labels), wanted, signatures_of(labels if near_copies else NO_CLAIMS, tokenizer))
-        )
+        signed = _signatures_with_vectors(labels if near_copies else NO_CLAIMS, tokenizer)
+        pages.append((labels.hashes, sizes_of(labels), wanted, signed))
     hashes, sizes, wanted, texts = map(np.concatenate, zip(*pages, strict=True))
     del pages
     places, rows = np.argsort(hashes), np.arange(len(hashes))
@@ -172,6 +174,16 @@ def _bufferfuls(plan: _Plan, scored: Flags) -> list[Ints]:
 
 def signatures_of(labels: Claims, tokenizer: Tokenizer) -> Bytes:
     return signatures(Batch(Contents(labels.texts, labels.features)), tokenizer)
+
+
+def _signatures_with_vectors(labels: Claims, tokenizer: Tokenizer) -> Bytes:
+    """Return the signatures. Where a text is too short to tell, equal documents that have a vector are copies too."""
+    signed = signatures_of(labels, tokenizer)
+    for row in np.flatnonzero(~signed.any(axis=1)).tolist() if any(labels.vectors) else ():
+        if (vector := labels.vectors[row]) and has_direction(vector):
+            content = vector + repr((labels.texts[row], sorted((labels.features[row] or {}).items()))).encode()
+            signed[row] = np.frombuffer(xxh3_128_digest(content) + xxh3_128_digest(content, 1), np.uint8)
+    return signed
 
 
 def classes_of(claims: Sequence[Claim]) -> list[str]:

@@ -33,6 +33,14 @@ class Classes(NamedTuple):
     offset: Floats
 
 
+class LeftOut(NamedTuple):
+    """What the vectors of a fold, and of its near-copies, add to some of the classes."""
+
+    classes: Ints
+    rows: Floats
+    sums: Singles
+
+
 class Sample(NamedTuple):
     """Labels with a vector, and what the rest of each document gave when its fold was held out."""
 
@@ -43,14 +51,15 @@ class Sample(NamedTuple):
     parts: Ints  # a fold lies within one part
     probabilities: Floats
     informed: Flags
+    left_out: list[LeftOut]  # by fold
 
 
 def fit_vectors(space: Space, classes: Classes, sample: Sample) -> VectorFit:
     vectors, labels = sample.vectors, sample.labels
     others = [sample.parts != part for part in range(PARTS)]
     cross_fitted = [fit_covariance(vectors[kept], labels[kept]) for kept in others]
-    shifts, shares = _shifts(classes, sample)
-    terms, judged = _held_out_terms([Gaussian(c, space.length) for c in cross_fitted], classes, sample, shifts, shares)
+    shifts, moved = _shifts(classes, sample)
+    terms, judged = _held_out_terms([Gaussian(c, space.length) for c in cross_fitted], classes, sample, shifts, moved)
     inputs = blend_inputs(sample.probabilities, classes.prior, classes.offset, terms)[judged]
     labels, weights, informed = labels[judged], sample.weights[judged], sample.informed[judged]
 
@@ -75,7 +84,7 @@ def fit_vectors(space: Space, classes: Classes, sample: Sample) -> VectorFit:
 
 
 def _shifts(classes: Classes, sample: Sample) -> tuple[Singles, Floats]:
-    """Return what to add to each class's mean, and the share that one sampled vector then has in that mean.
+    """Return what to add to each class's mean, and the share that the sample's mean then has in it.
 
     The sample holds one of each group of near-copies. Where its mean differs from the class's by more than chance
     would give, a wave has dragged the class's, which is moved back as in James and Stein's estimator.
@@ -87,22 +96,27 @@ def _shifts(classes: Classes, sample: Sample) -> tuple[Singles, Floats]:
     by_chance = 2 * variance * np.maximum(1 / np.maximum(sampled, 1) - 1 / rows, 0)
     gaps = means - classes.means
     moved = np.maximum(1 - (by_chance + 1e-6) / np.maximum((gaps**2).sum(axis=1), 1e-12), 0) * (sampled > 1)
-    return (moved[:, None] * gaps).astype(np.float32), moved / np.maximum(sampled, 1) + (1 - moved) / rows
+    return (moved[:, None] * gaps).astype(np.float32), moved
 
 
 def _held_out_terms(
-    gaussians: list[Gaussian], classes: Classes, sample: Sample, shifts: Singles, shares: Floats
+    gaussians: list[Gaussian], classes: Classes, sample: Sample, shifts: Singles, moved: Floats
 ) -> tuple[Singles, Flags]:
     """Return each label's terms with its fold out of the means, and whether its class had other vectors."""
     size, means = len(classes.keys), classes.means + shifts
     terms, judged = np.zeros((len(sample.labels), size, 2), np.float32), np.zeros(len(sample.labels), bool)
+    # The share that one vector has in its class's mean: as one of the sample, and as one of the sum.
+    in_sample = moved / np.maximum(np.bincount(sample.labels, minlength=size), 1)
+    in_sum = (1 - moved) / np.maximum(classes.rows, 1)
     for fold in np.unique(sample.folds).tolist():
         rows = np.flatnonzero(sample.folds == fold)
         vectors, labels, gaussian = sample.vectors[rows], sample.labels[rows], gaussians[sample.parts[rows[0]]]
-        left = 1 - shares * np.bincount(labels, minlength=size)
+        left, out = 1 - in_sample * np.bincount(labels, minlength=size), sample.left_out[fold]
+        without = means - in_sample[:, None] * class_sums(vectors, labels, size)
+        left[out.classes] -= in_sum[out.classes] * out.rows
+        without[out.classes] -= in_sum[out.classes, None] * out.sums
         known = (left > 1e-6) & (classes.rows > 0)
-        without = (means - shares[:, None] * class_sums(vectors, labels, size)) / np.maximum(left, 1e-6)[:, None]
-        gaussian.place(without.astype(np.float32), known)
+        gaussian.place((without / np.maximum(left, 1e-6)[:, None]).astype(np.float32), known)
         terms[rows], judged[rows] = gaussian.terms(vectors), known[labels] & (known.sum() > 1)
     return terms, judged
 
