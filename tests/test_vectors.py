@@ -75,6 +75,12 @@ def test_copies_of_a_vector_do_not_give_each_other_away(with_text):
     assert quality(trained(made(300, 1) * 3), made(1000, 2)).log_loss < 1.05 * np.log(2)
 
 
+def test_vectors_under_one_stock_caption_are_still_weighed_by_their_worth():
+    caption = "the user uploaded a new photo"
+    classifier = trained(documents(300, 1, parts=["text"]) + useless(600, 1, caption))
+    assert quality(classifier, useless(1000, 2, caption)).log_loss < 1.05 * np.log(2)
+
+
 def test_the_first_few_vectors_leave_a_mature_model_as_good_and_as_sure():
     labels, tested = documents(3000, 1, parts=["text"]), documents(1000, 3)
     before, after = trained(labels), trained(labels + documents(4, 2))

@@ -34,7 +34,7 @@ _BUFFERED = 30_000_000  # bytes of labels that are read at once
 _LARGEST_GROUP = 5_000_000
 _SAMPLE_BYTES = 10_000_000  # of a sample's labels with their near-copies,
 _FEWEST_SAMPLED = 1000  # unless that leaves fewer groups than these
-# A ledger of a few texts, each many times over, comes from templates. New documents will be copies too, so they stay.
+# Labels with a few texts, each many times over, come from templates. New documents will be copies too, so they stay.
 _MOST_TEMPLATES = 50
 _COPIES_OF_TEMPLATES = 5
 
@@ -127,10 +127,11 @@ def _survey(ledger: Ledger, only: Filter | None, near_copies: bool) -> _Plan:
     del pages
     places, rows = np.argsort(hashes), np.arange(len(hashes))
     groups = group_near_copies(texts.take(places, axis=0)) if near_copies else rows
-    distinct = np.count_nonzero(groups == rows)
-    if distinct < _MOST_TEMPLATES and len(rows) >= _COPIES_OF_TEMPLATES * distinct:
+    wanted = wanted[places]
+    distinct = np.count_nonzero(np.bincount(groups[wanted]))
+    if distinct < _MOST_TEMPLATES and np.count_nonzero(wanted) >= _COPIES_OF_TEMPLATES * distinct:
         groups = rows
-    return _Plan(hashes[places], _capped(groups, sizes[places]), groups, sizes[places], wanted[places], places)
+    return _Plan(hashes[places], _capped(groups, sizes[places]), groups, sizes[places], wanted, places)
 
 
 def _capped(groups: Ints, sizes: Ints) -> Ints:
