@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 from stream_nb import Classifier, InvalidInput
+from stream_nb.counts.vector_sums import VectorSums
 from stream_nb.files.options import FileOptions
 from stream_nb.files.reader import DocumentFile
 from stream_nb.model.quality import Quality
@@ -98,6 +99,14 @@ def test_a_label_is_felt_at_once_and_undone_exactly():
     assert model.calibration is fitted
     classifier.forget(id)
     assert (model.digest(), classifier.predict(question).probabilities) == (digest, pytest.approx(before))
+
+
+def test_a_text_alone_does_not_wait_for_the_means_of_vectors(monkeypatch):
+    classifier = trained(documents(100, 1))
+    classifier.predict("w1x")
+    classifier.learn(documents(1, 2))
+    monkeypatch.delattr(VectorSums, "means")
+    assert classifier.predict("w1x").status == "ok"
 
 
 def test_one_label_of_each_class_is_enough_to_tell_them_apart():

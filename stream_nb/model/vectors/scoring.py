@@ -107,6 +107,8 @@ class VectorScorer:
     ) -> None:
         """Overwrite `probabilities` and `informed` for the documents that have a vector of the model's length."""
         for stage in self._stages:
+            if stage.space.origin == GIVEN and not any(batch.vectors):
+                continue  # catching up is slow with many classes
             stage.catch_up(self._counts)
             if not stage.is_usable:
                 continue
