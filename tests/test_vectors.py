@@ -186,6 +186,7 @@ def test_every_kind_of_file_and_a_data_frame_give_the_same_model(tmp_path, parts
     (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, labels)))
     frame.to_csv(tmp_path / "lists.csv", index=False)
     arrays.to_csv(tmp_path / "arrays.csv", index=False)
+    arrays.assign(vector=arrays.vector.map(list)).to_csv(tmp_path / "scalars.csv", index=False)
     arrays.to_parquet(tmp_path / "a.parquet")
     frame.to_excel(tmp_path / "a.xlsx", index=False)
     frame.rename(columns={"vector": "embedding"}).to_json(tmp_path / "named.json", orient="records")
@@ -195,7 +196,22 @@ def test_every_kind_of_file_and_a_data_frame_give_the_same_model(tmp_path, parts
     assert digest_of(arrays) == digest_of(labels)
 
 
-@pytest.mark.parametrize(("cell", "cause"), [("[0.1 ... 0.2]", "was shortened"), ("e-mail", "--vector-column ''")])
+@pytest.mark.parametrize("cell", ["", "NA", "NULL", "nan", "\\N", "[]", "{}"])
+@pytest.mark.parametrize("text", [{"text": "hello"}, {}], ids=["text", "alone"])
+def test_a_missing_vector_is_none_and_a_row_with_nothing_else_is_skipped(tmp_path, cell, text):
+    frame = pd.DataFrame({**text, "vector": ["[0.5,1e-05]", cell], "label": "ham"})
+    frame.to_csv(tmp_path / "a.tsv", sep="\t", index=False)
+    frame.to_parquet(tmp_path / "a.parquet")
+    for path in tmp_path.iterdir():
+        rows = DocumentFile(str(path), FileOptions(), labeled=True)
+        assert [row.message.get("vector") for row in rows] == [[0.5, 1e-5], None][: 1 + len(text)]
+
+
+@pytest.mark.parametrize(
+    ("cell", "cause"),
+    [("[0.1 ... 0.2]", "was shortened"), ("[" + " 0.125" * 5461, "Excel"), ("e-mail", "--vector-column ''")],
+    ids=["numpy", "excel", "other"],
+)
 def test_a_cell_that_is_no_vector_is_named(tmp_path, cell, cause):
     (path := tmp_path / "a.csv").write_text(f"text,vector,label\nhello,{cell},ham\n")
     with pytest.raises(InvalidInput, match=f"line 2: .*{cause}"):

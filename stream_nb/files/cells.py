@@ -13,6 +13,9 @@ Value = float | bool | str | None
 
 # These mean "missing" only in a column of numbers or booleans. In a column of categories, NA may be Namibia.
 _MISSING = frozenset({"", "na", "n/a", "#n/a", "null", "none", "?", "-", "\\n"})
+_NO_VECTOR = _MISSING | {"nan", "<na>"}
+_NUMPY_SCALAR = re.compile(r"np\.float\d+\(([^()]*)\)")  # as numpy 2 prints the items of `list(array)`
+_LONGEST_IN_EXCEL = 32_767  # characters
 _BOOLEANS = {"true": True, "false": False}
 _SPACES = " '\u2019\u00a0\u202f"
 _ROWS_PER_PAGE = 1000  # rows counted together, so that a repeated cell is classified only once
@@ -104,14 +107,19 @@ def _cell_type(cell: str) -> tuple[str, str | None]:
 
 
 def read_vector(line: int, cell: str) -> list[float]:
-    """Return the numbers of a list as JSON, numpy or PostgreSQL writes it.
+    """Return the numbers of a list as JSON, numpy or PostgreSQL writes it, and none for a missing value.
 
     >>> read_vector(1, "[0.5, -1]"), read_vector(1, "[ 0.5 -1. ]"), read_vector(1, "{0.5,-1}")
     ([0.5, -1.0], [0.5, -1.0], [0.5, -1.0])
     """
+    if (cell := cell.strip()).lower() in _NO_VECTOR:
+        return []
     with suppress(ValueError):
-        if cell[:1] + cell[-1:] in ("[]", "{}", "()"):
-            return list(map(float, cell[1:-1].split("," if "," in cell else None))) if cell[1:-1].strip() else []
+        if cell[0] + cell[-1] in ("[]", "{}", "()"):
+            numbers = _NUMPY_SCALAR.sub(r"\1", cell[1:-1]).strip()
+            return list(map(float, numbers.split("," if "," in numbers else None)))
+    if len(cell) == _LONGEST_IN_EXCEL:
+        raise BadRow(line, "the vector was cut off at the most that a cell of Excel holds; save it in CSV or Parquet")
     if "..." in cell:
         raise BadRow(line, "the vector was shortened with '...' when it was saved; save it as a list, or in Parquet")
     raise BadRow(

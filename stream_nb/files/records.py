@@ -55,9 +55,7 @@ class RecordReader:
         for number, names, values in records:
             native_format = native_format or _is_native(names)
             try:
-                message = self._message(self._plan(names, native_format), values)
-                if isinstance(message.get("vector"), str):
-                    message["vector"] = read_vector(number, message["vector"])
+                message = self._message(self._plan(names, native_format), number, values)
                 if "text" in message or "features" in message or "vector" in message:
                     has_documents = True
                 elif not (self._labeled and "id" in message and (has_documents or self._is_late_label(names, message))):
@@ -76,7 +74,7 @@ class RecordReader:
             if not found:
                 raise BadFile(f"has no row with a field at {path!r}; check the path, whose letter case matters")
 
-    def _message(self, plan: _Plan, values: Sequence[Any]) -> dict[str, Any]:
+    def _message(self, plan: _Plan, number: int, values: Sequence[Any]) -> dict[str, Any]:
         names, columns = plan.names, plan.columns
         if plan.paths:
             record = dict(zip(names, values, strict=False))
@@ -87,6 +85,10 @@ class RecordReader:
                 absent = "" if len(values) in columns.label else None  # a null label would withdraw
                 values.append(absent if value is UNSET else value)
         message = {field: values[column] for field, column in plan.single if values[column] is not None}
+        if isinstance(message.get("vector"), str):
+            message["vector"] = read_vector(number, message["vector"])
+        if message.get("vector") == []:
+            del message["vector"]
         if len(columns.text) > 1 and (parts := [values[at] for at in columns.text if values[at] is not None]):
             message["text"] = "\n".join(parts) if all(isinstance(part, str) for part in parts) else parts
         if columns.features:

@@ -30,8 +30,8 @@ def read_table(table: Table, options: FileOptions, *, labeled: bool) -> Iterator
         if columns.features:
             message["features"] = features.read(line, cells)
         for column in columns.vector:
-            if cell := cells[column].strip():
-                message["vector"] = read_vector(line, cell)
+            if vector := read_vector(line, cells[column]):
+                message["vector"] = vector
             elif not (columns.text or columns.features):
                 message["text"] = None  # the reader skips such a row
         for column in columns.author:
