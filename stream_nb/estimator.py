@@ -148,6 +148,8 @@ def _column_kinds(rows: list[dict[str, Any]], categorical: Sequence[str]) -> tup
     columns = defaultdict(list)
     for features in rows:
         for name, value in features.items():
+            if isinstance(value, list | np.ndarray) and len(value) and isinstance(value[0], float | np.floating):
+                raise InvalidInput(f"the column {name!r} holds lists of numbers; rename it to `vector`, or drop it")
             if not isinstance(value, Real):
                 columns[name].append(str(value))
     phrases = {name: sum(" " in cell for cell in set(cells)) / len(cells) for name, cells in columns.items()}

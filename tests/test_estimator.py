@@ -80,3 +80,11 @@ def test_scikit_learn_is_optional():
     program = "import sys; sys.modules['sklearn'] = None; from stream_nb import *; from stream_nb import Estimator"
     error = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr
     assert error.splitlines()[-1].startswith("ImportError: Estimator needs scikit-learn")
+
+
+@pytest.mark.parametrize("form", [np.float32, list])
+def test_embeddings_are_read_from_the_column_vector_and_never_as_text(form):
+    frame = pd.DataFrame({"embedding": [form([age, 20.0]) for age in AGES]})
+    with pytest.raises(InvalidInput, match="rename it to `vector`"):
+        Estimator().fit(frame, LABELS)
+    assert cross_val_score(Estimator(), frame.set_axis(["vector"], axis=1), LABELS, cv=2).mean() == 1
