@@ -4,12 +4,16 @@ import subprocess
 import sys
 from pathlib import Path
 
+import httpx
 import numpy as np
 import pytest
+from huggingface_hub import HfApi
 
 from stream_nb import Classifier, InvalidInput
 from stream_nb.documents import Document
+from stream_nb.errors import Unavailable
 from stream_nb.features.batch import Batch
+from stream_nb.features.vectors import embedding
 from stream_nb.features.vectors.encoder import Encoder
 from stream_nb.features.vectors.reading import text_for_encoder
 from stream_nb.spec import ModelSpec
@@ -124,6 +128,32 @@ def test_an_encoder_that_cannot_be_run_is_refused_with_the_cause(tmp_path, prepa
     prepare(Path(folder := encoder_folder(tmp_path / "encoder")))
     with pytest.raises(InvalidInput, match=cause):
         Classifier(encoder=folder)
+
+
+@pytest.fixture
+def cut_off(monkeypatch, topics):
+    """As in a new process behind a proxy that refuses the hub, with the files downloaded. Gives the requests."""
+
+    def refuse(_, repo_id, **__):
+        asked.append(repo_id)
+        raise httpx.ProxyError("403 Forbidden")
+
+    asked = []
+    monkeypatch.setattr(HfApi, "repo_info", refuse)
+    monkeypatch.setattr(embedding, "_downloaded", {})
+    return asked
+
+
+def test_a_pinned_encoder_that_was_downloaded_is_loaded_without_asking_the_hub(tmp_path, topics, cut_off):
+    topics.save(tmp_path / "model")
+    assert Classifier.load(tmp_path / "model").predict(FOOD[-1]).label == "food"
+    assert not cut_off
+
+
+def test_a_name_is_found_among_the_downloads_when_the_hub_is_out_of_reach(topics, cut_off):
+    assert Classifier(encoder=ENCODER)._ledger.model.spec == topics._ledger.model.spec
+    with pytest.raises(Unavailable, match="cannot be downloaded now"):
+        Classifier(encoder="someone/never-downloaded")
 
 
 def test_a_model_without_an_encoder_loads_none_of_its_libraries():

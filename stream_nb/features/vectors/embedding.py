@@ -39,7 +39,7 @@ def pinned(recipe: Recipe, earlier: Recipe | None = None) -> Recipe:
     if not recipe.encoder or recipe.pinned_encoder:
         return recipe
     kept = earlier.pinned_encoder if earlier and earlier.encoder == recipe.encoder else None
-    return replace(recipe, pinned_encoder=_open(kept.rpartition("#")[0] if kept else recipe.encoder))
+    return replace(recipe, pinned_encoder=_reopen(kept) if kept else _open(recipe.encoder))
 
 
 def load_encoder(spec: ModelSpec) -> "Encoder":
@@ -55,20 +55,24 @@ def load_encoder(spec: ModelSpec) -> "Encoder":
 
 def open_encoder(spec: ModelSpec) -> bool:
     """Load the pinned encoder, or raise why that is impossible. Return whether its files are still the same."""
-    name = spec.encoder or ""
-    return _open(name.rpartition("#")[0]) == name
+    return _reopen(spec.encoder or "") == spec.encoder
 
 
-def _open(name: str) -> str:
-    """Load an encoder as it is now, and return its pinned name."""
+def _reopen(pinned_name: str) -> str:
+    name, _, digest = pinned_name.rpartition("#")
+    return _open(name, digest)
+
+
+def _open(name: str, digest: str | None = None) -> str:
+    """Load an encoder as it is now, and return its pinned name. `digest` is the one that it had."""
     try:
-        from stream_nb.features.vectors.encoder import Encoder
+        from stream_nb.features.vectors.encoder import obtain_encoder
     except ImportError:
         raise StreamNBError('`encoder` needs an extra; in stream-nb\'s folder, run pip install ".[encoder]"') from None
     with _loading:
         if name in _downloaded:
             return _downloaded[name]
-        encoder = Encoder(name)
+        encoder = obtain_encoder(name, digest)
         place = f"{name.partition('@')[0]}@{encoder.commit}" if encoder.commit else name
         pinned_name = f"{place}#{encoder.digest}"
         _encoders[pinned_name] = _encoders.get(pinned_name) or encoder

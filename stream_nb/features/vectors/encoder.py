@@ -1,6 +1,7 @@
 """Running a sentence encoder with ONNX Runtime. Needs the extra `encoder`."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 import onnxruntime
@@ -23,13 +24,13 @@ _POOLINGS: dict[str, Callable[[Singles], Singles]] = {
 class Encoder:
     """Thread-safe. It runs on the calling thread, without the GIL."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, offline: bool = False) -> None:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1  # a worker has one core, and waiting threads would spin
         options.log_severity_level = 4
         options.add_session_config_entry("session.x64quantprecision", "1")  # else sums overflow without VNNI
         try:
-            files = find_encoder(name)
+            files = find_encoder(name, offline)
             self._tokenizer = Tokenizer.from_file(str(files.tokenizer))
             self._session = onnxruntime.InferenceSession(files.model, options, ["CPUExecutionProvider"])
         except (InvalidInput, Unavailable):
@@ -73,3 +74,16 @@ class Encoder:
         output = self._session.run([self._output], {name: given[name] for name in self._inputs})[0][0]
         vector = self._pool(output) if self._pool else output
         return np.asarray(vector / max(float(np.linalg.norm(vector)), 1e-30))
+
+
+def obtain_encoder(name: str, digest: str | None) -> Encoder:
+    """Return the encoder. If the files at hand have this `digest`, the hub is not asked, which can take minutes."""
+    with suppress(InvalidInput, Unavailable):
+        if digest and (encoder := Encoder(name, offline=True)).digest == digest:
+            return encoder
+    try:
+        return Encoder(name)
+    except Unavailable:  # the library turns to its downloads after only some failures, and not after a proxy's
+        with suppress(InvalidInput, Unavailable):
+            return Encoder(name, offline=True)
+        raise

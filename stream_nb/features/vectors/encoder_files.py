@@ -16,7 +16,10 @@ from stream_nb.errors import InvalidInput, Unavailable
 _MODELS = [
     f"{folder}{name}.onnx" for name in ("model_quantized", "model_quint8_avx2", "model") for folder in ("onnx/", "")
 ]
-_DESCRIPTIONS = ["README.md", "config.json", "tokenizer_config.json", "modules.json", "sentence_bert_config.json"]
+_DESCRIPTIONS = [
+    *("README.md", "config.json", "tokenizer_config.json"),
+    *("modules.json", "sentence_bert_config.json", "*Pooling/config.json"),
+]
 _POOLINGS = {"cls_token": "cls", "mean_tokens": "mean", "mean_sqrt_len_tokens": "mean", "max_tokens": "max"}
 _LONGEST = 512  # tokens, for a model that states no length
 
@@ -41,15 +44,18 @@ class EncoderFiles(NamedTuple):
         return digest.hexdigest()
 
 
-def find_encoder(name: str) -> EncoderFiles:
-    """Return the files of a folder, or of a repository such as "owner/model" or "owner/model@revision"."""
+def find_encoder(name: str, offline: bool = False) -> EncoderFiles:
+    """Return the files of a folder, or of a repository such as "owner/model" or "owner/model@revision".
+
+    `offline` takes a repository as far as it has been downloaded.
+    """
     if (folder := Path(name).expanduser()).is_dir():
         commit, described = None, folder
     else:
         repository, _, revision = name.partition("@")
-        folder = _download(repository, revision or None, [*_DESCRIPTIONS, "*Pooling/config.json", "tokenizer.json"])
-        commit, described = folder.name, _with_pooling(folder)
-        next((model for model in _MODELS if (_download(repository, commit, [f"{model}*"]) / model).exists()), None)
+        folder = _download(repository, revision or None, [*_DESCRIPTIONS, "tokenizer.json"], offline)
+        commit, described = folder.name, _with_pooling(folder, offline)
+        next((one for one in _MODELS if (_download(repository, commit, [f"{one}*"], offline) / one).exists()), None)
     model = next((folder / model for model in _MODELS if (folder / model).exists()), None)
     if model is None or not (folder / "tokenizer.json").exists():
         raise InvalidInput(f"the encoder {name!r} lacks onnx/model.onnx or tokenizer.json; name one that has both")
@@ -70,13 +76,13 @@ def find_encoder(name: str) -> EncoderFiles:
     )
 
 
-def _with_pooling(folder: Path) -> Path:
+def _with_pooling(folder: Path, offline: bool) -> Path:
     """Return the folder that says how to pool. A conversion to ONNX often leaves that with the original model."""
     if (folder / "modules.json").exists() or not (folder / "README.md").exists():
         return folder
     original = ModelCard.load(folder / "README.md").data.get("base_model")
     original = original[0] if isinstance(original, list) and original else original
-    return _download(original, None, [*_DESCRIPTIONS, "*Pooling/config.json"]) if original else folder
+    return _download(original, None, _DESCRIPTIONS, offline) if original else folder
 
 
 def _pooling(config: dict[str, Any]) -> str:
@@ -89,10 +95,11 @@ def _read(path: Path) -> Any:
     return msgspec.json.decode(path.read_bytes()) if path.exists() else {}
 
 
-def _download(repository: str, revision: str | None, patterns: list[str]) -> Path:
+def _download(repository: str, revision: str | None, patterns: list[str], offline: bool) -> Path:
     try:
         with disable_progress_bars():  # which would show at every start, among a worker's logs
-            return Path(snapshot_download(repository, revision=revision, allow_patterns=patterns))
+            found = snapshot_download(repository, revision=revision, allow_patterns=patterns, local_files_only=offline)
+        return Path(found)
     except (HFValidationError, HfHubHTTPError, LocalEntryNotFoundError, httpx.TransportError) as error:
         response = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
         if isinstance(error, HFValidationError) or (response is not None and response.status_code in (401, 403, 404)):
