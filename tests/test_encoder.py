@@ -114,6 +114,11 @@ def test_a_counts_only_file_needs_the_very_encoder_that_made_it(tmp_path):
         Classifier.load(tmp_path / "model")
 
 
+def with_unknown_input(folder):
+    network = files().model.read_bytes().replace(b"token_type_ids", b"past_key_value")
+    (folder / "model_quantized.onnx").write_bytes(network)
+
+
 @pytest.mark.parametrize(
     ("prepare", "cause"),
     [
@@ -121,6 +126,7 @@ def test_a_counts_only_file_needs_the_very_encoder_that_made_it(tmp_path):
         (lambda folder: (folder / "model_quantized.onnx").write_text("version 1"), "is damaged"),
         (lambda folder: encoder_folder(folder, pooling_mode="weightedmean"), "weightedmean pooling"),
         (lambda folder: (folder / "modules.json").write_text('[{"type": "models.Dense", "path": "2"}]'), "Dense"),
+        (with_unknown_input, "cannot be run on a text.*past_key_value"),
         (lambda folder: folder.rename(folder.with_name("moved")), "neither a folder nor a model"),
     ],
 )

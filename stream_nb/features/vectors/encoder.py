@@ -50,6 +50,10 @@ class Encoder:
             step = ", ".join(files.other_layers) or f"{files.pooling} pooling"
             raise InvalidInput(f"the encoder {name!r} needs a step that its ONNX model lacks ({step}); name another")
         self._pool = _POOLINGS[pool] if pool else None
+        try:
+            self.encode("a trial")  # so that it fails now, and not with every label
+        except Exception as error:
+            raise InvalidInput(f"the encoder {name!r} cannot be run on a text ({error!r}); name another") from None
 
     def encode(self, text: str) -> Floats:
         """Return the text's vector. For a long text, that is the sum of its windows' unit vectors times their lengths.
