@@ -142,6 +142,9 @@ def test_the_usual_ways_of_writing_no_vector_are_none(vector):
     assert digest_of([*labels, {"text": "w1x", "vector": vector, "label": "a"}]) == digest_of(
         [*labels, {"text": "w1x", "label": "a"}]
     )
+    classifier = trained(labels)
+    classifier.learn({"id": labels[0]["id"], "label": "c", "vector": vector})  # so this is a late label
+    assert classifier._ledger.model.digest() == digest_of([{**labels[0], "label": "c"}, *labels[1:]])
 
 
 def test_a_new_length_is_taken_once_the_old_vectors_are_gone():
@@ -196,7 +199,7 @@ def test_every_kind_of_file_and_a_data_frame_give_the_same_model(tmp_path, parts
     assert digest_of(arrays) == digest_of(labels)
 
 
-@pytest.mark.parametrize("cell", ["", "NA", "NULL", "nan", "\\N", "[]", "{}"])
+@pytest.mark.parametrize("cell", ["", "NA", "NULL", "nan", "\\N", "[]", "{}", "[0. 0.]"])
 @pytest.mark.parametrize("text", [{"text": "hello"}, {}], ids=["text", "alone"])
 def test_a_missing_vector_is_none_and_a_row_with_nothing_else_is_skipped(tmp_path, cell, text):
     frame = pd.DataFrame({**text, "vector": ["[0.5,1e-05]", cell], "label": "ham"})

@@ -87,7 +87,7 @@ class RecordReader:
         message = {field: values[column] for field, column in plan.single if values[column] is not None}
         if isinstance(message.get("vector"), str):
             message["vector"] = read_vector(number, message["vector"])
-        if message.get("vector") == []:
+        if isinstance(vector := message.get("vector"), list) and all(number == 0 for number in vector):
             del message["vector"]
         if len(columns.text) > 1 and (parts := [values[at] for at in columns.text if values[at] is not None]):
             message["text"] = "\n".join(parts) if all(isinstance(part, str) for part in parts) else parts

@@ -30,7 +30,7 @@ def read_table(table: Table, options: FileOptions, *, labeled: bool) -> Iterator
         if columns.features:
             message["features"] = features.read(line, cells)
         for column in columns.vector:
-            if vector := read_vector(line, cells[column]):
+            if any(vector := read_vector(line, cells[column])):
                 message["vector"] = vector
             elif not (columns.text or columns.features):
                 message["text"] = None  # the reader skips such a row

@@ -195,7 +195,7 @@ def learnable_vector(message: Unlabeled) -> bytes | None:
         raise InvalidInput(
             f"the vector must be a list of up to {MAX_VECTOR:,} finite numbers; correct it, or leave it out"
         )
-    return packed
+    return packed if packed and packed.strip(b"\0") else None  # programs write zeros for a vector that they lack
 
 
 def is_learnable(value: object) -> bool:

@@ -31,7 +31,8 @@ texts = st.sampled_from(["free prize for you now", "see you", "你好 世界", "
 features = st.none() | st.fixed_dictionaries({"n": st.sampled_from([1, 2.5, 1e9]), "c": st.sampled_from("xy")})
 labels = st.sampled_from(["ham", "spam", "Spam", "scam", None])
 vectors = st.sampled_from([None, None, [0.3, -1, 2], [1e-9, 0, 0], [5, 4, 3], [0, 0, 0]])
-documents = st.tuples(texts, features, vectors) | st.tuples(st.none(), st.none(), vectors.filter(bool))
+with_direction = vectors.filter(lambda vector: any(vector or ()))
+documents = st.tuples(texts, features, vectors) | st.tuples(st.none(), st.none(), with_direction)
 label_step = st.tuples(st.just("label"), st.integers(0, PARTITIONS - 1), ids, times, sources, labels, documents)
 steps = st.lists(
     st.one_of(
