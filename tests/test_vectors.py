@@ -147,6 +147,13 @@ def test_the_usual_ways_of_writing_no_vector_are_none(vector):
     assert classifier._ledger.model.digest() == digest_of([{**labels[0], "label": "c"}, *labels[1:]])
 
 
+def test_eviction_takes_the_vectors_too():
+    classifier, labels = Classifier(max_labels=200), documents(600, 1)
+    for start in range(0, len(labels), 50):
+        classifier.learn(labels[start : start + 50])
+    assert classifier._ledger.model.digest() == digest_of(labels[-sum(classifier.documents.values()) :])
+
+
 def test_a_new_length_is_taken_once_the_old_vectors_are_gone():
     classifier = trained([{**document, "source": "old"} for document in documents(50, 1)])
     classifier.predict("w1x")

@@ -27,8 +27,9 @@ from benchmarks.forum_events import (
 )
 from benchmarks.schema_registry import StandInRegistry
 from stream_nb.errors import InvalidInput, Unavailable
+from stream_nb.features.vectors.packing import pack_vector
 from stream_nb.messages.decoding import without_waiting
-from stream_nb.messages.inputs import Labeled
+from stream_nb.messages.inputs import Labeled, learnable_vector
 from stream_nb.messages.raw_records import ListedRecords
 from stream_nb.messages.registry import client as client_module
 from stream_nb.messages.registry.client import Registry
@@ -152,6 +153,23 @@ def test_protobuf_values_are_as_json_would_give_them(client, registry):
     messages, errors, rows, passed = decoder.decode_all(ListedRecords(values))
     assert messages == [Labeled(2**60, "", {"a": 1}, label="SPAM", source="ada", time=1.7e12), Labeled(label="HAM")]
     assert (errors, rows, json.loads(passed[0])) == ({}, [1, 2], {"replyTo": {"label": "HAM", "text": "b"}})
+
+
+@pytest.mark.parametrize("format", ["avro", "protobuf"])
+def test_an_array_of_floats_is_a_vector_and_an_empty_one_is_none(client, registry, format):
+    records = [{"id": "p", "label": "a", "embedding": own} for own in ([0.5, -0.1], [], [float("nan"), 1])]
+    if format == "avro":
+        schema = avro_record("Photo", id="string", label="string", embedding={"type": "array", "items": "float"})
+        serialize = avro_serializer(client, schema)
+    else:
+        source = 'syntax = "proto3"; message Photo { string id = 1; string label = 2; repeated float embedding = 3; }'
+        photo = proto_classes({"photo.proto": source})["Photo"]
+        serialize, records = ProtobufSerializer(photo, client), [photo(**record) for record in records]
+    values = ListedRecords([serialize(record, value_context(f"photos-{format}")) for record in records])
+    *sound, unsound = decoder_for({"vector": "embedding"}, registry).decode_all(values).messages
+    assert list(map(learnable_vector, sound)) == [pack_vector([0.5, -0.1]), None]
+    with pytest.raises(InvalidInput, match="finite numbers"):
+        learnable_vector(unsound)
 
 
 def test_a_registry_may_give_protobuf_as_source_text(server, registry):
