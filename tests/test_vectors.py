@@ -8,10 +8,12 @@ import pandas as pd
 import pytest
 
 from stream_nb import Classifier, InvalidInput
+from stream_nb.counts.vector_sums import VectorSums
 from stream_nb.files.options import FileOptions
 from stream_nb.files.reader import DocumentFile
 from stream_nb.model.quality import Quality
 from tests.deployment import digest_of
+from tests.ledger.test_held_out import noise
 
 LENGTH = 24
 MEANS = np.random.default_rng(0).normal(0, 0.35, (3, LENGTH))
@@ -59,6 +61,27 @@ def test_vectors_that_say_nothing_do_no_harm(size):
     assert loss(["text", "vector"]) < 1.02 * loss(["text"])
 
 
+def useless(count, seed, text=None):
+    """Labels with long vectors that say nothing, but by which each label could be told again."""
+    rng = np.random.default_rng(seed)
+    return [{"text": text, "vector": rng.normal(size=384), "label": "ab"[n % 2]} for n in range(count)]
+
+
+@pytest.mark.parametrize("with_text", [False, True])
+def test_copies_of_a_vector_do_not_give_each_other_away(with_text):
+    def made(count, seed):
+        labels = zip(useless(count, seed), noise(count, seed), strict=True)
+        return [{**label, "text": other["text"] if with_text else None} for label, other in labels]
+
+    assert quality(trained(made(300, 1) * 3), made(1000, 2)).log_loss < 1.05 * np.log(2)
+
+
+def test_vectors_under_one_stock_caption_are_still_weighed_by_their_worth():
+    caption = "the user uploaded a new photo"
+    classifier = trained(documents(300, 1, parts=["text"]) + useless(600, 1, caption))
+    assert quality(classifier, useless(1000, 2, caption)).log_loss < 1.05 * np.log(2)
+
+
 def test_the_first_few_vectors_leave_a_mature_model_as_good_and_as_sure():
     labels, tested = documents(3000, 1, parts=["text"]), documents(1000, 3)
     before, after = trained(labels), trained(labels + documents(4, 2))
@@ -78,6 +101,14 @@ def test_a_label_is_felt_at_once_and_undone_exactly():
     assert (model.digest(), classifier.predict(question).probabilities) == (digest, pytest.approx(before))
 
 
+def test_a_text_alone_does_not_wait_for_the_means_of_vectors(monkeypatch):
+    classifier = trained(documents(100, 1))
+    classifier.predict("w1x")
+    classifier.learn(documents(1, 2))
+    monkeypatch.delattr(VectorSums, "means")
+    assert classifier.predict("w1x").status == "ok"
+
+
 def test_one_label_of_each_class_is_enough_to_tell_them_apart():
     classifier = trained([{"vector": mean, "label": label} for mean, label in zip(MEANS, "abc", strict=True)])
     predictions = classifier.predict([{"vector": mean + 0.1} for mean in MEANS])
@@ -85,12 +116,12 @@ def test_one_label_of_each_class_is_enough_to_tell_them_apart():
     assert all(max(p.probabilities.values()) < 0.98 for p in predictions)
 
 
-@pytest.mark.parametrize("noise", [0, 0.05], ids=["copies", "near-copies"])
-def test_a_flood_does_not_drag_its_class(noise):
+@pytest.mark.parametrize("spread", [0, 0.05], ids=["copies", "near-copies"])
+def test_a_flood_does_not_drag_its_class(spread):
     rng, clean, tested = np.random.default_rng(0), documents(1000, 1), documents(2000, 3)
     wave = "claim your free prize today at the usual place and tell all of your friends"
     flood = [
-        {"text": wave + f" {n}" * bool(noise), "vector": rng.normal(3 * MEANS[2], noise), "label": "b"}
+        {"text": wave + f" {n}" * bool(spread), "vector": rng.normal(3 * MEANS[2], spread), "label": "b"}
         for n in range(2000)
     ]
     assert quality(trained(clean + flood), tested).log_loss < 1.08 * quality(trained(clean), tested).log_loss
@@ -111,6 +142,16 @@ def test_the_usual_ways_of_writing_no_vector_are_none(vector):
     assert digest_of([*labels, {"text": "w1x", "vector": vector, "label": "a"}]) == digest_of(
         [*labels, {"text": "w1x", "label": "a"}]
     )
+    classifier = trained(labels)
+    classifier.learn({"id": labels[0]["id"], "label": "c", "vector": vector})  # so this is a late label
+    assert classifier._ledger.model.digest() == digest_of([{**labels[0], "label": "c"}, *labels[1:]])
+
+
+def test_eviction_takes_the_vectors_too():
+    classifier, labels = Classifier(max_labels=200), documents(600, 1)
+    for start in range(0, len(labels), 50):
+        classifier.learn(labels[start : start + 50])
+    assert classifier._ledger.model.digest() == digest_of(labels[-sum(classifier.documents.values()) :])
 
 
 def test_a_new_length_is_taken_once_the_old_vectors_are_gone():
@@ -155,6 +196,7 @@ def test_every_kind_of_file_and_a_data_frame_give_the_same_model(tmp_path, parts
     (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, labels)))
     frame.to_csv(tmp_path / "lists.csv", index=False)
     arrays.to_csv(tmp_path / "arrays.csv", index=False)
+    arrays.assign(vector=arrays.vector.map(list)).to_csv(tmp_path / "scalars.csv", index=False)
     arrays.to_parquet(tmp_path / "a.parquet")
     frame.to_excel(tmp_path / "a.xlsx", index=False)
     frame.rename(columns={"vector": "embedding"}).to_json(tmp_path / "named.json", orient="records")
@@ -164,7 +206,22 @@ def test_every_kind_of_file_and_a_data_frame_give_the_same_model(tmp_path, parts
     assert digest_of(arrays) == digest_of(labels)
 
 
-@pytest.mark.parametrize(("cell", "cause"), [("[0.1 ... 0.2]", "was shortened"), ("e-mail", "--vector-column ''")])
+@pytest.mark.parametrize("cell", ["", "NA", "NULL", "nan", "\\N", "[]", "{}", "[0. 0.]"])
+@pytest.mark.parametrize("text", [{"text": "hello"}, {}], ids=["text", "alone"])
+def test_a_missing_vector_is_none_and_a_row_with_nothing_else_is_skipped(tmp_path, cell, text):
+    frame = pd.DataFrame({**text, "vector": ["[0.5,1e-05]", cell], "label": "ham"})
+    frame.to_csv(tmp_path / "a.tsv", sep="\t", index=False)
+    frame.to_parquet(tmp_path / "a.parquet")
+    for path in tmp_path.iterdir():
+        rows = DocumentFile(str(path), FileOptions(), labeled=True)
+        assert [row.message.get("vector") for row in rows] == [[0.5, 1e-5], None][: 1 + len(text)]
+
+
+@pytest.mark.parametrize(
+    ("cell", "cause"),
+    [("[0.1 ... 0.2]", "was shortened"), ("[" + " 0.125" * 5461, "Excel"), ("e-mail", "--vector-column ''")],
+    ids=["numpy", "excel", "other"],
+)
 def test_a_cell_that_is_no_vector_is_named(tmp_path, cell, cause):
     (path := tmp_path / "a.csv").write_text(f"text,vector,label\nhello,{cell},ham\n")
     with pytest.raises(InvalidInput, match=f"line 2: .*{cause}"):
