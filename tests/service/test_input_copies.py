@@ -7,6 +7,7 @@ from stream_nb.errors import StreamNBError
 from stream_nb.kafka.records import PartitionFetch
 from stream_nb.local.sample import moderation_sample
 from stream_nb.service.learning.learner import Learner
+from stream_nb.service.upkeep import builds
 from stream_nb.service.upkeep.backlog import Backlog
 from stream_nb.service.upkeep.housekeeping import tidy_now
 from stream_nb.store.replica import Replica
@@ -119,3 +120,18 @@ def test_an_added_input_whose_records_had_all_expired_holds_nothing_up(site):
     site.send(topic, LABELS[60:70])
     site.settle()
     assert site.digest() == digest_of(LABELS[:50] + LABELS[60:70], method="bernoulli")
+
+
+def test_an_input_that_is_removed_before_it_is_read_holds_nothing_up(site):
+    site = site(MULTINOMIAL)
+    topic = site.topic("decisions")
+    site.admin.create_topics({topic: {"num_partitions": 1}}, wait_for_metadata=True)
+    site.send(topic, LABELS[50:60])
+    site.configure(f'[[inputs]]\ntopic = "{topic}"\nkind = "labeled"\n{MULTINOMIAL}')
+    site.deployment.cluster.ensure_topics()
+    builds.learning_build(site.deployment, "default")
+    site.configure(MULTINOMIAL)
+    site.start_worker()
+    site.learn(LABELS[:50])
+    assert site.predict([{"text": LABELS[0]["text"]}])[0]["status"] == "ok"
+    assert site.digest() == digest_of(LABELS[:50], method="multinomial")

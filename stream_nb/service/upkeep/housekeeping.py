@@ -11,6 +11,7 @@ from stream_nb.messages.risks import DUE_AFTER, QUIET_DUE_AFTER, refit_with_risk
 from stream_nb.model.calibrated.refit import refit_due
 from stream_nb.model.model import Model
 from stream_nb.native.allocator import release_buffers
+from stream_nb.partitions import topic_of
 from stream_nb.service.deployment import Deployment
 from stream_nb.service.upkeep import builds
 from stream_nb.service.upkeep.backlog import Backlog
@@ -69,7 +70,7 @@ class Housekeeper:
             self._sweep(ledger)
             if not in_command:
                 self._evict(ledger)
-        finishing = bool(head.next) and build.state().has_read(build.plan.targets)
+        finishing = bool(head.next) and build.state().has_read(self._targets(build))
         quiet = began > self._changed + QUIET
         if not build.plan.counts_only:
             self._refit(ledger, urgent=finishing or in_command, quiet=quiet)
@@ -100,6 +101,11 @@ class Housekeeper:
         if head.live and not head.next and not head.wanted:
             follower = self._replica.follower(self._catalog.build(head.live))
             self._source_watch.run(RedisLedger(follower, self._deployment.control.removals))
+
+    def _targets(self, build: Build) -> dict[str, int]:
+        """Return the offsets at which the build is ready. Nobody reads an input that has left the settings since."""
+        topics = self._deployment.settings.topics_of("labeled")
+        return {key: offset for key, offset in build.plan.targets.items() if topic_of(key) in topics}
 
     def _has_work(self, state: State) -> bool:
         return state.meta.settled < state.meta.version or state.swept.control < self._deployment.control.removed_below
