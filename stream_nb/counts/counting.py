@@ -43,7 +43,7 @@ class Tally:
         self._signs = np.array(signs, np.int64)
         self._names, self._classes = _number_classes(classes)
         self._tokens = learned_tokens(spec, batch)
-        self._fields = read_fields(spec, batch.documents)
+        self._fields = read_fields(spec, batch.features)
         self._has_text = ~is_none(batch.texts)
         self._vectors: Counter[tuple[int, int, bytes]] = Counter()  # by origin, class and vector
         # Hashes of the distinct (text, class) pairs, and then of the (vector, class) pairs.

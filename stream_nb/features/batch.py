@@ -7,6 +7,7 @@ from functools import cached_property
 from itertools import pairwise, starmap
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -86,16 +87,15 @@ class TokensWithSpans(NamedTuple):
 
     def names(self, positions: NDArray[np.int64]) -> list[str]:
         """Return the names of the ids at these positions. A 4-gram is named after its word."""
-        out = np.empty(len(positions) * (LONGEST_NAME + 1), np.uint32)
+        return msgspec.json.decode(self.json_names(positions), type=list[str])
+
+    def json_names(self, positions: NDArray[np.int64]) -> bytes:
+        """Return `names` as a JSON array, which spares an object for each."""
+        out = np.empty(len(positions) * LONGEST_NAME + 2, np.uint32)
         size = spell(self.tokens.ids, self.words, self.places, self.letters, positions, out)
         # Lone surrogates are replaced, so that any name can be printed.
-        lines = str(out[:size].data, "utf-32-le", "replace")
-        names = lines.split("\n")[:-1]
-        if self.tokenizer != "whitespace" and not lines.isascii():
-            ends = np.flatnonzero(out[:size] == ord("\n"))
-            for index in np.flatnonzero(np.maximum.reduceat(out[:size], np.append(0, ends[:-1])) > 127).tolist():
-                names[index] = unicodedata.normalize("NFC", names[index])
-        return names
+        array = str(out[:size].data, "utf-32-le", "replace")
+        return (array if self.tokenizer == "whitespace" else unicodedata.normalize("NFC", array)).encode()
 
 
 class Batch:
@@ -108,6 +108,11 @@ class Batch:
 
     def __len__(self) -> int:
         return len(self.texts)
+
+    @cached_property
+    def features(self) -> list[Any]:
+        documents = self.documents
+        return documents.features if isinstance(documents, Contents) else [d.features for d in documents]
 
     @cached_property
     def vectors(self) -> list[bytes | None]:

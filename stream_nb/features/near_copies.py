@@ -5,7 +5,7 @@ from numpy import uint32, uint64
 from numpy.typing import NDArray
 
 from stream_nb.arrays import Bytes, Ids, Ints
-from stream_nb.documents import Contents, text_hash
+from stream_nb.documents import text_hash
 from stream_nb.features.batch import Batch
 from stream_nb.features.extract import mix
 from stream_nb.native.jit import jit_helper, kernel
@@ -26,8 +26,7 @@ def signatures(batch: Batch, tokenizer: Tokenizer) -> Bytes:
 
     Documents whose `features` differ are not copies. A row of zeros stands for a text that is too short to tell.
     """
-    documents, salts = batch.documents, np.zeros(len(batch), uint64)
-    features = documents.features if isinstance(documents, Contents) else [d.features for d in documents]
+    features, salts = batch.features, np.zeros(len(batch), uint64)
     if any(features):
         salts[:] = [text_hash(repr(sorted(own.items()))) if own else 0 for own in features]
     result = np.zeros((len(batch), SIGNATURE_BYTES), np.uint8)

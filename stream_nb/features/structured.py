@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_nb.arrays import Floats, Ids, Ints
-from stream_nb.documents import MAX_MAGNITUDE, Content, Contents, text_hash
+from stream_nb.documents import MAX_MAGNITUDE, text_hash
 from stream_nb.features.ids import CATEGORY, KIND_SHIFT
 from stream_nb.features.value_groups import group_values
 from stream_nb.spec import ModelSpec
@@ -76,9 +76,8 @@ class Fields(NamedTuple):
         return np.flatnonzero(self.columns >> _NAME_BITS == VALUE_TYPES.index(type_))
 
 
-def read_fields(spec: ModelSpec, documents: Sequence[Content], only: Container[int] | None = None) -> Fields | None:
-    """Return the usable values, or None if there are none. Scoring reads `only` the columns that were learned."""
-    listed = documents.features if isinstance(documents, Contents) else [document.features for document in documents]
+def read_fields(spec: ModelSpec, listed: Sequence[Any], only: Container[int] | None = None) -> Fields | None:
+    """Return the usable values of each document's features, or None. Scoring reads `only` the learned columns."""
     if not any(listed):
         return None
     features = [own if type(own) is dict else dict(own or ()) for own in listed]

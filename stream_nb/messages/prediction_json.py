@@ -79,8 +79,8 @@ def _evidence(model: Model, batch: Batch, decisions: Ints, always: bool) -> tupl
     found = model.evidence(batch, rows.tolist(), decisions[rows, EXPLAINED].tolist())
     sizes, starts = np.full(len(decisions), -1), np.zeros(len(decisions) + 1, np.int64)
     sizes[explained_rows], sizes[rows] = 0, found.sizes
-    names = np.frombuffer(encode(found.names) + _SPARE, np.uint8)
-    out = np.empty(len(names) + kernels.LONGEST_EVIDENCE * len(found.names) + 2 * len(explained_rows), np.uint8)
+    names = np.frombuffer(found.json_names + _SPARE, np.uint8)
+    out = np.empty(len(names) + kernels.LONGEST_EVIDENCE * len(found.weights) + 2 * len(explained_rows), np.uint8)
     kernels.write_evidence(names, found.weights, sizes, out, starts)
     return out[: starts[-1]].tobytes(), starts
 

@@ -1,9 +1,9 @@
 """The features that decided a prediction, by name."""
 
 from collections.abc import Container
-from typing import Any
 
 import numpy as np
+from msgspec.json import decode, encode
 
 from stream_nb.arrays import Floats, Ints
 from stream_nb.documents import Content, Contents
@@ -39,9 +39,8 @@ def explain(
     """
     grounds = method.grounds(batch.texts, classes)
     if grounds.texts != batch.texts:
-        features: list[Any] = [document.features for document in batch.documents]
-        batch = Batch(Contents(list(grounds.texts), features))
-    spans, fields = tokens_with_spans(spec, batch), read_fields(spec, batch.documents, columns)
+        batch = Batch(Contents(list(grounds.texts), batch.features))
+    spans, fields = tokens_with_spans(spec, batch), read_fields(spec, batch.features, columns)
     groups, firsts, times = _groups(spec, spans)
     owners = spans.places[:, DOCUMENT][spans.words[firsts]]
     weights = method.explain_text(groups, owners, classes[owners]) * times
@@ -49,13 +48,14 @@ def explain(
         owners = np.append(owners, fields.documents)
         weights = np.append(weights, method.explain_fields(fields, classes[fields.documents]))
     chosen, starts = strongest(weights, owners, len(batch), limit)
-    names = spans.masked().names(firsts[chosen[chosen < len(firsts)]])
+    names = spans.masked().json_names(firsts[chosen[chosen < len(firsts)]])
     if fields:
-        words, documents = iter(names), fields.documents.tolist()
-        names = [
+        words, documents = iter(decode(names)), fields.documents.tolist()
+        listed_names = [
             next(words) if position < 0 else _masked_name(batch.documents[documents[position]], fields.names[position])
             for position in (chosen - len(firsts)).tolist()
         ]
+        names = encode(listed_names)
     found = EvidenceLists(names, weights[chosen], np.diff(starts))
     if not len(grounds.recurring):
         return found

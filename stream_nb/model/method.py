@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from stream_nb.arrays import Flags, Floats, Ints
 from stream_nb.counts.delta import Delta
-from stream_nb.documents import Content
 from stream_nb.features.batch import Tokens
 from stream_nb.features.structured import Fields
 from stream_nb.model.explain_kernels import margins
@@ -30,7 +29,7 @@ class Method(Protocol):
     def prior(self) -> Floats:
         """Return the probabilities for a document without evidence."""
 
-    def score(self, tokens: Tokens, documents: Sequence[Content]) -> tuple[NDArray[Any], Flags]:
+    def score(self, tokens: Tokens, texts: list[str | None], features: list[Any]) -> tuple[NDArray[Any], Flags]:
         """Return log scores by document and class, and whether each document had evidence."""
 
     def grounds(self, texts: Sequence[str | None], classes: Ints) -> Grounds:

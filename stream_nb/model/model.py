@@ -141,7 +141,7 @@ class Model:
             return None
 
     def _score(self, batch: Batch, embed: Callable[[str], bytes | None], notes: Attribution | None = None) -> Scores:
-        names, documents = self.counts.names, batch.documents
+        names = self.counts.names
         shape, informed = (len(batch), len(names)), np.zeros(len(batch), bool)
         if len(names) < 2:
             return Scores(names, np.ones(shape), informed)
@@ -150,7 +150,7 @@ class Model:
         step = self._documents_per_chunk()
         for first in range(0, len(batch), step):
             rows = slice(first, first + step)
-            scores, informed[rows] = self._method.score(tokens.part(rows), documents[rows])
+            scores, informed[rows] = self._method.score(tokens.part(rows), batch.texts[rows], batch.features[rows])
             softmax(scores, probabilities[rows])
         if not informed.all():
             probabilities[~informed] = self._method.prior()

@@ -29,7 +29,6 @@ from stream_nb.arrays import Flags, Floats, Ids, Ints
 from stream_nb.counts.counts import Counts
 from stream_nb.counts.delta import Delta
 from stream_nb.counts.moments import value_blocks
-from stream_nb.documents import Content
 from stream_nb.features.batch import Tokens
 from stream_nb.features.ids import WORD
 from stream_nb.features.structured import Fields, read_fields
@@ -84,7 +83,7 @@ class Multinomial:
     def prior(self) -> Floats:
         return class_prior(self._spec, self._counts.documents)
 
-    def score(self, tokens: Tokens, documents: Sequence[Content]) -> tuple[Floats, Flags]:
+    def score(self, tokens: Tokens, texts: list[str | None], features: list[Any]) -> tuple[Floats, Flags]:
         log_prior, word_baseline, text_baseline = self._constants
         sums = self._cache.sums(tokens, self._fill_rows)
         weights, known_words = sums[:, :-1], sums[:, -1:]
@@ -93,8 +92,8 @@ class Multinomial:
         scores += log_prior
         informed = known_words[:, 0] != 0
         if text_baseline is not None:
-            scores[[document.text is not None for document in documents]] += text_baseline
-        if fields := read_fields(self._spec, documents, self._counts.moments):
+            scores[[text is not None for text in texts]] += text_baseline
+        if fields := read_fields(self._spec, features, self._counts.moments):
             for part in map(fields.part, value_blocks(len(fields.names), len(log_prior))):
                 log_likelihoods, learned = self._field_log_likelihoods(part)
                 add_by_document(scores, part.documents, log_likelihoods)

@@ -83,7 +83,7 @@ def _name(spec: ModelSpec, ids: Ids, documents: Iterable[Content]) -> dict[int, 
         hits = np.flatnonzero(np.isin(spans.tokens.ids, unnamed))
         found, firsts = np.unique(spans.tokens.ids[hits], return_index=True)
         names.update(zip(found.tolist(), spans.names(hits[firsts]), strict=True))
-        if fields := read_fields(spec, some):
+        if fields := read_fields(spec, [document.features for document in some]):
             for position in np.flatnonzero(np.isin(fields.ids, unnamed)):
                 names[int(fields.ids[position])] = field_name(some[fields.documents[position]], fields.names[position])
         missing -= names.keys()

@@ -2,7 +2,6 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stream_nb.documents import Document
 from stream_nb.features.structured import code, column_id, read_fields, value_type
 from stream_nb.spec import ModelSpec
 
@@ -22,14 +21,14 @@ def test_a_batch_of_features_reads_as_each_value_does_alone(spec, rows):
         for name, value in (features or {}).items()
         if (kind := value_type(spec, name, value))
     ]
-    fields = read_fields(spec, [Document(features=features) for features in rows])
+    fields = read_fields(spec, rows)
     if not expected:
         assert fields is None
         return
     read = zip(fields.documents, fields.names, fields.columns, fields.values, strict=True)
     assert list(read) == [value[:4] for value in expected]
     for id, (_, name, _, _, kind, value) in zip(fields.ids, expected, strict=True):
-        assert id == read_fields(spec, [Document(features={name: value})]).ids[0]
+        assert id == read_fields(spec, [{name: value}]).ids[0]
         assert (id == 0) == (kind == "number")
     categories = {(column, code(value)) for _, _, column, _, kind, value in expected if kind != "number"}
     assert len(set(fields.ids.tolist()) - {0}) == len(categories)

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from stream_nb.documents import Document
 from stream_nb.features.batch import Batch, describe, word_id
 from stream_nb.features.ids import GRAM, KIND_SHIFT, PAIR, WORD
+from stream_nb.features.text.feature_names import SHOWN
 from stream_nb.features.text.repeats import drop_repeats
 
 seeded = settings(derandomize=True, deadline=None, max_examples=200)
@@ -82,6 +83,12 @@ def test_words(text, expected):
 @given(texts.filter(lambda text: "\ud800" not in text))
 def test_whitespace_changes_nothing(text):
     assert words(text, "whitespace") == text.split()
+
+
+@seeded
+@given(st.lists(st.text('a"\\,]\x01\x1b', min_size=1, max_size=SHOWN), min_size=2, max_size=2, unique=True))
+def test_names_keep_the_characters_that_json_escapes(parts):
+    assert [feature.name for feature in describe(" ".join(parts), "whitespace", rich=True)] == [*parts, " ".join(parts)]
 
 
 @seeded

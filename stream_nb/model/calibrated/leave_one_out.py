@@ -88,7 +88,7 @@ def _fill(
     keys, shares, used = basis.keys, basis.shares, basis.used
     tokens = learned_tokens(model.spec, batch)
     ids, owners = tokens.ids, owners_of(tokens)
-    if fields := read_fields(model.spec, batch.documents):
+    if fields := read_fields(model.spec, batch.features):
         tokens, _ = field_tokens(model.spec, fields, len(batch))
         ids, owners = np.append(ids, tokens.ids), np.append(owners, owners_of(tokens))
     with model.lock:

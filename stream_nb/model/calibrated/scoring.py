@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +11,7 @@ from stream_nb.arrays import Flags, Floats, Ids, Ints, Singles, starts_of
 from stream_nb.counts.counts import Counts
 from stream_nb.counts.delta import Calibration, Delta, Discounts
 from stream_nb.counts.moments import value_blocks
-from stream_nb.documents import Content, Contents
+from stream_nb.documents import Contents
 from stream_nb.features.batch import Batch, Tokens
 from stream_nb.features.extract import field_tokens, text_tokens, texts_as_read
 from stream_nb.features.ids import BIN, kind_of
@@ -93,16 +94,15 @@ class Calibrated:
     def prior(self) -> Floats:
         return class_prior(self._spec, self._sizes())
 
-    def score(self, tokens: Tokens, documents: Sequence[Content]) -> tuple[Floats, Flags]:
+    def score(self, tokens: Tokens, texts: list[str | None], features: list[Any]) -> tuple[Floats, Flags]:
         intercepts = self._refresh()
-        texts = documents.texts if isinstance(documents, Contents) else [document.text for document in documents]
         scores, informed = self._score_tokens(tokens)
         scores += intercepts
         self._score_windows(texts, scores)
         placeholders, shifts = self._placeholder_shifts(texts)
         if len(placeholders):
             scores[placeholders], informed[placeholders] = intercepts + self._weights[-1] * shifts, False
-        if fields := read_fields(self._spec, documents, self._counts.moments):
+        if fields := read_fields(self._spec, features, self._counts.moments):
             informed |= self._add_fields(fields, scores)
         limit_confidence(scores, self._limits)
         if len(placeholders):
