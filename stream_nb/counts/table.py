@@ -1,6 +1,7 @@
 """Sparse counts by feature and class, which grow and shrink with what is counted."""
 
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +30,10 @@ class CellRows(NamedTuple):
     counts: Ints
 
 
+def drop_tickets(slots: Ids) -> None:
+    slots[1::2] &= np.uint64(0xFFFFFFFF << 32)
+
+
 class CountTable:
     """A hash table from feature id to cells. `table_kernels` describes its layout.
 
@@ -53,8 +58,7 @@ class CountTable:
         before, births = np.zeros(size, np.int64), np.zeros(size, np.int8)
         done = 0
         while True:
-            capacity = len(self.slots) // 2
-            limit = capacity // 2 if capacity < _SPARSE_BELOW else capacity * 3 // 4
+            limit = self._most_features()
             done, room = kernels.add_cells(
                 self.slots,
                 self.pool,
@@ -77,6 +81,23 @@ class CountTable:
                 self.pool.resize(len(self.pool) + len(self.pool) // (8 if large else 2), refcheck=False)
             else:
                 self._double_slots()
+
+    def grow_ahead(self, features: int, lock: AbstractContextManager[object]) -> None:
+        """Make room in a large table for so many more features, while readers that hold `lock` go on using it.
+
+        Only the thread that adds may call this.
+        """
+        if len(self.slots) >= _MOVED_AT_ONCE and self._size + features > self._most_features():
+            release_buffers()
+            slots = np.zeros(2 * len(self.slots), np.uint64)
+            rehash(self.slots, slots, self.salt)
+            drop_tickets(slots)  # readers may have changed them since
+            with lock:
+                self.slots = slots
+
+    def _most_features(self) -> int:
+        capacity = len(self.slots) // 2
+        return capacity // 2 if capacity < _SPARSE_BELOW else capacity * 3 // 4
 
     def _double_slots(self) -> None:
         """Rehash in parts, freeing each old part at once, so that both tables are never in memory together."""

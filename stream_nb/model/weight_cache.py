@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from stream_nb.arrays import Ids
-from stream_nb.counts.table import CountTable
+from stream_nb.counts.table import CountTable, drop_tickets
 from stream_nb.features.batch import Tokens
 from stream_nb.model.weight_kernels import Weights, add_narrow, add_wide, find_rows, pack
 from stream_nb.native.intrinsics import CHUNK
@@ -46,7 +46,7 @@ class WeightCache:
         """Forget every row, in constant time: raising the base ticket makes all the table's tickets stale."""
         first = self._state[0] + self._state[1] - 1
         if first > _LAST_TICKET:
-            self._table.slots[1::2] &= np.uint64(0xFFFFFFFF << 32)
+            drop_tickets(self._table.slots)
             self._memo[:] = first = 0
         self._state[:2] = first, 1
         self._full = 1  # rows of `_weights` in use

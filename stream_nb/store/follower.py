@@ -56,6 +56,7 @@ class Follower:
             if (version := journal.version_of(entry)) <= self.model.version:
                 continue  # another thread has applied it
             delta = journal.decode_entry(self.build, entry, self.model.version)
+            self.model.counts.table.grow_ahead(len(delta.cells.ids), self.model.lock)
             with self.model.lock:
                 self.model.apply(delta)
                 self.model.version = version

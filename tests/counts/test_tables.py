@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from stream_nb import Classifier
 from stream_nb.counts import table as count_table
 from stream_nb.counts.cell_sums import CellSums
 from stream_nb.counts.delta import Cells, Delta, MomentDelta
@@ -163,3 +164,19 @@ def test_a_full_cache_of_weights_changes_no_score(method, classes, limit, size, 
     monkeypatch.setattr(weight_cache, "_LAST_TICKET", 50)
     cramped = Learner(method=method).learn(rows)
     np.testing.assert_allclose(cramped.scores(text for text, _ in rows).probabilities, expected, rtol=1e-4)
+
+
+def test_a_table_that_grows_ahead_scores_as_before_and_need_not_grow_again(monkeypatch):
+    monkeypatch.setattr(count_table, "_MOVED_AT_ONCE", 64)
+    classifier = Classifier(method="multinomial")
+    classifier.learn([f"word{n} and" for n in range(500)], ["ham", "spam"] * 250)
+    model, questions = classifier._ledger.model, Batch([Document(text=f"word{n}") for n in range(600)])
+    table, before = model.counts.table, (model.digest(), model.score(questions).probabilities.tolist())
+    slots = table.slots
+    table.grow_ahead(1, model.lock)
+    assert table.slots is slots
+    table.grow_ahead(400, model.lock)
+    assert len(slots := table.slots) == 4096
+    assert (model.digest(), model.score(questions).probabilities.tolist()) == before
+    classifier.learn([f"new{n}" for n in range(400)], ["ham"] * 400)
+    assert table.slots is slots
