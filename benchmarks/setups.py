@@ -6,7 +6,7 @@ stream-nb's own rate on the same corpus in the plainest set-up.
 
 import json
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -21,7 +21,7 @@ from benchmarks.peers.process import PeerProcess
 from benchmarks.rig import OurSite, Servers, Site, local_servers
 from benchmarks.schema_registry import StandInRegistry
 from benchmarks.setup_workloads import Events, Shortened, Table, Unrepeated, WithFeatures, WithVectors
-from benchmarks.speed import Effort, measure
+from benchmarks.speed import SESSION_SECONDS, Effort, Entrant, measure_in_turns
 from benchmarks.tables import print_hardware, print_table
 from benchmarks.workload import Workload
 from stream_nb.settings import Role
@@ -30,7 +30,6 @@ PEERS = {"scikit_learn": "scikit-learn", "scikit_learn_table": "scikit-learn", "
 PEERS |= {"scikit_learn_vectors": "scikit-learn", "transformer": "sentence-transformers"}
 SCIKIT_LEARN, VOWPAL_WABBIT = ("scikit_learn",), ("vowpal_wabbit",)
 HARMLESS = {"sms": "ham", "davidson": "neither"}
-SESSION_SECONDS = 120  # a worker is paused while a backlog is written
 MAPPING = 'where = { type = "post" }, fields = { id = "post.id", text = "post.body" }'
 POLICY = f"{{ block_precision = 0.9, review_recall = 0.9, audit = {AUDIT} }}"
 
@@ -68,14 +67,14 @@ SETUPS = {
     "emails": Setup("E-mails of 1 KB", "spamassassin", VOWPAL_WABBIT, shape=Shortened),
     "emails-multinomial": Setup("... multinomial", "spamassassin", VOWPAL_WABBIT, "", Shortened, "multinomial"),
     "long-emails": Setup("E-mails of 3 KB", "spamassassin", VOWPAL_WABBIT),
-    "table": Setup("A table of 22 categories", "davidson", ("scikit_learn_table",), "tweets", Table),
+    "table": Setup("A table of 22 categories", "davidson", ("scikit_learn_table",), shape=Table),
     "features": Setup("Tweets with three features", "davidson", plain="tweets", shape=WithFeatures),
     "vectors": Setup("Tweets with vectors", "davidson", ("scikit_learn_vectors",), shape=WithVectors),
     "encoder": Setup("Tweets with the encoder", "davidson", ("transformer",), shape=Unrepeated, encoder=True),
     "encoder-classes": Setup("... and 77 classes", "banking77", ("transformer",), shape=Unrepeated, encoder=True),
     "json": Setup("Tweets as nested JSON", "davidson", plain="tweets", format="json"),
-    "avro": Setup("Tweets as Avro", "davidson", SCIKIT_LEARN, "tweets", format="avro"),
-    "protobuf": Setup("Tweets as Protobuf", "davidson", SCIKIT_LEARN, "tweets", format="protobuf"),
+    "avro": Setup("Tweets as Avro", "davidson", SCIKIT_LEARN, format="avro"),
+    "protobuf": Setup("Tweets as Protobuf", "davidson", SCIKIT_LEARN, format="protobuf"),
     "tweets-policy": Setup("Tweets with a policy, most of them flagged", "davidson", plain="tweets", policy=True),
     "sms": Setup("Text messages", "sms"),
     "policy": Setup("Text messages with a policy, one in eight flagged", "sms", plain="sms", policy=True),
@@ -83,7 +82,7 @@ SETUPS = {
         "Production", "sms", (*SCIKIT_LEARN, *VOWPAL_WABBIT), format="json", policy=True, production=True
     ),
 }
-QUICK = tuple(name for name, setup in SETUPS.items() if not setup.encoder)
+QUICK = tuple(name for name, setup in SETUPS.items() if not setup.encoder and (setup.peers or setup.plain))
 
 
 class SetupSite(OurSite):
@@ -117,8 +116,10 @@ class SetupSite(OurSite):
 
 
 @contextmanager
-def trained(servers: Servers, setup: Setup, peer: str, registry_url: str, workload: Workload) -> Iterator[Site]:
-    """Yield the peer's site or, if none is named, stream-nb's."""
+def entered(servers: Servers, data: Path, name: str, peer: str, registry_url: str) -> Iterator[Entrant]:
+    """Yield the peer or, if none is named, stream-nb, trained in this set-up."""
+    setup = SETUPS[name]
+    workload = setup.workload(data, registry_url)
     with Site(servers) if peer else SetupSite(servers, setup, registry_url) as site:
         site.predictions_for = partial(setup.predictions_for, workload)
         if isinstance(site, OurSite):
@@ -138,7 +139,7 @@ def trained(servers: Servers, setup: Setup, peer: str, registry_url: str, worklo
                 [content["vector"] for content in workload.training_contents if "vector" in content],
             )
             site.start(PeerProcess(site.new_directory(), peer, job))
-        yield site
+        yield Entrant(f"{name}-{peer or 'stream-nb'}", site, workload)
 
 
 @click.command(help=__doc__)
@@ -148,29 +149,21 @@ def trained(servers: Servers, setup: Setup, peer: str, registry_url: str, worklo
 )
 @click.option("--peers/--no-peers", default=True)
 @click.option("--seconds", default=0.7, type=click.FloatRange(0.1), help="Least CPU time of a run.")
-@click.option("--repeats", default=1, type=click.IntRange(1), help="Runs to add up.")
-@click.option("--profiler", help="Runs beside each measurement, such as 'py-spy record -p {pid} -o {name}.svg'.")
+@click.option("--repeats", default=3, type=click.IntRange(1), help="Runs to add up.")
+@click.option("--profiler", help="Runs beside each run, such as 'py-spy record -p {pid} -o {name}.svg'.")
 def main(data: Path, names: Sequence[str], peers: bool, seconds: float, repeats: int, profiler: str | None) -> None:
     effort, rows = Effort(seconds, None, repeats, profiler), []
-    rates: dict[tuple[object, ...], float] = {}
-    ours: dict[str, float] = {}
-
-    def rate(name: str, peer: str = "") -> float:
-        setup = SETUPS[name]
-        key = (peer, setup._replace(title="", method="") if peer else setup)  # a peer has only one method
-        if key not in rates:
-            with trained(servers, setup, peer, registry.url, workload) as site:
-                rates[key] = measure(site, workload, "predict", effort, f"{name}-{peer or 'stream-nb'}")
-        return rates[key]
-
     with local_servers() as servers, StandInRegistry() as registry:
         for name in names:
             setup = SETUPS[name]
-            workload = setup.workload(data, registry.url)
-            own = ours[name] = rate(name)
-            theirs, peer = max(((rate(name, peer), peer) for peer in setup.peers if peers), default=(0, ""))
+            parts = [(name, peer) for peer in setup.peers if peers] + [(own, "") for own in (name, setup.plain) if own]
+            with ExitStack() as stack:
+                entrants = [stack.enter_context(entered(servers, data, *part, registry.url)) for part in parts]
+                rates = dict(zip(parts, measure_in_turns(entrants, "predict", effort), strict=True))
+            own = rates[name, ""]
+            theirs, peer = max(((rate, peer) for (_, peer), rate in rates.items() if peer), default=(0, ""))
             compared = [f"{theirs:,.0f} ({PEERS[peer]})", f"{own / theirs:.2f}x"] if peer else ["", ""]
-            of_plain = f"{own / ours[setup.plain]:.2f}" if setup.plain in ours else ""
+            of_plain = f"{own / rates[setup.plain, '']:.2f}" if setup.plain else ""
             rows.append([setup.title, setup.corpus, f"{own:,.0f}", *compared, of_plain])
     print_hardware()
     headings = ["Set-up", "Corpus", "stream-nb", "Fastest peer", "Ratio", "Of the plain rate"]

@@ -10,8 +10,8 @@ import statistics
 import subprocess
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from functools import reduce
+from contextlib import ExitStack, contextmanager
+from itertools import repeat
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,6 +27,7 @@ from benchmarks.workload import Workload
 CORPORA = ("davidson", "cold", "spamassassin", "banking77")
 TASKS: dict[Task, str] = {"predict": "Predictions", "learn": "Labels learned"}
 FIRST_BACKLOG, WARM_SECONDS = 200, 0.2
+SESSION_SECONDS = 120  # a worker is paused while backlogs are written, and while others run
 
 
 class Contender(NamedTuple):
@@ -59,7 +60,7 @@ CONTENDERS = {
 @contextmanager
 def trained(servers: Servers, contender: Contender, workload: Workload) -> Iterator[Site]:
     if not contender.module:
-        with OurSite(servers, contender.method, **contender.settings) as ours:
+        with OurSite(servers, contender.method, session_timeout=SESSION_SECONDS, **contender.settings) as ours:
             ours.start_worker()
             ours.train(workload.training())
             yield ours
@@ -129,27 +130,47 @@ class Effort(NamedTuple):
     profiler: str | None
 
 
-def measure(site: Site, workload: Workload, task: Task, effort: Effort, name: str) -> float:
-    pid, note = site.processes[0].pid, ""
-    if task == "predict":
-        note = f", accuracy {check_answers(site, workload):.2f}"
-        backlog = warm_up(site, workload, effort.seconds)
-    else:
-        backlog = workload.largest_backlog // 2  # the same for all, since a model's cost depends on its size
-    backlog, costs = effort.backlog or backlog, []
-    progress(f"{name}: pid {pid}{note}")
-    with profiled(effort.profiler, pid, name):
-        for _ in range(effort.repeats):
+class Entrant(NamedTuple):
+    name: str
+    site: Site
+    workload: Workload
+
+    def rest(self) -> None:
+        """Pause a worker, whose use of Redis would count against the others. An idle peer makes no call."""
+        for process in self.site.processes if isinstance(self.site, OurSite) else ():
+            process.pause()
+
+    def backlog(self, task: Task, effort: Effort) -> int:
+        if task == "learn":  # the same for all, since a model's cost depends on its size
+            return effort.backlog or self.workload.largest_backlog // 2
+        progress(f"{self.name}: accuracy {check_answers(self.site, self.workload):.2f}")
+        suitable = warm_up(self.site, self.workload, effort.seconds)
+        return effort.backlog or suitable
+
+    def run(self, task: Task, backlog: int, effort: Effort) -> Cost:
+        site, workload = self.site, self.workload
+        with profiled(effort.profiler, site.processes[0].pid, self.name):
             if task == "predict":
                 cost = measure_predicting(site, workload, backlog, effort.seconds)
             else:
                 cost = site.work_off(task, workload.labeled(site.sent["labeled"], backlog))
-            costs.append(cost)
-            progress(
-                f"  {cost.per_cpu_second:,.0f} a CPU-second: {cost.documents:,} in {cost.process_seconds:.2f} s"
-                f" + Redis {cost.redis_seconds:.2f} s, wall {cost.wall_seconds:.2f} s"
-            )
-    return reduce(Cost.plus, costs).per_cpu_second  # a median would leave out Redis's rewrites of its log
+        progress(
+            f"{self.name}: {cost.per_cpu_second:,.0f} a CPU-second: {cost.documents:,} in {cost.process_seconds:.2f} s"
+            f" + Redis {cost.redis_seconds:.2f} s, wall {cost.wall_seconds:.2f} s"
+        )
+        return cost
+
+
+def measure_in_turns(entrants: Sequence[Entrant], task: Task, effort: Effort) -> list[float]:
+    """Return each entrant's rate over all its runs. They take turns, since a machine's speed drifts."""
+    backlogs, totals = [entrant.backlog(task, effort) for entrant in entrants], [Cost()] * len(entrants)
+    for entrant in entrants:
+        entrant.rest()
+    for _ in range(effort.repeats):
+        for place, entrant in enumerate(entrants):
+            totals[place] = totals[place].plus(entrant.run(task, backlogs[place], effort))
+            entrant.rest()
+    return [total.per_cpu_second for total in totals]  # a median would leave out Redis's rewrites of its log
 
 
 def print_rates(task: Task, rates: Mapping[str, Mapping[str, float]]) -> None:
@@ -169,10 +190,10 @@ def print_rates(task: Task, rates: Mapping[str, Mapping[str, float]]) -> None:
 @click.option("--corpus", "corpora", multiple=True, default=CORPORA, help="Repeat to choose several.")
 @click.option("--contender", "names", multiple=True, default=tuple(CONTENDERS), type=click.Choice(CONTENDERS))
 @click.option("--task", "tasks", multiple=True, default=tuple(TASKS), type=click.Choice(TASKS))
-@click.option("--seconds", default=2.0, type=click.FloatRange(0.1), help="Least CPU time of a run of predictions.")
+@click.option("--seconds", default=0.7, type=click.FloatRange(0.1), help="Least CPU time of a run of predictions.")
 @click.option("--backlog", type=click.IntRange(1), help="Records in a backlog, instead of a size that suits.")
-@click.option("--repeats", default=1, type=click.IntRange(1), help="Runs to add up.")
-@click.option("--profiler", help="Runs beside each measurement, such as 'py-spy record -p {pid} -o {name}.svg'.")
+@click.option("--repeats", default=3, type=click.IntRange(1), help="Runs to add up.")
+@click.option("--profiler", help="Runs beside each run, such as 'py-spy record -p {pid} -o {name}.svg'.")
 def main(
     data: Path,
     corpora: Sequence[str],
@@ -188,11 +209,14 @@ def main(
     with local_servers() as servers:
         for corpus in corpora:
             workload = Workload(data, corpus)
-            for name in names:
-                if chosen := [task for task in CONTENDERS[name].tasks if task in tasks]:
-                    with trained(servers, CONTENDERS[name], workload) as site:
-                        for task in chosen:
-                            rates[task][name][corpus] = measure(site, workload, task, effort, f"{corpus}-{name}-{task}")
+            for task in tasks:
+                with ExitStack() as stack:
+                    chosen = [name for name in names if task in CONTENDERS[name].tasks]
+                    sites = [stack.enter_context(trained(servers, CONTENDERS[name], workload)) for name in chosen]
+                    titles = (f"{corpus}-{name}-{task}" for name in chosen)
+                    entrants = list(map(Entrant, titles, sites, repeat(workload)))
+                    for name, rate in zip(chosen, measure_in_turns(entrants, task, effort), strict=True):
+                        rates[task][name][corpus] = rate
     print_hardware()
     for task, found in rates.items():
         print_rates(task, found)
