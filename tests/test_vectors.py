@@ -206,6 +206,15 @@ def test_every_kind_of_file_and_a_data_frame_give_the_same_model(tmp_path, parts
     assert digest_of(arrays) == digest_of(labels)
 
 
+@pytest.mark.parametrize("rest", [{}, {"text": " "}, {"features": {"country": "DE"}}])
+def test_rows_of_two_files_that_differ_only_in_their_vectors_get_other_ids(tmp_path, rest):
+    def id_of(vector):
+        (path := tmp_path / "a.jsonl").write_text(json.dumps({**rest, "vector": vector, "label": "ham"}))
+        return next(iter(DocumentFile(str(path), FileOptions(), labeled=True))).message["id"]
+
+    assert id_of([1, 2]) == id_of([1.0, 2.0]) != id_of([2, 1])
+
+
 @pytest.mark.parametrize("cell", ["", "NA", "NULL", "nan", "\\N", "[]", "{}", "[0. 0.]"])
 @pytest.mark.parametrize("text", [{"text": "hello"}, {}], ids=["text", "alone"])
 def test_a_missing_vector_is_none_and_a_row_with_nothing_else_is_skipped(tmp_path, cell, text):

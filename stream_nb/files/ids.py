@@ -111,5 +111,5 @@ def _digest(text: Any, features: Any, vector: Any) -> bytes:
             if value is not None
         }
     content = msgspec.json.encode([text or "", features or {}], order="sorted")
-    # Only a vector that is all there is: a text keeps its id when it is sent again with one.
-    return xxhash.xxh3_128_digest(content if text or features else content + (packed_vector(vector) or b""))
+    # A text keeps its id when it is sent again with a vector. Without one, the vector is what tells rows apart.
+    return xxhash.xxh3_128_digest(content if text else content + (packed_vector(vector) or b""))
