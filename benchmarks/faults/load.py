@@ -7,11 +7,10 @@ import threading
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from kafka import KafkaProducer
-from kafka.errors import KafkaError
+from confluent_kafka import KafkaError, Message, Producer
 
 from benchmarks.faults.expectation import RANKS, Claim, vector_of
 from benchmarks.faults.workers import SIGNATURE_HEADERS
@@ -42,7 +41,7 @@ class Load:
         self._brokers, self._name, self.partitions = brokers, name, partitions
         self._random, self._serials = random.Random(seed), itertools.count()
         self._sending, self._closed = threading.RLock(), threading.Event()
-        self._unanswered: deque[tuple[Any, Callable[[Any], object]]] = deque()
+        self._failures: list[KafkaError] = []
         # Few enough that claims on one id often meet, on different partitions.
         self._labeled: deque[tuple[Document, dict[str, Any]]] = deque(maxlen=300)
         self._scored: deque[Document] = deque(maxlen=300)
@@ -67,21 +66,20 @@ class Load:
             yield
 
     def flush(self) -> None:
-        while self._unanswered:
-            future, note = self._unanswered.popleft()
-            note(future.get(OUTAGE_MS / 1000))
+        self._producer.flush()
+        if self._failures:
+            raise RuntimeError(f"Kafka did not take the load: {self._failures[0]}")
 
     def reconnect(self, partitions: int) -> None:
         """Replace the producer, after the topics were recreated or given more partitions."""
         with self.held():
-            self._producer.close()
             self._producer, self.partitions = self._connect(), partitions
 
     def close(self) -> None:
         self._closed.set()
         self._thread.join(5)
-        with suppress(KafkaError):  # a run may fail while Kafka is down
-            self._producer.close(timeout=1)
+        self._producer.purge()  # a run may fail while Kafka is down
+        self._producer.close()
 
     def forget_source(self, source: str) -> None:
         self.claims = [claim for claim in self.claims if claim.source != source]
@@ -116,17 +114,12 @@ class Load:
             self._send("labeled", self._new_document().message() | {"label": "doomed"}, partition)
         self.flush()
 
-    def _connect(self) -> Any:
-        # Idempotent, with long time-outs, so that each record is written once and its offset is known.
-        return KafkaProducer(
-            bootstrap_servers=self._brokers,
-            enable_idempotence=True,
-            delivery_timeout_ms=OUTAGE_MS,
-            max_block_ms=OUTAGE_MS,
-            reconnect_backoff_max_ms=500,
-            linger_ms=10,
-            metrics_enabled=False,
-        )
+    def _connect(self) -> Producer:
+        # Idempotent, with a long time-out, so that each record is written once and its offset is known.
+        # kafka-python's producer may never find a partition's new leader.
+        once = {"enable.idempotence": True, "message.timeout.ms": OUTAGE_MS}
+        prompt = {"linger.ms": 10, "reconnect.backoff.max.ms": 500, "topic.metadata.refresh.interval.ms": 2000}
+        return Producer({"bootstrap.servers": self._brokers, "log_level": 0, **once, **prompt})
 
     def _run(self) -> None:
         while not self._closed.wait(TICK):
@@ -162,8 +155,8 @@ class Load:
             if kind == "edit":
                 document = document._replace(text=self._new_document().text)
 
-        def note(record: Any) -> None:
-            place = verdict.get("time", record.timestamp), record.partition, record.offset
+        def note(record: Message) -> None:
+            place = verdict.get("time", record.timestamp()[1]), record.partition(), record.offset()
             self.claims.append(Claim(*document, verdict["label"], verdict["source"], *place))
 
         if kind in ("late", "early"):
@@ -183,7 +176,7 @@ class Load:
         role: str,
         message: dict[str, Any] | bytes,
         partition: int | None = None,
-        note: Callable[[Any], object] = lambda _: None,
+        note: Callable[[Message], object] = lambda _: None,
     ) -> bytes:
         """Send one record and return its key, which is its partition and a serial number."""
         partition = self._random.randrange(self.partitions) if partition is None else partition
@@ -191,5 +184,9 @@ class Load:
         key = f"{partition}:{next(self._serials)}".encode()
         value = message if isinstance(message, bytes) else json.dumps(message).encode()
         headers = [(name, b"") for name in SIGNATURE_HEADERS] if role == "unlabeled" else []
-        self._unanswered.append((self._producer.send(f"{self._name}.{role}", value, key, headers, partition), note))
+
+        def report(error: KafkaError | None, record: Message) -> object:
+            return self._failures.append(error) if error else note(record)
+
+        self._producer.produce(f"{self._name}.{role}", value, key, partition, headers=headers, on_delivery=report)
         return key
