@@ -70,7 +70,7 @@ def test_kafka_records():
         records.headers_named("trace")
         Records(records.data, table[table[:, VALUE] >= 0]).decode(decoder)
         replies = Replies(records, b"x\n" * len(table), 2 * np.arange(len(table) + 1))
-        BatchWriter(["trace"], records.carried_bytes().max()).write(replies, 100)
+        BatchWriter(["trace"], records.carried_bytes().max()).write([replies], 100)
 
     fuzz([sound], use, StreamNBError, 4000, BATCH_HEADER)
 

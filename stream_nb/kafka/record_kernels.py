@@ -176,10 +176,12 @@ def write_replies(
     kept: Bytes,
     out: Bytes,
     at: int,
+    written: int,
 ) -> tuple[int, int]:
     """Write a record for each row, with the row's key and passed headers, and its line as the value.
 
-    Stop before passing `limit` bytes, but write at least one. Return their number, and where they end.
+    The batch has `written` records so far. Stop before passing `limit` bytes, unless that would leave it empty.
+    Return how many it has then, and where they end.
     """
     for row in range(len(table)):
         key, key_end, headers, end = table[row, KEY], table[row, KEY_END], table[row, HEADERS], table[row, END]
@@ -188,17 +190,18 @@ def write_replies(
         header_count = header_size = 0
         if end - headers > 1:
             header_count, header_size = _pass_headers(data, headers, end, names, name_ends, kept)
-        size = 2 + _varint_size(row) + _varint_size(key_size) + max(key_size, 0)
+        size = 2 + _varint_size(written) + _varint_size(key_size) + max(key_size, 0)
         size += _varint_size(value_end - value) + value_end - value + _varint_size(header_count) + header_size
-        if row and at + size + 5 > limit:
-            return row, at
+        if written and at + size + 5 > limit:
+            break
         at = _write_varint(out, at, size)
         out[at] = out[at + 1] = 0  # no attributes, and the batch's timestamp
-        at = _write_varint(out, _write_varint(out, at + 2, row), key_size)
+        at = _write_varint(out, _write_varint(out, at + 2, written), key_size)
         if key_size > 0:
             at = _copy(out, at, data, key, key_end)
         at = _copy(out, _write_varint(out, at, value_end - value), lines, value, value_end)
         at = _write_varint(out, at, header_count)
         if header_size:
             at = _copy(out, at, kept, 0, header_size)
-    return len(table), at
+        written += 1
+    return written, at

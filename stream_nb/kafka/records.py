@@ -241,7 +241,7 @@ def warm_up_records() -> None:
     read_records(empty, np.empty((0, 6), np.int64), NO_RECORDS.table, np.empty(0, np.int64))
     NO_RECORDS.headers_named("")
     NO_RECORDS.lines()
-    BatchWriter((), 0).write(Replies(Records(b"", np.zeros((1, END + 1), np.int64)), b"\n", np.arange(2)), 0)
+    BatchWriter((), 0).write([Replies(Records(b"", np.zeros((1, END + 1), np.int64)), b"\n", np.arange(2))], 0)
 
 
 class BatchWriter:
@@ -253,16 +253,19 @@ class BatchWriter:
         self._kept = np.empty(most_carried, np.uint8)
         self._out = np.empty(0, np.uint8)
 
-    def write(self, replies: Replies, limit: int) -> tuple[bytes, int]:
+    def write(self, parts: Sequence[Replies], limit: int) -> tuple[bytes, int]:
         """Return a batch of as many replies as fit in `limit` bytes (at least one), and their number."""
-        first_line = replies.line_starts[1] - replies.line_starts[0]
+        first_line = parts[0].line_starts[1] - parts[0].line_starts[0]
         if len(self._out) < (room := max(limit, HEADER.size + first_line + len(self._kept) + RECORD_OVERHEAD)):
             self._out = np.empty(room, np.uint8)
-        data, lines, out = np.frombuffer(replies.to.data, np.uint8), np.frombuffer(replies.lines, np.uint8), self._out
-        headers = self._names, self._name_ends
-        count, size = write_replies(
-            data, replies.to.table, lines, replies.line_starts, *headers, limit, self._kept, out, HEADER.size
-        )
+        headers, out, count, size = (self._names, self._name_ends), self._out, 0, HEADER.size
+        for to, lines, line_starts in parts:
+            data, text, wanted = np.frombuffer(to.data, np.uint8), np.frombuffer(lines, np.uint8), count + to.size
+            count, size = write_replies(
+                data, to.table, text, line_starts, *headers, limit, self._kept, out, size, count
+            )
+            if count < wanted:
+                break
         timestamp, view = now(), out.data[:size]
         CHECKED.pack_into(view, FRAME.size, 0, count - 1, timestamp, timestamp, -1, -1, -1, count)
         FRAME.pack_into(view, 0, 0, size - BEFORE_LENGTH_COUNTS, -1, MAGIC, crc32c(view[FRAME.size :]))

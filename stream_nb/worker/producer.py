@@ -37,7 +37,7 @@ class PredictionProducer:
         """Publish the replies. Those of one input partition go to one partition, which keeps each key in order."""
         if time.monotonic() > self._limited_at + LOW_LIMIT_SECONDS:
             self._batch_bytes = BATCH_BYTES
-        unsent = {partition: list(parts) for partition, parts in by_input_partition.items()}
+        unsent = {partition: _after(parts, 0) for partition, parts in by_input_partition.items()}
         while True:
             try:
                 return await self._send_once(unsent)
@@ -70,15 +70,11 @@ class PredictionProducer:
     async def _deliver(self, producer: AIOKafkaProducer, partition: int, unsent: list[Replies]) -> None:
         """Send the replies in order, and remove from `unsent` what Kafka acknowledges."""
         while unsent:
-            left = unsent[0]
-            if not len(left.to.table):
-                del unsent[0]
-                continue
-            data, count = self._writer.write(left, self._batch_bytes)
+            left, (data, count) = unsent[0], self._writer.write(unsent, self._batch_bytes)
             try:
                 async with asyncio.timeout(2 * TIMEOUT):
                     await (await producer.send_batch(built_batch(data, count), self._topic, partition=partition))
-                unsent[0] = left.part(count, len(left.to.table))
+                unsent[:] = _after(unsent, count)
             except (MessageSizeTooLargeError, RecordListTooLargeError):
                 # The topic has a low size limit. Halve the batches, unless this was a single record.
                 self._batch_bytes = len(data) // 2 if count > 1 else BATCH_BYTES
@@ -88,3 +84,13 @@ class PredictionProducer:
                     left.to.unload([0])
                 elif count == 1:
                     raise
+
+
+def _after(parts: list[Replies], count: int) -> list[Replies]:
+    """Return the parts without their first `count` replies. None of them is empty."""
+    rest = []
+    for part in parts:
+        if count < part.to.size:
+            rest.append(part.part(count, part.to.size) if count > 0 else part)
+        count = max(count - part.to.size, 0)
+    return rest

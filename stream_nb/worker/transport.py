@@ -32,6 +32,7 @@ from stream_nb.worker.compat import OwnClientConsumer, whole_batches
 from stream_nb.worker.partition_progress import PartitionProgress
 
 TICK = 0.5  # seconds between events that include every partition, even those with no new records
+SLOWEST_PACE = 0.03  # seconds that a small fetch may be held back for the agent
 HANDOVER_SECONDS = 3  # to finish and commit, when partitions move or the worker stops
 
 Commit = tuple[int, str]  # an offset and its metadata
@@ -49,6 +50,7 @@ class Fetching(NamedTuple):
 
 
 AT_ONCE = Fetching(1, 8_000_000, 4_000_000, TICK)
+PROMPT = Fetching(200_000, 8_000_000, 4_000_000, 0.003)
 GATHERED = Fetching(200_000, 4_000_000, 1_048_576, 0.06)  # for work that costs as much for one record as for hundreds
 
 
@@ -91,6 +93,7 @@ class FetchConsumer(OwnClientConsumer):
         self._committed: dict[Partition, Commit] = {}
         self._rewinds, self._next_tick, self._events = 0, 0.0, itertools.count(1)
         self._positioned_for: tuple[int, int] | None = None
+        self._pace = 0.0  # a moving average of the seconds that handling a fetch takes
 
     def make_client(self) -> AIOKafkaConsumer:
         session_ms = round(self.deployment.settings.session_timeout * 1000)
@@ -211,7 +214,8 @@ class FetchConsumer(OwnClientConsumer):
         fetched = await client.getmany(timeout_ms=0 if tick else TICK * 1000)
         if fetched or not tick:  # while nothing comes, one long request is enough
             fetching = self.agent.fetching if fetched else AT_ONCE
-            self.thread.set_waiting(fetching.least_bytes, fetching.wait)
+            # Fetches that came faster than they are handled would queue up, each with only a few records.
+            self.thread.set_waiting(fetching.least_bytes, max(fetching.wait, self._pace))
         for partition, start in starts.items():
             end = await client.position(TopicPartition(*partition))
             if tick or end != start:
@@ -236,7 +240,7 @@ class FetchConsumer(OwnClientConsumer):
         """Run the handler. Its offsets become committable only if it returns and no earlier fetch was skipped."""
         if fetch.epoch != self.epoch:
             return
-        self._handling = True
+        self._handling, began = True, time.monotonic()
         try:
             if any(self._handled[run.topic, run.partition] != run.start for run in fetch.runs):
                 raise Behind  # Faust dropped an event
@@ -259,6 +263,7 @@ class FetchConsumer(OwnClientConsumer):
             self.fail(error)
         finally:
             self._handling = False
+            self._pace += (min(time.monotonic() - began, SLOWEST_PACE) - self._pace) / 8
 
     async def force_commit(self, topics: Any = None, start_new_transaction: bool = True) -> bool:
         new = {p: commit for p, commit in self._finished.items() if self._committed.get(p) != commit}

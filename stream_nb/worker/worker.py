@@ -47,7 +47,7 @@ from stream_nb.worker.gauges import MEASURE_INTERVAL, Gauges
 from stream_nb.worker.partition_progress import PartitionProgress
 from stream_nb.worker.predict_offsets import PredictOffsets
 from stream_nb.worker.predictor import Predictor
-from stream_nb.worker.transport import AT_ONCE, GATHERED, Agent, Commit, StillAssigned
+from stream_nb.worker.transport import GATHERED, PROMPT, Agent, Commit, StillAssigned
 from stream_nb.worker.watchdog import KAFKA_TASK, Watchdog
 
 log = logging.getLogger(__name__)
@@ -219,7 +219,7 @@ class Worker:
         predictor = Predictor(deployment, self._replicas, indexer, background, offsets, progress, words)
         await asyncio.to_thread(background.retry, offsets.mark_start)
         background.repeat("index", indexer.flush, 0.2)
-        reading = deployment.group("predict"), self._settings.topics_of("unlabeled"), AT_ONCE, offsets.positions
+        reading = deployment.group("predict"), self._settings.topics_of("unlabeled"), PROMPT, offsets.positions
         agent = Agent(*reading, predictor.predict, background, progress, committing, offsets.uncommitted_starts)
         return self._app(agent._replace(parts=predictor.parts))
 

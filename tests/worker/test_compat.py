@@ -81,11 +81,15 @@ def test_records_are_read_and_answered_as_another_client_does_it(batches, skippe
     lines = [b"x" * (row * 7) + b"\n" for row in range(len(expected))]
     replies, answers = Replies(found, b"".join(lines), np.cumsum([0, *map(len, lines)])), []
     while len(answers) < len(expected):
-        written, count = BatchWriter(["trace", "é"], 100_000).write(replies.part(len(answers), len(expected)), limit)
+        middle = (len(answers) + len(expected) + 1) // 2
+        halves = [replies.part(len(answers), middle), replies.part(middle, len(expected))]
+        written, count = BatchWriter(["trace", "é"], 100_000).write(halves, limit)
         assert len(written) <= limit or count == 1
         batch = DefaultRecordBatch(compat.built_batch(written, count)._build())
         assert batch.validate_crc()
-        answers += [(record.key, record.value + b"\n", record.headers) for record in batch]
+        records = list(batch)
+        assert [record.offset for record in records] == list(range(count))
+        answers += [(record.key, record.value + b"\n", record.headers) for record in records]
     passed = [[header for header in row[3] if header[0] in ("trace", "é")] for row in expected]
     assert answers == list(zip(found.keys(), lines, passed, strict=True))
 
