@@ -1,9 +1,7 @@
 """Kafka's record format (magic 2), read and written without a Python object for each record."""
 
-import numpy as np
 
 from stream_nb.arrays import Bytes, Ints
-from stream_nb.messages.decoding import DEEP_BYTES
 from stream_nb.native.jit import jit_helper, kernel
 
 # Columns of a table of records. A null key or value starts at -1.
@@ -12,8 +10,6 @@ OFFSET, TIMESTAMP, KEY, KEY_END, VALUE, VALUE_END, HEADERS, END = range(8)
 START, COUNT, BASE_OFFSET, BASE_TIMESTAMP, APPEND_TIME, FETCH_OFFSET, FETCH_END = range(7)
 
 RECORD_OVERHEAD = 32  # the most bytes that a record takes beside its key, value and headers
-_OPEN, _CLOSE, _BREAK = b"{}\n"
-_BRACE_BIT = ord("{") - ord("[")  # setting it turns "[" into "{"
 
 
 @jit_helper
@@ -58,7 +54,7 @@ def _varint_size(number: int) -> int:
 
 
 @jit_helper
-def _copy(out: Bytes, at: int, data: Bytes, start: int, end: int) -> int:
+def copy_span(out: Bytes, at: int, data: Bytes, start: int, end: int) -> int:
     source, target = data[start:end], out[at : at + end - start]
     for index in range(len(source)):
         target[index] = source[index]
@@ -95,28 +91,8 @@ def read_records(data: Bytes, batches: Ints, table: Ints, rows_after: Ints) -> b
     return True
 
 
-@kernel
-def write_lines(data: Bytes, table: Ints, lines: Bytes, brackets: Ints) -> bool:
-    """Copy each record's value to `lines`, one a line, and count the opening brackets of the long ones.
-
-    Return False unless every value is in braces, followed by at most one line break.
-    """
-    at = 0
-    for row in range(len(table)):
-        value, end = table[row, VALUE], table[row, VALUE_END]
-        if not (0 <= value < end - 1 and data[value] == _OPEN and data[end - 1 - (data[end - 1] == _BREAK)] == _CLOSE):
-            return False
-        at = _copy(lines, at, data, value, end)
-        lines[at] = _BREAK
-        at, counted, count = at + 1, data[value : end if end - value > DEEP_BYTES else value], np.uint32(0)
-        for index in range(len(counted)):
-            count = np.uint32(count + np.uint32(np.uint8(counted[index] | _BRACE_BIT) == np.uint8(_OPEN)))
-        brackets[row] = count
-    return True
-
-
 @jit_helper
-def _equals(data: Bytes, start: int, end: int, name: Bytes) -> bool:
+def span_equals(data: Bytes, start: int, end: int, name: Bytes) -> bool:
     same = len(name) == end - start
     for index in range(len(name) if same else 0):
         same &= data[start + index] == name[index]
@@ -141,7 +117,7 @@ def find_headers(data: Bytes, table: Ints, header_name: Bytes, spans: Ints) -> N
                 name, name_end, value, at = _read_header(data, at, table[row, END])
                 if name < 0:
                     break
-                if _equals(data, name, name_end, header_name):
+                if span_equals(data, name, name_end, header_name):
                     spans[row, 0], spans[row, 1] = value, at
 
 
@@ -156,8 +132,8 @@ def _pass_headers(data: Bytes, start: int, end: int, names: Bytes, name_ends: In
             break
         passed = 0
         for passed_end in name_ends:
-            if _equals(data, name, name_end, names[passed:passed_end]):
-                count, size = count + 1, _copy(kept, size, data, at, header_end)
+            if span_equals(data, name, name_end, names[passed:passed_end]):
+                count, size = count + 1, copy_span(kept, size, data, at, header_end)
                 break
             passed = passed_end
         at = header_end
@@ -198,10 +174,10 @@ def write_replies(
         out[at] = out[at + 1] = 0  # no attributes, and the batch's timestamp
         at = _write_varint(out, _write_varint(out, at + 2, written), key_size)
         if key_size > 0:
-            at = _copy(out, at, data, key, key_end)
-        at = _copy(out, _write_varint(out, at, value_end - value), lines, value, value_end)
+            at = copy_span(out, at, data, key, key_end)
+        at = copy_span(out, _write_varint(out, at, value_end - value), lines, value, value_end)
         at = _write_varint(out, at, header_count)
         if header_size:
-            at = _copy(out, at, kept, 0, header_size)
+            at = copy_span(out, at, kept, 0, header_size)
         written += 1
     return written, at

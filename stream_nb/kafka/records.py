@@ -24,6 +24,7 @@ from stream_nb.kafka.decompression import (
     decompressed,
     is_compressed,
 )
+from stream_nb.kafka.json_lines import join_lines
 from stream_nb.kafka.record_kernels import (
     END,
     HEADERS,
@@ -34,10 +35,9 @@ from stream_nb.kafka.record_kernels import (
     VALUE_END,
     find_headers,
     read_records,
-    write_lines,
     write_replies,
 )
-from stream_nb.messages.decoding import MAX_NESTING, Decoded, Decoder
+from stream_nb.messages.decoding import Decoded, Decoder
 from stream_nb.messages.inputs import Message
 from stream_nb.messages.raw_records import Headers, Lines
 
@@ -154,12 +154,8 @@ class Records(NamedTuple):
     def longest(self) -> int:
         return int((self.table[:, VALUE_END] - self.table[:, VALUE]).max(initial=0))
 
-    def lines(self) -> Lines | None:
-        sizes = self.table[:, VALUE_END] - self.table[:, VALUE]
-        lines, brackets = np.empty(sizes.sum() + len(sizes), np.uint8), np.empty(len(sizes), np.int64)
-        if not write_lines(np.frombuffer(self.data, np.uint8), self.table, lines, brackets):
-            return None
-        return Lines(lines.data, {row: self.value(row) for row in np.flatnonzero(brackets > MAX_NESTING).tolist()})
+    def lines(self, vector_key: bytes) -> Lines | None:
+        return join_lines(self.data, self.table, vector_key)
 
     def decode(self, decoder: Decoder[Message]) -> Decoded[Message]:
         """Return what `Decoder.decode_all` does, with the true reason for a record whose value was left out."""
@@ -240,7 +236,7 @@ def warm_up_records() -> None:
     empty = np.frombuffer(b"", np.uint8)
     read_records(empty, np.empty((0, 6), np.int64), NO_RECORDS.table, np.empty(0, np.int64))
     NO_RECORDS.headers_named("")
-    NO_RECORDS.lines()
+    NO_RECORDS.lines(b"")
     BatchWriter((), 0).write([Replies(Records(b"", np.zeros((1, END + 1), np.int64)), b"\n", np.arange(2))], 0)
 
 

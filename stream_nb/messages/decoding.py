@@ -1,7 +1,7 @@
 """From records to messages. `JsonDecoder` reads stream-nb's own layout, and `InputDecoder` anyone else's."""
 
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from itertools import accumulate
@@ -11,7 +11,7 @@ import msgspec
 
 from stream_nb.errors import InvalidInput, Unavailable
 from stream_nb.messages.inputs import Message, Unlabeled, check_integer_names, convert
-from stream_nb.messages.raw_records import Headers, ListedRecords, RawRecords
+from stream_nb.messages.raw_records import VECTOR_STAND_IN, Headers, ListedRecords, RawRecords
 from stream_nb.messages.surrogates import Value, decode_json
 
 MAX_NESTING = 256
@@ -21,6 +21,7 @@ SKIPPED = "it matches the `where` of no input"
 _FRAMED = 'it may be in a schema registry\'s framing, which needs an input with format = "registry"'
 _OBJECT_DECODER = msgspec.json.Decoder(dict[str, Any])
 _STRINGS_AND_SCALARS = re.compile(rb'"(?:[^"\\]++|\\.)*+"|[^"\[\]{}]++', re.DOTALL)
+_RAW_STAND_IN = msgspec.Raw(b"%d" % VECTOR_STAND_IN)
 may_wait = ContextVar("may_wait", default=True)  # for a server, such as a schema registry
 
 
@@ -72,7 +73,11 @@ class JsonDecoder(Decoder[Message]):
     def decode_all(self, records: RawRecords) -> Decoded[Message]:
         if (longest := records.longest()) <= self._max_bytes:
             with suppress(ValueError, RecursionError):
-                messages, suspects = parse_all(self._json, records)
+                messages, suspects, vectors = parse_all(self._json, records, b'"vector"')
+                if any(messages[row].vector != _RAW_STAND_IN for row in vectors):  # it was some other field's
+                    messages, suspects, vectors = parse_all(self._json, records)
+                for row, vector in vectors.items():
+                    messages[row].vector = vector  # type: ignore[assignment]
                 check_integer_names(messages, longest)
                 if not any(too_deep(value, messages[row].text) for row, value in suspects.items()):
                     return Decoded(messages, {}, range(records.size))
@@ -114,15 +119,17 @@ def parse_json(decoder: "msgspec.json.Decoder[Value]", value: bytes) -> Value:
         raise InvalidInput(f"not UTF-8 JSON: {_FRAMED if value.startswith(bytes(1)) else error}") from None
 
 
-def parse_all(decoder: "msgspec.json.Decoder[Value]", records: RawRecords) -> tuple[list[Value], dict[int, bytes]]:
-    """Return each value parsed, and by row the values that may be nested too deeply. Raise if any is invalid."""
-    if lines := records.lines():
+def parse_all(
+    decoder: "msgspec.json.Decoder[Value]", records: RawRecords, vector_key: bytes = b""
+) -> tuple[list[Value], Mapping[int, bytes], Mapping[int, bytes]]:
+    """Return each value parsed, and the `bracketed` and `vectors` of `Lines`. Raise if any value is invalid."""
+    if lines := records.lines(vector_key):
         if len(parsed := decoder.decode_lines(lines.content)) != records.size:
             raise ValueError("a record holds several JSON values")
-        return parsed, dict(lines.bracketed)
+        return parsed, lines.bracketed, lines.vectors
     values = records.values()
     parsed = list(map(decoder.decode, values))
-    return parsed, dict(enumerate(values)) if records.longest() > DEEP_BYTES else {}
+    return parsed, dict(enumerate(values)) if records.longest() > DEEP_BYTES else {}, {}
 
 
 def too_large(size: int, limit: int) -> str:

@@ -35,6 +35,8 @@ class FieldMapping(Generic[Message]):
             for field, table in source.values.items()
         }
         self.paths = {*self._conditions, *named_paths(self._sources.values())}
+        others = (source for field, source in self._sources.items() if field != "vector" or field in self._tables)
+        self.paths_but_vector = {*self._conditions, *named_paths(others)}
 
     def matching(self, column: Column, rows: Sequence[int]) -> Sequence[int]:
         """Return those of the rows at which every path of `where` has one of its values."""
@@ -87,7 +89,8 @@ class FieldMapping(Generic[Message]):
         if not values or (values[0] is UNSET and values.count(UNSET) == len(values)):
             return []
         if field == "vector":  # it is checked when it is used, but Avro's bytes must not pass for a packed one
-            return [None if value is UNSET else value.hex() if type(value) is bytes else value for value in values]
+            foreign = bytes if self._source.format == "registry" else None
+            return [None if value is UNSET else value.hex() if type(value) is foreign else value for value in values]
         default, column_type = self._defaults[field], _column_type(self._shape, field)
         with suppress(msgspec.ValidationError):
             whole: list[Any] = msgspec.convert((values,), column_type).values

@@ -38,14 +38,15 @@ def topic_decoder(
 class RecordReader:
     """Reads paths from records' values, keys and headers. Given a registry, it expects Confluent's framing."""
 
-    def __init__(self, paths: Collection[str], registry: "Registry | None") -> None:
+    def __init__(self, paths: Collection[str], registry: "Registry | None", vector_path: str = "") -> None:
         self._framed = registry is not None
         self._headers = {path: path.removeprefix(HEADER_PREFIX) for path in paths if path.startswith(HEADER_PREFIX)}
         self._in_key = {path: path.partition(".")[2] for path in paths if path.partition(".")[0] == KEY_PATH}
         self._ignored = {WHOLE}.intersection(paths)
         in_value = set(paths).difference(self._headers, self._in_key, self._ignored)
         in_key = set(self._in_key.values())
-        self._values: Reader = FramedReader(registry, in_value) if registry else JsonReader(in_value)
+        vector_path = vector_path if vector_path in in_value else ""
+        self._values: Reader = FramedReader(registry, in_value) if registry else JsonReader(in_value, vector_path)
         plain_keys = PlainKeyReader(in_key)
         self._keys: Reader = FramedReader(registry, in_key, plain_keys) if registry else plain_keys
         self.header_names = sorted({*self._headers.values(), *((KEY_HEADER, VALUE_HEADER) if registry else ())})
@@ -89,7 +90,9 @@ class InputDecoder(Decoder[Message]):
         self._shape: type[Message] = shape
         self._mappings: list[FieldMapping[Message]] = [FieldMapping(source, shape) for source in inputs]
         self._max_bytes, self._passed = max_bytes, list(dict.fromkeys(pass_fields))
-        self._read = RecordReader({*self._passed, *(path for one in self._mappings for path in one.paths)}, registry)
+        paths = {*self._passed, *(path for one in self._mappings for path in one.paths)}
+        others = {*self._passed, *(path for one in self._mappings for path in one.paths_but_vector)}
+        self._read = RecordReader(paths, registry, min(paths - others, default=""))
         self.header_names = self._read.header_names
         fields = [(f"field{n}", Any, msgspec.field(name=path)) for n, path in enumerate(self._passed)]
         self._passed_type = msgspec.defstruct("Passed", fields, gc=False)  # its JSON leaves out what is UNSET

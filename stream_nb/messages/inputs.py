@@ -42,7 +42,7 @@ class Unlabeled(Struct, gc=False, omit_defaults=True):
     text: str | None = None
     features: dict[str, Any] | None = None
     author: Id | None = None
-    # From JSON it stays text until a model needs it. From anywhere else, it is the value that was given.
+    # From JSON it is packed, or stays text until a model needs it. From anywhere else, it is the value that was given.
     vector: Raw = None  # type: ignore[assignment]
     embedding: ClassVar[None] = None
 

@@ -1,7 +1,7 @@
 """Reads paths from JSON. A struct type is generated from the paths, so that other fields are only skipped over."""
 
-from collections.abc import Collection
-from itertools import repeat
+from collections.abc import Collection, Mapping
+from itertools import permutations, repeat
 from operator import attrgetter
 from typing import Annotated, Any
 
@@ -10,20 +10,23 @@ from msgspec import UNSET, Meta, Raw
 
 from stream_nb.errors import InvalidInput
 from stream_nb.messages.decoding import TOO_DEEP, parse_all, parse_json, too_deep
-from stream_nb.messages.paths import WHOLE, Columns, follow_steps, steps_of
-from stream_nb.messages.raw_records import RawRecords
+from stream_nb.messages.paths import WHOLE, Columns, Route, follow_steps, route_of
+from stream_nb.messages.raw_records import VECTOR_STAND_IN, RawRecords
 
-Route = tuple[str, ...]  # the names that lead to a value
 _NOTHING = Annotated[int, Meta(gt=0, lt=0)]  # no value has this type
 
 
 class JsonReader:
     """Most top-level names that a path could mean never occur. Until one does, decoding itself proves it absent."""
 
-    def __init__(self, paths: Collection[str]) -> None:
-        self._paths = paths
+    def __init__(self, paths: Collection[str], vector_path: str = "") -> None:
+        """Lists of numbers at `vector_path` may come out packed, unless another path leads to or into them."""
+        self._paths, self._vector_path = paths, vector_path
+        name = vector_path.rpartition(".")[2]
+        shared = sum(f"{a}.".startswith(f"{b}.") for path in paths for a, b in permutations((path, vector_path))) > 2
+        self._vector_key = msgspec.json.encode(name) if name.isidentifier() and not shared else b""
         # A top-level name that contains the dots takes precedence, so a dotted path has two routes.
-        self._routes = {route for path in paths for route in (tuple(steps_of(path)), (path,))}
+        self._routes = {route for path in paths for route in (route_of(path), (path,))}
         names = {name for route in self._routes for name in route}
         self._attributes = {name: f"field{number}" for number, name in enumerate(names)}
         self._in_struct: set[Route] = set()
@@ -49,24 +52,32 @@ class JsonReader:
         return msgspec.defstruct("Record", fields, gc=False)
 
     def __call__(self, records: RawRecords) -> Columns:
+        columns, vectors = self._read(records, self._vector_key)
+        for row, vector in vectors.items():
+            if columns.by_path[self._vector_path][row] != VECTOR_STAND_IN:  # it was some other field's
+                return self._read(records, b"")[0]
+            columns.by_path[self._vector_path][row] = vector
+        return columns
+
+    def _read(self, records: RawRecords, vector_key: bytes) -> tuple[Columns, Mapping[int, bytes]]:
         (strict, unseen), errors = self._strict, dict[int, str]()
         try:
-            parsed, suspects = parse_all(strict, records)
+            parsed, suspects, vectors = parse_all(strict, records, vector_key)
             found = {(): parsed, **dict.fromkeys(unseen, [UNSET] * records.size)}
         except (ValueError, RecursionError):
             parsed, suspects, errors = self._parse_each(records)
             if seen := {route for route in unseen if _any_present(self._column(route, {(): parsed}))}:
                 self._expect_absent(unseen - seen)
-            found = {(): parsed}
+            found, vectors = {(): parsed}, {}
         for row, value in suspects.items():
             if too_deep(value):
                 parsed[row], errors[row] = UNSET, TOO_DEEP
         by_path = {}
         for path in self._paths:
-            by_path[path] = nested = self._column(tuple(steps_of(path)), found)
+            by_path[path] = nested = self._column(route_of(path), found)
             if "." in path and _any_present(flat := self._column((path,), found)):
                 by_path[path] = [deep if top is UNSET else top for top, deep in zip(flat, nested, strict=True)]
-        return Columns(by_path, errors)
+        return Columns(by_path, errors), vectors
 
     def _column(self, route: Route, found: dict[Route, list[Any]]) -> list[Any]:
         """Return each record's value at this route. `found` holds the columns that are known so far."""
@@ -82,7 +93,7 @@ class JsonReader:
         return found[route]
 
     def _parse_each(self, records: RawRecords) -> tuple[list[Any], dict[int, bytes], dict[int, str]]:
-        """Return what `parse_all` would, with UNSET for an invalid record, and by row why one is."""
+        """Return the values and the suspects as `parse_all` would, with UNSET for an invalid record, and why it is."""
         parsed: list[Any] = [UNSET] * records.size
         suspects, errors = {}, {}
         for row, value in enumerate(records.values()):

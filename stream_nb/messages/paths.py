@@ -12,6 +12,8 @@ WHOLE = ""  # the path of a record itself
 KEY_PATH, HEADER_PREFIX, TYPE_PATH = "@key", "@header.", "@type"
 _BLOCK = 256  # records; their parsed objects stay in the processor's cache
 
+Route = tuple[str, ...]  # the steps that lead to a value
+
 
 class Columns(NamedTuple):
     by_path: dict[str, list[Any]]
@@ -57,8 +59,8 @@ def scatter(target: list[Any], rows: Iterable[int], values: Iterable[Any]) -> No
         target[row] = value
 
 
-def steps_of(path: str) -> list[str]:
-    return path.split(".") if path else []
+def route_of(path: str) -> Route:
+    return tuple(path.split(".")) if path else ()
 
 
 def follow_path(record: Mapping[str, Any], path: str) -> Any:

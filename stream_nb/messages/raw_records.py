@@ -1,9 +1,12 @@
 """Records before decoding, as decoders see them."""
 
+import secrets
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, Self
 
 Headers = Sequence[tuple[str, bytes | None]]
+
+VECTOR_STAND_IN = secrets.randbits(62)  # secret, so that no record holds it
 
 
 class Lines(NamedTuple):
@@ -14,6 +17,7 @@ class Lines(NamedTuple):
 
     content: memoryview
     bracketed: Mapping[int, bytes]  # by row, the values that have enough brackets to be nested too deeply
+    vectors: Mapping[int, bytes]  # by row, the packed vector that `VECTOR_STAND_IN` replaces in `content`
 
 
 class RawRecords(Protocol):
@@ -32,8 +36,11 @@ class RawRecords(Protocol):
     def headers_named(self, name: str) -> dict[int, bytes]:
         """Return, by row, the value of the last header with this name. Null values are left out."""
 
-    def lines(self) -> Lines | None:
-        """Return the values as JSON Lines, if that is possible and cheaper than `values`."""
+    def lines(self, vector_key: bytes) -> Lines | None:
+        """Return the values as JSON Lines, if that is possible and cheaper than `values`.
+
+        Unless `vector_key` is empty, a list of numbers under that quoted name may be taken out, at any depth.
+        """
 
 
 class ListedRecords(RawRecords):
@@ -64,5 +71,5 @@ class ListedRecords(RawRecords):
         found = (dict(headers).get(name) for headers in self._headers)
         return {row: value for row, value in enumerate(found) if value is not None}
 
-    def lines(self) -> None:
+    def lines(self, vector_key: bytes) -> None:
         return None

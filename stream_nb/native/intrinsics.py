@@ -23,10 +23,9 @@ def _load(context: Any, builder: Any, array_type: Any, array: Any, index: Any, v
     return builder.load(_address(context, builder, array_type, array, index, vector), typ=vector, align=1)
 
 
-def _broadcast(builder: Any, value: Any, lanes: int) -> Any:
-    vector = ir.VectorType(_I32, lanes)
-    first = builder.insert_element(vector(None), builder.trunc(value, _I32), _I32(0))
-    return builder.shuffle_vector(first, first, vector(None))
+def _broadcast(builder: Any, value: Any, lanes: int, element: Any = _I32) -> Any:
+    first = builder.insert_element(ir.VectorType(element, lanes)(None), builder.trunc(value, element), _I32(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(_I32, lanes)(None))
 
 
 @intrinsic
@@ -34,9 +33,10 @@ def matching(_: Any, chars: Any, index: Any, mask: Any, value: Any) -> Any:
     """Return a number whose bit i is whether chars[index + i] & mask == value."""
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        block = _load(context, builder, chars, args[0], args[1], ir.VectorType(_I32, BLOCK))
-        masked = builder.and_(block, _broadcast(builder, args[2], BLOCK))
-        return builder.bitcast(builder.icmp_unsigned("==", masked, _broadcast(builder, args[3], BLOCK)), _I64)
+        element = ir.IntType(chars.dtype.bitwidth)
+        block = _load(context, builder, chars, args[0], args[1], ir.VectorType(element, BLOCK))
+        masks, values = (_broadcast(builder, argument, BLOCK, element) for argument in args[2:])
+        return builder.bitcast(builder.icmp_unsigned("==", builder.and_(block, masks), values), _I64)
 
     return types.int64(chars, types.int64, types.int64, types.int64), generate
 
@@ -85,6 +85,39 @@ def any_of_eight(_: Any, chars: Any, index: Any, mask: Any) -> Any:
         )
 
     return types.boolean(chars, types.int64, types.int64), generate
+
+
+@intrinsic
+def leading_digits(_: Any, text: Any, index: Any) -> Any:
+    """Return how many of the CHUNK bytes at text[index] are digits, before the first that is not."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        chunk = ir.VectorType(_I8, CHUNK)
+        values = builder.sub(_load(context, builder, text, args[0], args[1], chunk), chunk([ord("0")] * CHUNK))
+        others = builder.bitcast(builder.icmp_unsigned(">", values, chunk([9] * CHUNK)), ir.IntType(CHUNK))
+        return builder.zext(builder.cttz(others, ir.IntType(1)(0)), _I64)
+
+    return types.int64(text, types.int64), generate
+
+
+@intrinsic
+def sixteen_digits(_: Any, text: Any, index: Any, count: Any) -> Any:
+    """Return the number that the 16 digits at text[index] spell, with zeros in place of those past `count`."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        lanes = ir.VectorType(_I8, 16)
+        digits = builder.and_(_load(context, builder, text, args[0], args[1], lanes), lanes([15] * 16))
+        present = builder.icmp_signed("<", lanes(list(range(16))), _broadcast(builder, args[2], 16, _I8))
+        digits = builder.select(present, digits, lanes(None))
+        for width in (1, 2, 4):  # join neighbours into numbers of two digits, of four and of eight
+            lanes = ir.VectorType(ir.IntType(16 * width), 8 // width)
+            mask, scale, shift = (lanes([n] * lanes.count) for n in (256**width - 1, 10**width, 8 * width))
+            pairs = builder.bitcast(digits, lanes)
+            digits = builder.add(builder.mul(builder.and_(pairs, mask), scale), builder.lshr(pairs, shift))
+        high, low = (builder.extract_element(digits, _I32(lane)) for lane in range(2))
+        return builder.add(builder.mul(high, _I64(10**8)), low)
+
+    return types.int64(text, types.int64, types.int64), generate
 
 
 @intrinsic

@@ -1,7 +1,5 @@
 """Second pass: characters become words, with links, spaced or stretched letters and leetspeak resolved."""
 
-import numpy as np
-from numpy.typing import NDArray
 
 from stream_nb.features.text import leetspeak
 from stream_nb.features.text.characters import (
@@ -18,12 +16,11 @@ from stream_nb.features.text.hashing import hash_word
 from stream_nb.features.text.links import COLON, DOT, HYPHEN, SLASH, account_end, find_link, may_start_link
 from stream_nb.features.text.spacing import SPACED_OUT, close_gaps, guess_words, runs_on, spaced_run
 from stream_nb.features.text.workspace import Workspace
-from stream_nb.native.intrinsics import BLOCK, differing, flagged, matching, popcount, store_widened
+from stream_nb.native.bits import list_bits
+from stream_nb.native.intrinsics import BLOCK, differing, flagged, matching
 from stream_nb.native.jit import inlined, jit_helper, signed, unsigned
 
 _STRIDE = BLOCK - 4  # blocks overlap, since the tests on a character look at the next few
-# For each byte value, the positions of its set bits, packed as the bytes of one number.
-_BIT_PLACES = np.array([int.from_bytes([n for n in range(8) if byte >> n & 1], "little") for byte in range(256)])
 
 
 @inlined
@@ -118,8 +115,8 @@ def _split(work: Workspace, size: int, as_seen: bool) -> int:
         joins_next = flagged(chars, base, JOINS_RIGHT) & joins_left >> 1
         firsts, lasts = in_token & ~(joins_next << 1 | joined_to_last_block), in_token & ~joins_next
         joined_to_last_block = joins_next >> (_STRIDE - 1) & 1
-        begun = _list_bits(firsts, base, begins, begun)
-        ended = _list_bits(lasts, base + 1, ends, ended)
+        begun = list_bits(firsts, base, begins, begun)
+        ended = list_bits(lasts, base + 1, ends, ended)
 
         repeated, marks = ~differing(chars, base, CODE), flagged(chars, base, MARK)
         letters = flagged(chars, base, LETTER)
@@ -134,19 +131,9 @@ def _split(work: Workspace, size: int, as_seen: bool) -> int:
         if as_seen:  # a letter, then one or two digits and a letter, or then a doubled digit
             leet = digits >> 1 & (letters >> 2 | digits >> 2 & (letters >> 3 | repeated >> 1))
             unusual |= (letters | marks) & leet
-        alerted = _list_bits(unusual & inside, base, alerts, alerted)
+        alerted = list_bits(unusual & inside, base, alerts, alerted)
     alerts[alerted] = size
     return begun
-
-
-@jit_helper
-def _list_bits(bits: int, base: int, places: NDArray[np.uint32], count: int) -> int:
-    """Append `base` plus the position of each set bit to `places`, and return the new count. It takes no branch."""
-    for shift in range(0, BLOCK, 8):
-        byte = bits >> shift & 0xFF
-        store_widened(places, count, _BIT_PLACES[unsigned(byte)], base + shift)
-        count += popcount(byte)
-    return count
 
 
 @jit_helper

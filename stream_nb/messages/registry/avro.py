@@ -5,6 +5,7 @@ import secrets
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from io import BytesIO
+from itertools import repeat
 from operator import itemgetter
 from typing import Any
 
@@ -12,11 +13,13 @@ import fastavro
 from fastavro.read import LOGICAL_READERS
 from fastavro.schema import SchemaParseException
 
-from stream_nb.messages.paths import TYPE_PATH, Reader, batch_reader, follow_steps, steps_of
+from stream_nb.messages.paths import TYPE_PATH, Reader, batch_reader, follow_steps, route_of
 from stream_nb.messages.registry.framing import Schema, UnusableSchema
 
 _MARKER = secrets.token_bytes(16)
-_OWN = "stream-nb-"  # before the name of a logical type, so that fastavro's own reader for it is not used
+_OWN = "stream-nb-"  # no field's name can begin so. Before a logical type's, it keeps fastavro's own reader away.
+_MARKER_FIELD, _VALUE_FIELD = f"{_OWN}marker", f"{_OWN}value"
+_PRIMITIVES = "null", "boolean", "int", "long", "float", "double", "bytes", "string"
 _READERS: dict[str, Any] = LOGICAL_READERS
 _READERS[f"long-{_OWN}timestamp-micros"] = lambda time, *_: time // 1000
 _READERS[f"long-{_OWN}timestamp-nanos"] = lambda time, *_: time // 1_000_000
@@ -33,7 +36,8 @@ class AvroSchema(Schema):
             named: dict[str, Any] = {}
             for needed in references.values():
                 _parse(needed, named)
-            self._batch = _parse(text, named)
+            self._schema = _parse(text, named)
+            self._batch = _batch_of(self._schema, named)
         except (SchemaParseException, ValueError, TypeError, LookupError) as error:
             raise UnusableSchema(f"it is not valid Avro ({str(error)[:200]})") from None
 
@@ -49,18 +53,19 @@ class AvroSchema(Schema):
             items: Any = fastavro.schemaless_reader(stream, self._batch)
         except Exception as error:  # damaged bytes raise errors of many kinds
             raise ValueError from error
-        items = items["items"]
-        if stream.read(1) or list(map(itemgetter("marker"), items)) != [_MARKER] * len(payloads):
+        records = items["items"]
+        if stream.read(1) or list(map(dict.pop, records, repeat(_MARKER_FIELD))) != [_MARKER] * len(payloads):
             raise ValueError
-        records = list(map(itemgetter("value"), items))
-        by_path = {path: follow_steps(records, steps_of(path)) for path in paths if path != TYPE_PATH}
+        if not _is_record(self._schema):
+            records = list(map(itemgetter(_VALUE_FIELD), records))
+        by_path = {path: follow_steps(records, route_of(path)) for path in paths if path != TYPE_PATH}
         if TYPE_PATH in paths:
             by_path[TYPE_PATH] = list(map(self._type_of, payloads))
         return by_path
 
     def _type_of(self, payload: bytes) -> Any:
         """Return the record's full name. Where the schema is a union, the payload begins with the branch's number."""
-        schema = self._batch["fields"][0]["type"]["items"]["fields"][0]["type"]
+        schema = self._schema
         if isinstance(schema, list):
             branch: Any = fastavro.schemaless_reader(BytesIO(payload), "long")
             schema = schema[branch]
@@ -68,17 +73,32 @@ class AvroSchema(Schema):
 
 
 def _parse(text: str, named: dict[str, Any]) -> Any:
-    """Return the schema of a batch of such records, and add the named types to `named`.
+    """Return the schema, and add its named types to `named`."""
+    return fastavro.parse_schema(json.loads(text, object_hook=_with_own_logical_type), named)
 
-    A batch is an array, since each call of fastavro costs as much as a small record. A secret marker follows each
-    record, which shows that it ended where it should.
+
+def _with_own_logical_type(node: dict[str, Any]) -> Any:
+    """Rename a logical type that has a reader here. Drop any other from a primitive, which is then read faster."""
+    if "logicalType" not in node or "type" not in node:
+        return node
+    own = f"{_OWN}{node['logicalType']}"
+    is_plain = node["type"] in _PRIMITIVES and "name" not in node and f"{node['type']}-{own}" not in _READERS
+    return node["type"] if is_plain else {**node, "logicalType": own}
+
+
+def _is_record(schema: Any) -> bool:
+    return isinstance(schema, dict) and schema["type"] == "record"
+
+
+def _batch_of(schema: Any, named: dict[str, Any]) -> Any:
+    """Return the schema of an array of such records, since each call of fastavro costs as much as a small record.
+
+    A secret marker follows each record, which shows that it ended where it should.
     """
-    value = {"name": "value", "type": json.loads(text, object_hook=_with_own_logical_type)}
-    marker = {"name": "marker", "type": {"type": "fixed", "name": "StreamNBMarker", "size": len(_MARKER)}}
-    items = {"type": "array", "items": {"type": "record", "name": "StreamNBItem", "fields": [value, marker]}}
-    batch = {"type": "record", "name": "StreamNBBatch", "fields": [{"name": "items", "type": items}]}
-    return fastavro.parse_schema(batch, named)
-
-
-def _with_own_logical_type(node: dict[str, Any]) -> dict[str, Any]:
-    return {**node, "logicalType": f"{_OWN}{node['logicalType']}"} if "logicalType" in node else node
+    fields = schema["fields"] if _is_record(schema) else [{"name": _VALUE_FIELD, "type": schema}]
+    marker = {"name": _MARKER_FIELD, "type": {"type": "fixed", "name": "StreamNBMarker", "size": len(_MARKER)}}
+    item = {"type": "record", "name": "StreamNBItem", "fields": [marker]}
+    items = {"name": "items", "type": {"type": "array", "items": item}}
+    batch: Any = fastavro.parse_schema({"type": "record", "name": "StreamNBBatch", "fields": [items]}, named)
+    batch["fields"][0]["type"]["items"]["fields"][:0] = fields  # parsed already; a second time, their names would clash
+    return batch

@@ -8,19 +8,20 @@ import sys
 import tempfile
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Any
 
+from google.protobuf.descriptor import Descriptor
 from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSet
 from google.protobuf.descriptor_pool import DescriptorPool
 from google.protobuf.message import DecodeError
 from google.protobuf.message_factory import GetMessageClass
 
 from stream_nb.errors import InvalidInput, Unavailable
-from stream_nb.messages.paths import TYPE_PATH, Reader, batch_reader, steps_of
+from stream_nb.messages.paths import TYPE_PATH, Reader, batch_reader, route_of
 from stream_nb.messages.registry.framing import Schema, UnusableSchema
-from stream_nb.messages.registry.protobuf_paths import Getter, message_getter
+from stream_nb.messages.registry.protobuf_paths import message_getter
 
 _OWN_FILE = "stream-nb-schema.proto"
 _BUILT_IN = re.compile(r"(google/protobuf|google/type|confluent|confluent/type)/(\w+)\.proto")
@@ -91,10 +92,32 @@ class ProtobufSchema(Schema):
                 raise InvalidInput(_UNFIT)
             names, choices = [*names, choices[index].name], choices[index].nested_type
         descriptor = self._pool.FindMessageTypeByName(".".join(names))
-        getters = {path: message_getter(descriptor, steps_of(path)) for path in paths}
-        if TYPE_PATH in paths:
-            getters[TYPE_PATH] = lambda messages: [descriptor.full_name] * len(messages)
-        return batch_reader(partial(_read, GetMessageClass(descriptor).FromString, getters), paths, _UNFIT)
+        routes = {path: route_of(path) for path in paths}
+        parse, get = self._batch_parser(descriptor), message_getter(descriptor, routes.values())
+
+        def read(payloads: Sequence[bytes]) -> dict[str, list[Any]]:
+            try:
+                found = get(parse(payloads)) | {(TYPE_PATH,): [descriptor.full_name] * len(payloads)}
+            except DecodeError as error:
+                raise ValueError from error
+            return {path: found[route] for path, route in routes.items()}
+
+        return batch_reader(read, paths, _UNFIT)
+
+    def _batch_parser(self, descriptor: Descriptor) -> Callable[[Sequence[bytes]], list[Any]]:
+        """Return a function that parses payloads as the items of one message.
+
+        Each message that is parsed alone takes its own memory, and protobuf empties the heap after 10,000 of those.
+        """
+        package = f"stream_nb_batch.{descriptor.full_name}"
+        file = FileDescriptorProto(name=package, package=package, dependency=[_OWN_FILE])
+        items = {"name": "items", "number": 1, "label": "LABEL_REPEATED", "type": "TYPE_BYTES"}
+        parsed = {**items, "type": "TYPE_MESSAGE", "type_name": f".{descriptor.full_name}"}
+        file.message_type.add(name="Payloads", field=[items])
+        file.message_type.add(name="Messages", field=[parsed])
+        types = self._pool.AddSerializedFile(file.SerializeToString()).message_types_by_name
+        payloads, messages = GetMessageClass(types["Payloads"]), GetMessageClass(types["Messages"])
+        return lambda values: messages.FromString(payloads(items=values).SerializeToString()).items[:]
 
 
 def _decoded(content: str) -> FileDescriptorProto:
@@ -116,13 +139,3 @@ def _message_indexes(value: bytes, at: int) -> tuple[list[int], int]:
             if len(numbers) > numbers[0]:
                 return numbers[1:] or [0], end
     raise InvalidInput(_UNFIT)
-
-
-def _read(
-    parse: Callable[[bytes], Any], getters: Mapping[str, Getter], payloads: Sequence[bytes]
-) -> dict[str, list[Any]]:
-    try:
-        messages = list(map(parse, payloads))
-    except DecodeError as error:
-        raise ValueError from error
-    return {path: get(messages) for path, get in getters.items()}

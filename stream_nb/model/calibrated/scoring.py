@@ -184,7 +184,7 @@ class Calibrated:
 
     def _score_tokens(self, tokens: Tokens) -> tuple[Floats, Flags]:
         sums = self._cache.sums(tokens, self._weigh)
-        return terms.scores_of(np.ascontiguousarray(sums), terms.norms(sums[:, -1])), sums[:, -1] > 0
+        return terms.scores_of(np.ascontiguousarray(sums)), sums[:, -1] > 0
 
     def _score_texts(self, texts: list[str]) -> Floats:
         intercepts, batch = self._refresh(), Batch(Contents([*texts], [None] * len(texts)))

@@ -25,6 +25,8 @@ how informative it is. A document's sums are divided by powers of its total mass
 nothing, and many words that say the same thing do not add up to certainty.
 """
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -49,23 +51,28 @@ def new_gain_cache(shares: Floats) -> Floats:
     return np.zeros((len(shares), 2, shares.shape[1], _CACHED_COUNTS))
 
 
+def _norms(mass: Any) -> tuple[Any, Any]:
+    root = 1 / np.sqrt(mass + 0.6)
+    return root / 2, root * root
+
+
+_norms_of_one = jit_helper(_norms)
+
+
 def norms(mass: NDArray[np.floating]) -> NDArray[np.floating]:
     """Return 1 / (2 sqrt(mass + 0.6)) and 1 / (mass + 0.6), along a new last axis. They multiply a document's sums."""
-    root = 1 / np.sqrt(mass + 0.6)
-    return np.stack((root / 2, root * root), axis=-1)
+    return np.stack(_norms(mass), axis=-1)
 
 
 @allocating_kernel
-def scores_of(sums: Singles, factors: NDArray[np.floating]) -> Floats:
-    """Return scores by document and class, from sums of the rows that `weigh` writes, and their `norms`."""
+def scores_of(sums: Singles) -> Floats:
+    """Return scores by document and class, from sums of the rows that `weigh` writes."""
     classes = sums.shape[1] // NORMS
     scores = np.empty((len(sums), classes))
     for document in range(len(sums)):
-        first, second = factors[document, 0], factors[document, 1]
+        first, second = _norms_of_one(sums[document, -1])
         for index in range(classes):
-            scores[document, index] = np.float64(sums[document, index] * first) + (
-                sums[document, unsigned(classes + index)] * second
-            )
+            scores[document, index] = sums[document, index] * first + sums[document, unsigned(classes + index)] * second
     return scores
 
 

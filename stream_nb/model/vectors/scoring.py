@@ -1,6 +1,7 @@
 """Revising what the counts say of a document by its vectors: first the one that it brought, then its text's."""
 
 from collections.abc import Callable
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from stream_nb.arrays import Flags, Floats, Ints, Singles
 from stream_nb.counts.counts import Counts
 from stream_nb.counts.delta import GIVEN, Blend, Calibration, Delta, VectorFit
 from stream_nb.features.batch import Batch
-from stream_nb.features.vectors.packing import has_direction, stacked, unit_vectors
+from stream_nb.features.vectors.packing import stacked, unit_vectors
 from stream_nb.model.calibrated.confidence import LOWEST_LIMIT, limit_confidence
 from stream_nb.model.method import class_prior, margin, softmax
 from stream_nb.model.vectors.gaussian import Gaussian
@@ -118,11 +119,14 @@ class VectorScorer:
                 rows = np.flatnonzero((probabilities.max(axis=1) < stage.sure) | ~informed)
                 vectors = embed(rows)
             length = stage.space.length
-            fitting = [at for at, own in enumerate(vectors) if own and len(own) == length and has_direction(own)]
+            fits = [own is not None and len(own) == length for own in vectors]
+            packed = stacked(list(filter(None, compress(vectors, fits))), length)
+            directed = packed.any(axis=1)
+            rows, packed = rows[fits][directed], packed[directed]
             step = _NUMBERS_AT_ONCE // (length + probabilities.shape[1]) + 1
-            for first in range(0, len(fitting), step):
-                some = fitting[first : first + step]
-                terms = stage.gaussian.terms(unit_vectors(stacked([vectors[at] or b"" for at in some], length)))
+            for first in range(0, len(rows), step):
+                some = slice(first, first + step)
+                terms = stage.gaussian.terms(unit_vectors(packed[some]))
                 self._blend(stage, rows[some], terms, probabilities, informed, notes)
 
     def _blend(
