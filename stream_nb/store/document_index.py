@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 from zlib import crc32
 
@@ -35,6 +36,7 @@ class Reach(NamedTuple):
     since: int | None  # the timestamp of the oldest
 
 
+@lru_cache(maxsize=4096)
 def _tag(key: str) -> int:
     """Return a 16-bit hash of a partition key. A collision only costs a wasted read from Kafka."""
     instance, partition = PartitionKey.parse(key)

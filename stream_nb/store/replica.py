@@ -30,6 +30,8 @@ class Replica:
         self._serving: Follower | None = None
         self._served_state: State | None = None
         self._checked = self._followed = time.monotonic()  # the second also advances during a rebuild
+        self.changed_at = time.monotonic()  # when the model's builds were last seen to change
+        self._seen: tuple[object, ...] = ()
         self._policy_state = PolicyState(catalog, spec) if is_watched(spec) else None
         self.gate = Gate(valid_until=0)
 
@@ -89,8 +91,10 @@ class Replica:
                 self._serving.reach(self._serving.build.state())
                 self._followed = time.monotonic()
         follower = self.follower(self._catalog.build(head.learning))
+        state = follower.build.state()
+        if (seen := (head, state.meta.stamp)) != self._seen:
+            self._seen, self.changed_at = seen, time.monotonic()
         if not head.next:
-            state = follower.build.state()
             if follower is self._serving or self._caught_up(follower, state):
                 follower.reach(state)
                 if state.meta.version >= follower.model.version or follower is not self._serving:

@@ -7,7 +7,8 @@ from contextlib import suppress
 from typing import Any, Self
 
 import faust
-from aiokafka import AIOKafkaConsumer
+import uvloop
+from aiokafka import AIOKafkaConsumer, conn
 from aiokafka.consumer import fetcher
 from aiokafka.producer.message_accumulator import BatchBuilder
 from aiokafka.record.memory_records import MemoryRecords
@@ -15,6 +16,8 @@ from aiokafka.structs import OffsetAndMetadata
 from crc32c import crc32c
 from faust.app.base import BootStrategy
 from faust.transport.drivers import aiokafka as driver
+
+from stream_nb.worker.responses import ResponseProtocol
 
 # Faust's services would otherwise log under the name of the module that subclasses them.
 FAUST_LOG = logging.getLogger("faust.services")
@@ -67,10 +70,11 @@ class OwnClientThread(driver.AIOKafkaConsumerThread):
             group.request_rejoin()
         group.check_errors()
 
-    def set_waiting(self, least_bytes: int, seconds: float) -> None:
-        """Set `fetch.min.bytes` and `fetch.max.wait.ms` for the next fetch requests."""
+    def set_fetching(self, least_bytes: int, most_bytes: int, partition_bytes: int, wait: float) -> None:
+        """Set the sizes of the next fetch requests, and the seconds that they may wait."""
         fetching = self.client._fetcher
-        fetching._fetch_min_bytes, fetching._fetch_max_wait_ms = least_bytes, round(seconds * 1000)
+        fetching._fetch_min_bytes, fetching._fetch_max_wait_ms = least_bytes, round(wait * 1000)
+        fetching._fetch_max_bytes, fetching._max_partition_fetch_bytes = most_bytes, partition_bytes
 
     async def commit_unassigned(self, offsets: dict[Any, int]) -> None:
         """Commit offsets of any of the group's partitions. Kafka lets a member do so, but `commit` does not."""
@@ -89,7 +93,7 @@ class OwnClientConsumer(driver.Consumer):
         raise NotImplementedError
 
     def _new_consumer_thread(self) -> OwnClientThread:
-        self.thread = OwnClientThread(self, loop=self.loop, beacon=self.beacon)
+        self.thread = OwnClientThread(self, loop=self.loop, thread_loop=uvloop.new_event_loop(), beacon=self.beacon)
         self.thread.make_client = self.make_client
         return self.thread
 
@@ -158,6 +162,7 @@ class _PartitionRecords(fetcher.PartitionRecords):  # type: ignore[misc]
 
 
 fetcher.MemoryRecords, fetcher.PartitionRecords = _Fetched, _PartitionRecords
+conn.AIOKafkaProtocol = ResponseProtocol
 
 
 def built_batch(data: bytes, records: int) -> BatchBuilder:

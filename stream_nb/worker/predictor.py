@@ -44,7 +44,8 @@ from stream_nb.worker.producer import MAX_CARRIED_BYTES, PredictionProducer
 from stream_nb.worker.transport import Commit, StillAssigned
 from stream_nb.worker.unknown_words import UnknownWords
 
-CHUNK_RECORDS, CHUNK_BYTES = 1536, 800_000  # scored at once; small enough to stay in the processor's cache
+CHUNK_RECORDS, CHUNK_TEXT = 4096, 800_000  # scored at once; small enough to stay in the processor's cache
+LEAST_TEXT_SHARE = 0.1  # of a chunk's bytes, that is assumed
 ENCODED_RECORDS = 64  # answered at once with an encoder, so that little is lost when partitions move
 
 
@@ -83,6 +84,7 @@ class Predictor:
         self._decoders = deployment.decoders("unlabeled", Unlabeled, passing=True)
         self._producer = PredictionProducer(deployment, progress.task)
         self._offsets, self._progress, self._unknown_words = offsets, progress, unknown_words
+        self._text_share = 1.0  # of the last chunk's bytes; the rest, such as vectors, is gone after decoding
 
     def parts(self, runs: list[PartitionFetch]) -> Iterator[list[PartitionFetch]]:
         specs = [*self._settings.models.values(), *(r.model.spec for r in self._replicas.values() if r.model)]
@@ -138,12 +140,14 @@ class Predictor:
         predict = partial(predict_json, evidence=settings.evidence, listed_classes=settings.listed_classes)
         dead: list[DeadLetter] = []
         hashes, skipped = np.zeros(len(table), np.uint64), np.ones(len(table), bool)
-        for start, end in _chunks(table):
+        for start, end in self._chunks(table):
             decode = partial(fetched.records.part(start, end).decode, decoder)
             decoded = without_waiting(decode) or await self._retry(decode, still_assigned)
             rows = np.arange(start, end) if len(decoded.rows) == end - start else np.array(decoded.rows, int) + start
             batch = Batch(decoded.messages)
-            ids = _checked_ids(fetched, rows, decoded, batch.texts, decoder.header_names, dead)
+            lengths, size = lengths_of(batch.texts), table.item(end - 1, VALUE_END) - table.item(start, VALUE)
+            self._text_share = max(int(lengths.sum()) / max(size, 1), LEAST_TEXT_SHARE)
+            ids = _checked_ids(fetched, rows, decoded, lengths, decoder.header_names, dead)
             invalid, skipped[rows] = list(decoded.errors), False
             for name, model in models.items():
                 gate = self._replicas[name].gate
@@ -181,6 +185,14 @@ class Predictor:
                 for action, total in zip(get_args(Action), totals, strict=True):
                     metrics.actions.labels(name, action).inc(total)
 
+    def _chunks(self, table: Ints) -> Iterator[tuple[int, int]]:
+        start, byte_ends = 0, table[:, VALUE_END]
+        while start < len(table):
+            near, size = byte_ends[start : start + CHUNK_RECORDS], int(CHUNK_TEXT / self._text_share)
+            end = start + max(1, int(near.searchsorted(table[start, VALUE] + size)))
+            yield start, end
+            start = end
+
     def _dead_letter(self, letters: list[DeadLetter]) -> None:
         send_dead_letters(self._deployment.cluster, self._settings.topic("dead-letters"), letters)
         metrics.dead_letters.labels("unlabeled").inc(len(letters))
@@ -190,7 +202,7 @@ def _checked_ids(
     fetched: Fetched,
     rows: Ints,
     decoded: Decoded[Unlabeled],
-    texts: list[str | None],
+    text_lengths: Ints,
     header_names: Collection[str],
     dead: list[DeadLetter],
 ) -> list[str]:
@@ -199,7 +211,7 @@ def _checked_ids(
     ids: list[Any] = [document.id for document in documents]
     for index in np.flatnonzero(lengths_of(ids) <= 0).tolist():
         ids[index] = as_name(ids[index]) or position_id(*fetched.position(rows.item(index)))
-    for index in np.flatnonzero(lengths_of(texts) < 0).tolist():
+    for index in np.flatnonzero(text_lengths < 0).tolist():
         if documents[index].features is None and not documents[index].has_vector:
             errors.setdefault(index, NO_CONTENT)
     carried = Records(records.data, records.table.take(rows, axis=0)).carried_bytes()
@@ -213,15 +225,6 @@ def _checked_ids(
     if overloaded:
         records.unload(rows[overloaded].tolist())
     return ids
-
-
-def _chunks(table: Ints) -> Iterator[tuple[int, int]]:
-    start, byte_ends = 0, table[:, VALUE_END]
-    while start < len(table):
-        near = byte_ends[start : start + CHUNK_RECORDS]
-        end = start + max(1, int(near.searchsorted(table[start, VALUE] + CHUNK_BYTES)))
-        yield start, end
-        start = end
 
 
 def _joined(records: Records, parts: list[Encoded]) -> Replies:

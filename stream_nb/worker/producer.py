@@ -23,6 +23,7 @@ BATCH_BYTES = 1_000_000  # just under a topic's default limit
 LOW_LIMIT_SECONDS = 60  # then full batches are tried again: the limit may have been raised, and small ones are slow
 NOTABLE_CARRIED_BYTES = 10_000
 MAX_CARRIED_BYTES = 500_000  # of a key and headers: a prediction must always fit its topic
+_TOO_LARGE = MessageSizeTooLargeError, RecordListTooLargeError
 
 
 class PredictionProducer:
@@ -49,13 +50,28 @@ class PredictionProducer:
                 raise Stopped
 
     async def _send_once(self, unsent: dict[int, list[Replies]]) -> None:
+        """Send the replies, and remove from `unsent` what Kafka acknowledges."""
         async with asyncio.timeout(2 * TIMEOUT):
             producer = self._producer or await self._connect()
             width = len(await producer.partitions_for(self._topic))
-        deliveries = (self._deliver(producer, partition % width, parts) for partition, parts in unsent.items())
-        for result in await asyncio.gather(*deliveries, return_exceptions=True):
-            if result is not None:
-                raise result
+        while waiting := {partition: parts for partition, parts in unsent.items() if parts}:
+            # One batch of each partition at a time, which keeps its replies in order.
+            batches = [self._writer.write(parts, self._batch_bytes) for parts in waiting.values()]
+            async with asyncio.timeout(2 * TIMEOUT):
+                sent = [
+                    await producer.send_batch(built_batch(*batch), self._topic, partition=partition % width)
+                    for partition, batch in zip(waiting, batches, strict=True)
+                ]
+            await asyncio.wait(sent, timeout=2 * TIMEOUT)
+            failures = []
+            for parts, (data, count), delivery in zip(waiting.values(), batches, sent, strict=True):
+                error = TimeoutError() if delivery.cancel() else delivery.exception()
+                if error is None:
+                    parts[:] = _after(parts, count)
+                elif not (isinstance(error, _TOO_LARGE) and self._shrink(parts[0], len(data), count)):
+                    failures.append(error)
+            if failures:
+                raise failures[0]
 
     async def _connect(self) -> AIOKafkaProducer:
         self._producer = new_batch_producer(self._cluster, metadata_max_age_ms=10_000)
@@ -67,23 +83,14 @@ class PredictionProducer:
         if producer:
             await stop_at_once(producer)
 
-    async def _deliver(self, producer: AIOKafkaProducer, partition: int, unsent: list[Replies]) -> None:
-        """Send the replies in order, and remove from `unsent` what Kafka acknowledges."""
-        while unsent:
-            left, (data, count) = unsent[0], self._writer.write(unsent, self._batch_bytes)
-            try:
-                async with asyncio.timeout(2 * TIMEOUT):
-                    await (await producer.send_batch(built_batch(data, count), self._topic, partition=partition))
-                unsent[:] = _after(unsent, count)
-            except (MessageSizeTooLargeError, RecordListTooLargeError):
-                # The topic has a low size limit. Halve the batches, unless this was a single record.
-                self._batch_bytes = len(data) // 2 if count > 1 else BATCH_BYTES
-                self._limited_at = time.monotonic()
-                if count == 1 and left.to.part(0, 1).carried_bytes()[0] > NOTABLE_CARRIED_BYTES:
-                    warn_now_and_then("bare", f"a key and headers were too large for {self._topic}, and were left out")
-                    left.to.unload([0])
-                elif count == 1:
-                    raise
+    def _shrink(self, replies: Replies, size: int, count: int) -> bool:
+        """Make a batch smaller that the topic's size limit refused. Return False if that is impossible."""
+        self._batch_bytes, self._limited_at = size // 2 if count > 1 else BATCH_BYTES, time.monotonic()
+        if count == 1 and replies.to.part(0, 1).carried_bytes()[0] > NOTABLE_CARRIED_BYTES:
+            warn_now_and_then("bare", f"a key and headers were too large for {self._topic}, and were left out")
+            replies.to.unload([0])
+            return True
+        return count > 1
 
 
 def _after(parts: list[Replies], count: int) -> list[Replies]:

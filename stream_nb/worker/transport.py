@@ -33,6 +33,7 @@ from stream_nb.worker.partition_progress import PartitionProgress
 
 TICK = 0.5  # seconds between events that include every partition, even those with no new records
 SLOWEST_PACE = 0.03  # seconds that a small fetch may be held back for the agent
+LARGE_RECORD_BYTES = 2000  # fetches of such records may be larger, since their replies take little memory
 HANDOVER_SECONDS = 3  # to finish and commit, when partitions move or the worker stops
 
 Commit = tuple[int, str]  # an offset and its metadata
@@ -49,7 +50,6 @@ class Fetching(NamedTuple):
     wait: float
 
 
-AT_ONCE = Fetching(1, 8_000_000, 4_000_000, TICK)
 PROMPT = Fetching(200_000, 8_000_000, 4_000_000, 0.003)
 GATHERED = Fetching(200_000, 4_000_000, 1_048_576, 0.06)  # for work that costs as much for one record as for hundreds
 
@@ -58,6 +58,17 @@ class Fetch(NamedTuple):
     epoch: tuple[int, int]
     runs: list[PartitionFetch]
     served: list[Partition]  # those for which a broker had records, or showed that it has none
+
+    def extend(self, later: "Fetch") -> None:
+        runs = {run[:2]: run for run in self.runs}
+        for run in later.runs:
+            first = runs.get(run[:2])
+            runs[run[:2]] = first._replace(end=run.end, batches=[*first.batches, *run.batches]) if first else run
+        self.runs[:], self.served[:] = runs.values(), {*self.served, *later.served}
+
+
+def _size_of(runs: list[PartitionFetch]) -> int:
+    return sum(len(stored.raw) for run in runs for stored in run.batches)
 
 
 class Agent(NamedTuple):
@@ -93,6 +104,7 @@ class FetchConsumer(OwnClientConsumer):
         self._committed: dict[Partition, Commit] = {}
         self._rewinds, self._next_tick, self._events = 0, 0.0, itertools.count(1)
         self._positioned_for: tuple[int, int] | None = None
+        self._queued: Fetch | None = None  # the last that was handed to Faust, until the agent takes it
         self._pace = 0.0  # a moving average of the seconds that handling a fetch takes
 
     def make_client(self) -> AIOKafkaConsumer:
@@ -166,8 +178,14 @@ class FetchConsumer(OwnClientConsumer):
             self.agent.progress.note_fetch(())  # other workers have all the partitions
         if runs and epoch == self.epoch:
             self._fetched.update({(run.topic, run.partition): run.end for run in runs})
+            event, queued = Fetch(epoch, runs, served), self._queued
+            # Small fetches that queue up are handled as one, so that the agent catches up at once after a delay.
+            is_small = queued and queued.epoch == epoch and _size_of(queued.runs) < self.agent.fetching.least_bytes
+            if self._handling and queued and is_small:
+                queued.extend(event)
+                return
             # Any of its partitions routes the event. Faust drops events whose offsets do not grow.
-            tp, event = TP(runs[0].topic, runs[0].partition), Fetch(epoch, runs, served)
+            tp, self._queued = TP(runs[0].topic, runs[0].partition), event
             fields: Any = (*tp, next(self._events), 0, 0, (), None, event, None, 0, 0, tp)
             yield tp, ConsumerMessage(*fields, generation_id=self.app.consumer_generation_id)  # type: ignore[misc]
 
@@ -212,17 +230,23 @@ class FetchConsumer(OwnClientConsumer):
     async def _fetch(self, starts: Mapping[Partition, int], tick: bool) -> tuple[list[PartitionFetch], list[Partition]]:
         client, runs, served = self.thread.client, [], []
         fetched = await client.getmany(timeout_ms=0 if tick else TICK * 1000)
-        if fetched or not tick:  # while nothing comes, one long request is enough
-            fetching = self.agent.fetching if fetched else AT_ONCE
-            # Fetches that came faster than they are handled would queue up, each with only a few records.
-            self.thread.set_waiting(fetching.least_bytes, max(fetching.wait, self._pace))
         for partition, start in starts.items():
             end = await client.position(TopicPartition(*partition))
             if tick or end != start:
                 runs.append(PartitionFetch(*partition, start, end, fetched.get(partition, ())))
             if end != start or self._was_answered(TopicPartition(*partition), end, crowded=bool(fetched), tick=tick):
                 served.append(partition)
+        if fetched or not tick:
+            self.thread.set_fetching(*self._next_fetching(runs if fetched else []))
         return runs, served
+
+    def _next_fetching(self, runs: list[PartitionFetch]) -> Fetching:
+        least, most, of_partition, wait = self.agent.fetching
+        if not runs:
+            return Fetching(1, most, of_partition, TICK)  # while nothing comes, one long request is enough
+        scale = 2 if _size_of(runs) > LARGE_RECORD_BYTES * sum(run.end - run.start for run in runs) else 1
+        # Fetches that came faster than the agent handles them would only take CPU from it.
+        return Fetching(least, scale * most, scale * of_partition, max(wait, self._pace))
 
     def _was_answered(self, partition: TopicPartition, position: int, crowded: bool, tick: bool) -> bool:
         """Return whether the partition's broker has answered since the last tick, and kept no records back.
@@ -238,6 +262,8 @@ class FetchConsumer(OwnClientConsumer):
 
     async def handle(self, fetch: Fetch) -> None:
         """Run the handler. Its offsets become committable only if it returns and no earlier fetch was skipped."""
+        if fetch is self._queued:
+            self._queued = None
         if fetch.epoch != self.epoch:
             return
         self._handling, began = True, time.monotonic()

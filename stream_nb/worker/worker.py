@@ -59,6 +59,7 @@ STUCK_SECONDS = 20  # beyond two session time-outs, with Kafka answering
 CHECK_INTERVAL = 0.5
 WATCH_INTERVAL = 2.0
 COLLECT_INTERVAL = 10.0
+IDLE_AFTER, IDLE_INTERVAL = 3.0, 1.0  # seconds without a change to a model, and between rounds of upkeep from then on
 
 
 class _FaustWorker(faust.Worker):
@@ -192,16 +193,19 @@ class Worker:
             # Kafka gives this partition to exactly one live worker, so no other election is needed.
             return lambda: consumer_of(app).owns(topics[0], 0) and work()
 
+        def upkeep(work: Callable[[], object]) -> Callable[[], object]:
+            return when_leading(self._seldom_while_idle(work))
+
         for name, replica in self._replicas.items():
             housekeeper = Housekeeper(deployment, name, replica)
-            background.repeat(f"keep {name}", when_leading(housekeeper.run), 0.1)
+            background.repeat(f"keep {name}", upkeep(housekeeper.run), 0.1)
             if is_watched(self._settings.models[name]):
-                background.repeat(f"audits of {name}", when_leading(housekeeper.judge_audits), 0.2)
+                background.repeat(f"audits of {name}", upkeep(housekeeper.judge_audits), 0.2)
             background.repeat(f"sources of {name}", when_leading(housekeeper.watch_sources), 1, watched=False)
         # A repair may take long. The tasks that it holds up are watched.
         background.repeat("repair models", when_leading(ModelRepair(deployment).run), 0.5, watched=False)
         background.repeat("repair index", when_leading(IndexRepair(deployment, self._logs).run), 0.5, watched=False)
-        background.repeat("late labels", when_leading(LateLabels(deployment, self._replicas).run), 0.1)
+        background.repeat("late labels", upkeep(LateLabels(deployment, self._replicas).run), 0.1)
         background.repeat("authors", when_leading(AuthorFinder(deployment).run), 2, watched=False)
         background.repeat("purge", when_leading(Purger(deployment).run), 0.1, watched=False)
         background.repeat(
@@ -210,6 +214,19 @@ class Worker:
         if len(topics) > 1:
             background.repeat("copy inputs", when_leading(InputCopier(deployment).run), 0.2)
         return app
+
+    def _seldom_while_idle(self, work: Callable[[], object]) -> Callable[[], None]:
+        """Each round asks Redis whether there is anything to do, which takes CPU from predictions."""
+        done_at = 0.0
+
+        def run() -> None:
+            nonlocal done_at
+            began, changed_at = time.monotonic(), max(replica.changed_at for replica in self._replicas.values())
+            if began < changed_at + IDLE_AFTER or began > done_at + IDLE_INTERVAL:
+                work()
+                done_at = began
+
+        return run
 
     async def _predict_app(self) -> faust.App:
         deployment, background = self._deployment, self._background
