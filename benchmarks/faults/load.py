@@ -73,7 +73,8 @@ class Load:
     def reconnect(self, partitions: int) -> None:
         """Replace the producer, after the topics were recreated or given more partitions."""
         with self.held():
-            self._producer, self.partitions = self._connect(), partitions
+            flushed, self._producer, self.partitions = self._producer, self._connect(), partitions
+            flushed.close()
 
     def close(self) -> None:
         self._closed.set()
@@ -116,7 +117,7 @@ class Load:
 
     def _connect(self) -> Producer:
         # Idempotent, with a long time-out, so that each record is written once and its offset is known.
-        # kafka-python's producer may never find a partition's new leader.
+        # Not kafka-python's producer: it hung in a run that killed a broker, and the cause is unknown.
         once = {"enable.idempotence": True, "message.timeout.ms": OUTAGE_MS}
         prompt = {"linger.ms": 10, "reconnect.backoff.max.ms": 500, "topic.metadata.refresh.interval.ms": 2000}
         return Producer({"bootstrap.servers": self._brokers, "log_level": 0, **once, **prompt})

@@ -11,6 +11,11 @@ from stream_nb.ledger.claim_batch import Claims
 from stream_nb.model.model import Model
 
 
+def is_listed(label: str | None, classes: Sequence[str]) -> bool:
+    """Return whether a recipe's `classes` allow this label. A withdrawal always passes."""
+    return not classes or label is None or class_key(label) in classes
+
+
 class Admission:
     """Judges a batch of claims in order, remembering the classes and features that it lets in."""
 
@@ -41,9 +46,9 @@ class Admission:
         return reasons
 
     def _judge(self, label: str, features: Mapping[str, Any], vector: bytes | None) -> str | None:
-        key = class_key(label)
-        if self._allowed and key not in self._allowed:
+        if not is_listed(label, self._allowed):
             return self.UNLISTED
+        key = class_key(label)
         if key not in self._classes and len(self._classes) >= self._limit:
             return f"a new class would pass the limit of {self._limit}; check the label, or raise `limits.classes`"
         new_types = {}

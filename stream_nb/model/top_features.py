@@ -79,11 +79,12 @@ def _name(spec: ModelSpec, ids: Ids, documents: Iterable[Content]) -> dict[int, 
     stream = iter(documents)
     while missing and (some := list(islice(stream, _NAMING_BATCH))):
         unnamed = np.array(list(missing), np.uint64)
-        spans = tokens_with_spans(spec, Batch(some))
+        batch = Batch(some)
+        spans = tokens_with_spans(spec, batch)
         hits = np.flatnonzero(np.isin(spans.tokens.ids, unnamed))
         found, firsts = np.unique(spans.tokens.ids[hits], return_index=True)
         names.update(zip(found.tolist(), spans.names(hits[firsts]), strict=True))
-        if fields := read_fields(spec, [document.features for document in some]):
+        if fields := read_fields(spec, batch.features):
             for position in np.flatnonzero(np.isin(fields.ids, unnamed)):
                 names[int(fields.ids[position])] = field_name(some[fields.documents[position]], fields.names[position])
         missing -= names.keys()

@@ -3,9 +3,9 @@
 import hashlib
 from pathlib import Path
 
-from stream_nb.documents import class_key
 from stream_nb.errors import HistoryLost, InvalidInput, StreamNBError
 from stream_nb.kafka.control import Origin
+from stream_nb.ledger.admission import is_listed
 from stream_nb.ledger.archive import Archive, Header, write_archive
 from stream_nb.ledger.counts_file import load_counts
 from stream_nb.ledger.refit import refit
@@ -50,7 +50,7 @@ def import_model(deployment: Deployment, model: str, path: Path, replace: bool, 
     if head.live and not replace and not _is_empty(catalog.build(head.live)):
         raise StreamNBError(f"model {model} is not empty; import into another model, or add --replace to discard it")
     recipe = header.recipe if header.counts_only else deployment.recipe(model)
-    if unlisted := [name for name in header.classes if recipe.classes and class_key(name) not in recipe.classes]:
+    if unlisted := [name for name in header.classes if not is_listed(name, recipe.classes)]:
         raise InvalidInput(f"{path} has the class {unlisted[0]!r}, which is not in the model's `classes`; add it there")
     deployment.cluster.ensure_topics()
     control.refresh()

@@ -7,11 +7,11 @@ from contextlib import AbstractContextManager, suppress
 import numpy as np
 
 from stream_nb.clock import now
-from stream_nb.documents import class_key
 from stream_nb.errors import HistoryLost, StreamNBError
 from stream_nb.features.vectors.embedding import pinned
 from stream_nb.kafka.control import Origin, ShortLabel
 from stream_nb.kafka.truncation import truncated_under
+from stream_nb.ledger.admission import is_listed
 from stream_nb.ledger.claim_batch import Claims
 from stream_nb.ledger.exclusions import NO_HORIZON, Horizon
 from stream_nb.partitions import topic_of
@@ -154,7 +154,7 @@ def _listed(claims: Claims, recipe: Recipe) -> Claims:
     """Return the claims that the recipe's `classes` allow."""
     if not recipe.classes:
         return claims
-    allowed = {label: label is None or class_key(label) in recipe.classes for label in set(claims.labels)}
+    allowed = {label: is_listed(label, recipe.classes) for label in set(claims.labels)}
     return claims.where(np.array([allowed[label] for label in claims.labels], bool))
 
 
