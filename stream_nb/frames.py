@@ -1,6 +1,7 @@
 """Reads data frames, series and arrays as documents and labels. It imports none of their libraries."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
@@ -8,6 +9,8 @@ import numpy as np
 
 from stream_nb.errors import InvalidInput
 from stream_nb.files.columns import USUAL_NAMES, plain_name
+from stream_nb.files.options import BadRow
+from stream_nb.files.vectors import parse_vector
 
 _DOCUMENT_FIELDS = ("id", "text", "author", "features", "vector")
 _LABEL_FIELDS = ("label", "labels", "source", "time")
@@ -32,7 +35,10 @@ def as_documents(data: Any, labels: Any = None, *, learning: bool = False) -> li
     [{'features': {'0': 1.5}}]
     """
     if is_one_document(data):
-        return [dict(zip(data.index, _values(data), strict=True)) if hasattr(data, "iloc") else data]
+        if not hasattr(data, "iloc"):
+            return [data]
+        row = zip(data.index, _values(data), strict=True)
+        return [{name: _vector(value) if name == "vector" else value for name, value in row}]
     if (columns := _columns(data)) is not None:
         return _rows(columns, labels, learning)
     values = _values(data)
@@ -115,6 +121,8 @@ def _rows(columns: Columns, labels: Any, learning: bool) -> list[dict[str, Any]]
     holds_labels = given_column is not None or "label" in columns or "labels" in columns
     if holds_labels:
         fields |= {field: columns.pop(field) for field in _LABEL_FIELDS if field in columns}
+    if "vector" in fields:
+        fields["vector"] = list(map(_vector, fields["vector"]))
     if "time" in fields:
         fields["time"] = [time.isoformat() if isinstance(time, datetime) else time for time in fields["time"]]
     if learning and labels is None and "labels" not in fields:
@@ -133,6 +141,14 @@ def _rows(columns: Columns, labels: Any, learning: bool) -> list[dict[str, Any]]
         elif not learning and "text" in fields and message["text"] is None and not message.get("features"):
             message["text"] = ""
     return messages
+
+
+def _vector(value: Any) -> Any:
+    """Return the numbers in a string, which is how a frame that was read from CSV holds them."""
+    if isinstance(value, str):
+        with suppress(BadRow):  # then it is treated like any invalid vector
+            return parse_vector(0, value)
+    return value
 
 
 def _find(columns: Columns, names: tuple[str, ...]) -> str | None:

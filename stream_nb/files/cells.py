@@ -4,7 +4,6 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from itertools import islice
 
 from stream_nb.files.options import BadRow
@@ -12,10 +11,7 @@ from stream_nb.files.options import BadRow
 Value = float | bool | str | None
 
 # These mean "missing" only in a column of numbers or booleans. In a column of categories, NA may be Namibia.
-_MISSING = frozenset({"", "na", "n/a", "#n/a", "null", "none", "?", "-", "\\n"})
-_NO_VECTOR = _MISSING | {"nan", "<na>"}
-_NUMPY_SCALAR = re.compile(r"np\.float\d+\(([^()]*)\)")  # as numpy 2 prints the items of `list(array)`
-_LONGEST_IN_EXCEL = 32_767  # characters
+MISSING = frozenset({"", "na", "n/a", "#n/a", "null", "none", "?", "-", "\\n"})
 _BOOLEANS = {"true": True, "false": False}
 _SPACES = " '\u2019\u00a0\u202f"
 _ROWS_PER_PAGE = 1000  # rows counted together, so that a repeated cell is classified only once
@@ -77,7 +73,7 @@ class FeatureReader:
             number = float(cell if cell.isdigit() else cell.translate(_TO_PYTHON[mark]))
             if math.isfinite(number):
                 return number
-        if cell.lower() in _MISSING:
+        if cell.lower() in MISSING:
             return None
         if kind == "boolean" and cell.lower() in _BOOLEANS:
             return _BOOLEANS[cell.lower()]
@@ -103,25 +99,4 @@ def _cell_type(cell: str) -> tuple[str, str | None]:
     if _NUMBER_LIKE.fullmatch(cell):
         allowed = [mark for mark, pattern in _NUMBERS.items() if pattern.fullmatch(cell)]
         return "number", allowed[0] if len(allowed) == 1 else None
-    return "missing" if cell in _MISSING else "category", None
-
-
-def read_vector(line: int, cell: str) -> list[float]:
-    """Return the numbers of a list as JSON, numpy or PostgreSQL writes it, and none for a missing value.
-
-    >>> read_vector(1, "[0.5, -1]"), read_vector(1, "[ 0.5 -1. ]"), read_vector(1, "{0.5,-1}")
-    ([0.5, -1.0], [0.5, -1.0], [0.5, -1.0])
-    """
-    if (cell := cell.strip()).lower() in _NO_VECTOR:
-        return []
-    with suppress(ValueError):
-        if cell[0] + cell[-1] in ("[]", "{}", "()"):
-            numbers = _NUMPY_SCALAR.sub(r"\1", cell[1:-1]).strip()
-            return list(map(float, numbers.split("," if "," in numbers else None)))
-    if len(cell) == _LONGEST_IN_EXCEL:
-        raise BadRow(line, "the vector was cut off at the most that a cell of Excel holds; save it in CSV or Parquet")
-    if "..." in cell:
-        raise BadRow(line, "the vector was shortened with '...' when it was saved; save it as a list, or in Parquet")
-    raise BadRow(
-        line, f"{cell[:30]!r} is not a vector such as [0.1, -0.2]; if this column holds none, pass --vector-column ''"
-    )
+    return "missing" if cell in MISSING else "category", None

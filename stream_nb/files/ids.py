@@ -1,7 +1,9 @@
 """Gives each row of a file its id, and refuses ids that would make different documents replace each other."""
 
 import re
+from array import array
 from collections import Counter
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -18,6 +20,7 @@ _NO_ID = frozenset({"", "NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "NULL", "null
 # A file may edit some of its own documents. Past both of these, its ids are more likely not unique.
 _MOST_EDITS, _MOST_EDITED_SHARE = 10, 0.2
 _CONTENT = "text", "features", "vector"
+_CONTENT_BITS = 64
 _HASH_IDS = "pass --id-column '' to make ids from the documents"
 
 
@@ -46,7 +49,7 @@ class RowIds:
             return
         self._rows += 1
         earlier, self.documents[id] = self.documents.get(id, identity), identity
-        if earlier == identity or self._allow_edits:
+        if not is_edit(earlier, identity) or self._allow_edits:
             return
         if _ZERO_PADDED.fullmatch(id.removeprefix(self._prefix)):
             raise _rounded(line, "id", id.removeprefix(self._prefix))
@@ -56,7 +59,7 @@ class RowIds:
 
     def hashed_id(self, message: dict[str, Any]) -> str:
         """Return an id made from the document, and from how many copies of it came before."""
-        digest = _digest(*map(message.get, _CONTENT))
+        digest = _digest(message.get("text"), message.get("features"), _portable(message.get("vector")))
         self._occurrences[digest] = occurrence = self._occurrences.get(digest, 0) + 1
         return f"{self._prefix}{digest.hex()}-{occurrence}"
 
@@ -85,10 +88,24 @@ def identifier_text(line: int, value: Any, role: str) -> Any:
 
 
 def document_identity(text: Any, features: Any, vector: Any) -> int | None:
-    """Return a hash of the text or, if that is absent or blank, of the rest. None stands for no document."""
-    if isinstance(text, str) and (not (features or vector) or text.strip()):
-        return xxhash.xxh3_64_intdigest("".join(text.split()).encode())
-    return None if features is None and not vector else int.from_bytes(_digest(None, features, vector)[:8])
+    """Return what `is_edit` compares, or None for no document.
+
+    Its low bits hash the text or, if that is absent or blank, the features. Its high bits hash any vector.
+    """
+    packed = packed_vector(vector)
+    if isinstance(text, str) and (not (features or packed) or text.strip()):
+        content = xxhash.xxh3_64_intdigest("".join(text.split()).encode())
+    elif features is not None or packed:
+        content = int.from_bytes(_digest(None, features)[:8])
+    else:
+        return None
+    return xxhash.xxh3_64_intdigest(packed) << _CONTENT_BITS | content if packed else content
+
+
+def is_edit(earlier: int, later: int) -> bool:
+    """Return whether two identities are of different documents. Gaining or losing a vector makes none different."""
+    both_have_vectors = earlier >> _CONTENT_BITS and later >> _CONTENT_BITS
+    return earlier != later if both_have_vectors else (earlier - later) % 2**_CONTENT_BITS != 0
 
 
 def _rounded(line: int, role: str, name: str) -> BadRow:
@@ -100,7 +117,16 @@ def _rounded(line: int, role: str, name: str) -> BadRow:
     )
 
 
-def _digest(text: Any, features: Any, vector: Any) -> bytes:
+def _portable(vector: Any) -> bytes:
+    """Pack a vector by way of float32, whose numbers are the same whether a file holds 0.1 or 0.10000000149."""
+    if isinstance(vector, list):
+        with suppress(TypeError, OverflowError):
+            if (packed := packed_vector(array("f", vector).tolist())) and any(packed):
+                return packed
+    return packed_vector(vector) or b""  # it is beyond the range of float32, invalid or absent
+
+
+def _digest(text: Any, features: Any, packed: bytes = b"") -> bytes:
     """Hash a document, ignoring what saving it another way changes: white space, column order, and 3 against 3.0."""
     if isinstance(text, str):
         text = " ".join(text.split())
@@ -110,6 +136,4 @@ def _digest(text: Any, features: Any, vector: Any) -> bytes:
             for name, value in features.items()
             if value is not None
         }
-    content = msgspec.json.encode([text or "", features or {}], order="sorted")
-    # A text keeps its id when it is sent again with a vector. Without one, the vector is what tells rows apart.
-    return xxhash.xxh3_128_digest(content if text else content + (packed_vector(vector) or b""))
+    return xxhash.xxh3_128_digest(msgspec.json.encode([text or "", features or {}], order="sorted") + packed)

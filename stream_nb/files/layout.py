@@ -84,7 +84,8 @@ def _required_columns(names: list[str], options: FileOptions, labeled: bool) -> 
     only_labels = labeled and columns.id and len(columns.used) >= sum(bool(name.strip()) for name in names)
     has_document = columns.text or columns.features or columns.vector
     if not (has_document or only_labels or (columns.id and options.text_column == "")):
-        raise ColumnError(f"found no text column; pass --text-column or --feature-columns{hint}", names)
+        remedy = "pass --text-column, --feature-columns or --vector-column"
+        raise ColumnError(f"found no text column; {remedy}{hint}", names)
     return columns
 
 

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import UNSET
 
-from stream_nb.files.cells import read_vector
 from stream_nb.files.columns import ALL_OTHERS, ColumnError, Columns, dotted_paths, find_columns, plain_name
 from stream_nb.files.options import BadFile, BadRow, FileOptions
+from stream_nb.files.vectors import read_vector
 from stream_nb.messages.paths import follow_path
 
 Names = tuple[str, ...]
@@ -59,7 +59,7 @@ class RecordReader:
                 if "text" in message or "features" in message or "vector" in message:
                     has_documents = True
                 elif not (self._labeled and "id" in message and (has_documents or self._is_late_label(names, message))):
-                    problem = "found no text; name its field with --text-column or --feature-columns"
+                    problem = "found no text; name its field with --text-column, --feature-columns or --vector-column"
                     raise ColumnError(problem + _nesting_hint(names, values), names)
                 if self._labeled and "label" not in message and "labels" not in message:
                     problem = "found no label; add one, or name its field with --label-column"
@@ -85,10 +85,8 @@ class RecordReader:
                 absent = "" if len(values) in columns.label else None  # a null label would withdraw
                 values.append(absent if value is UNSET else value)
         message = {field: values[column] for field, column in plan.single if values[column] is not None}
-        if isinstance(message.get("vector"), str):
-            message["vector"] = read_vector(number, message["vector"])
-        if isinstance(vector := message.get("vector"), list) and all(number == 0 for number in vector):
-            del message["vector"]
+        if "vector" in message and (vector := read_vector(number, message.pop("vector"))) is not None:
+            message["vector"] = vector
         if len(columns.text) > 1 and (parts := [values[at] for at in columns.text if values[at] is not None]):
             message["text"] = "\n".join(parts) if all(isinstance(part, str) for part in parts) else parts
         if columns.features:

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
-from stream_nb.files.cells import FeatureReader, read_vector
+from stream_nb.files.cells import FeatureReader
 from stream_nb.files.layout import Layout, Table, TableRow, find_layout
 from stream_nb.files.options import BadRow, FileOptions
+from stream_nb.files.vectors import read_vector
 
 _TOTALS = ("total", "totals", "grand total", "sum")
 
@@ -30,7 +31,7 @@ def read_table(table: Table, options: FileOptions, *, labeled: bool) -> Iterator
         if columns.features:
             message["features"] = features.read(line, cells)
         for column in columns.vector:
-            if any(vector := read_vector(line, cells[column])):
+            if vector := read_vector(line, cells[column]):
                 message["vector"] = vector
             elif not (columns.text or columns.features):
                 message["text"] = None  # the reader skips such a row

@@ -48,6 +48,27 @@ def test_a_second_file_numbered_from_1_is_refused_whether_or_not_the_first_is_le
     refused()
 
 
+def test_rows_that_share_a_caption_are_told_apart_by_their_vectors(site):
+    site = site(MULTINOMIAL)
+
+    def photos(label, first, **columns):
+        rows = [{"id": n, "text": "photo", "vector": [first, n / 7], "label": label} | columns for n in range(1, 6)]
+        (path := site.directory / f"{label}.json").write_text(json.dumps(rows))
+        return path
+
+    site.start_worker()
+    for label, first in (("cat", 1), ("dog", -1), ("cat", 1)):
+        site.run("send", photos(label, first), "--id-column", "")
+    assert site.documents() == {"cat": 5, "dog": 5}
+
+    site.run("send", photos("owl", 1, vector=None))
+    for label in ("hen", "fox"):  # they gain vectors, and are then corrected
+        site.run("send", photos(label, 1))
+        assert site.documents() == {"cat": 5, "dog": 5, label: 5}
+    with pytest.raises(InvalidInput, match=r"5 ids .* name other documents"):
+        site.run("send", photos("ant", -1))
+
+
 def test_records_arrive_once_and_in_order_where_the_topic_takes_only_small_batches(site):
     site = site()
     site.configure(MULTINOMIAL + f"[topics]\nlabeled = '{site.name}.small'\n")

@@ -7,7 +7,7 @@ from typing import IO, Self
 import msgspec
 
 from stream_nb.errors import InvalidInput, StreamNBError, Unavailable
-from stream_nb.files.ids import document_identity
+from stream_nb.files.ids import document_identity, is_edit
 from stream_nb.files.options import FILE_SOURCE
 from stream_nb.files.reader import DocumentFile
 from stream_nb.kafka.bulk import Page, publish_pages
@@ -52,7 +52,7 @@ class Upload:
             known = _labeled_documents(self._deployment, documents)
         except Unavailable as error:
             raise Unavailable(f"{error}. Nothing was sent; --edits sends without looking the ids up") from None
-        changed = [id for id, identity in documents.items() if known.get(id, identity) != identity]
+        changed = [id for id, identity in documents.items() if is_edit(known.get(id, identity), identity)]
         if len(changed) > max(1, MOST_EDITED_SHARE * len(known)):
             raise InvalidInput(
                 f"{len(changed):,} ids of {self._file.name}, such as {changed[0][:40]!r}, name other documents, "
