@@ -2,6 +2,7 @@
 
 import gzip
 import itertools
+import re
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,10 +14,12 @@ from stream_nb.local.sample import moderation_sample
 from stream_nb.local.servers import RedisServer
 from stream_nb.service.admin.doctor import examine
 from stream_nb.service.admin.status import model_status, read_status
+from stream_nb.service.upkeep.readable import uncopied_records
 from stream_nb.service.upkeep.repair import audit_index, audit_model
 from stream_nb.store import follower
 from stream_nb.store.audit import audit
 from stream_nb.store.damage import Damaged
+from stream_nb.store.page_format import decode_pages
 from stream_nb.store.state import Keys
 from tests.deployment import MULTINOMIAL, Site, digest_of, eventually
 from tests.service.test_recovery import trim
@@ -193,3 +196,76 @@ def test_drop_works_on_a_full_redis_and_on_a_damaged_model(servers, tmp_path):
             assert "Dropped" in site.run("drop", name, "--yes")
             assert not site.redis.keys(f"*:{name}}}:*")
         assert site.redis.keys("*:default}:head")
+
+
+def learned_and_compacted(site, as_input):
+    """Learn 200 labels from a topic, and have Kafka drop the first 100."""
+    topic, cluster = site.topic("compacted"), site.deployment.cluster
+    configs = {"cleanup.policy": "compact", "segment.ms": "100", "min.cleanable.dirty.ratio": "0.01"}
+    site.admin.create_topics({topic: {"num_partitions": 1, "configs": configs}}, wait_for_metadata=True)
+    role = f'[[inputs]]\nkind = "labeled"\ntopic = "{topic}"' if as_input else f'[topics]\nlabeled = "{topic}"'
+    site.configure(f"{role}\n{MULTINOMIAL}")
+    worker = site.start_worker()
+    site.send(topic, LABELS[:100], key=b"same")
+    site.settle()
+    for label in LABELS[100:]:
+        site.send(topic, [label], key=label["id"].encode())
+    site.settle()
+    eventually(lambda: 200 in [mark.offset for mark in cluster.committed(f"{site.name}.learn").values()])
+    eventually(lambda: not uncopied_records(site.deployment))
+    worker.stop()
+
+    def compacted():
+        site.send(topic, [None], key=b"same")
+        return sum(record.value is not None for _, record in cluster.latest(topic, None)) == 100
+
+    eventually(compacted)
+
+
+def garble_last_page(site):
+    """Garble the page of the last label, which Kafka still has. Return the ledger's key."""
+    key = build_of(site).keys.ledger
+    pages = {name: decode_pages([page]).ids for name, page in site.redis.hgetall(key).items()}
+    name = next(name for name, ids in pages.items() if LABELS[-1]["id"] in ids)
+    assert set(pages[name]) <= {label["id"] for label in LABELS[100:]}
+    of_field(name)["garbled"](site.redis, key)
+    return key
+
+
+@pytest.mark.parametrize("case", ["alone", "of an input", "during a rebuild"])
+def test_a_repair_keeps_the_sound_pages_of_labels_that_were_compacted_away(site, case):
+    site = site(MULTINOMIAL, partitions=1)
+    learned_and_compacted(site, as_input=case == "of an input")
+    ledger = garble_last_page(site)
+    if case == "during a rebuild":
+        site.run("rebuild")
+        assert "has been compacted" in site.worker_error()
+    else:
+        assert re.search(f"{re.escape(ledger)} is damaged.*compacted.*--skip-missing", site.worker_error())
+    with pytest.raises(StreamNBError, match="compacted"):
+        site.run("rebuild")
+    site.run("rebuild", "--skip-missing")
+    site.start_worker()
+    assert sum(site.documents().values()) == len(LABELS)
+    assert site.digest() == digest_of(LABELS, method="multinomial")
+
+
+def test_a_repair_relearns_labels_that_were_moved_copied_or_completed(site):
+    site = site(partitions=2)
+    topic = site.topic("decisions")
+    site.admin.create_topics({topic: {"num_partitions": 1}}, wait_for_metadata=True)
+    site.configure(f'[[inputs]]\nkind = "labeled"\ntopic = "{topic}"\n{MULTINOMIAL}')
+    worker = site.start_worker()
+    site.send(topic, LABELS[:50])
+    site.predict(DOCUMENTS[:1])
+    site.learn([*LABELS[50:100], {"id": DOCUMENTS[0]["id"], "label": "late"}])
+    eventually(lambda: site.documents().get("late") and not uncopied_records(site.deployment))
+    trim(site, "decisions")
+    site.run("erase", "--id", LABELS[60]["id"], "--yes", "--now")
+    site.send(topic, LABELS[100:150])
+    site.learn(LABELS[150:])
+    site.redis.delete(build_of(site).keys.offsets)
+    eventually(lambda: is_sound(site) or not worker.running)
+    site.settle()
+    expected = [*LABELS[:60], *LABELS[61:], DOCUMENTS[0] | {"label": "late"}]
+    assert site.digest() == digest_of(expected, method="multinomial")

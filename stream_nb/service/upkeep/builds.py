@@ -16,7 +16,8 @@ from stream_nb.ledger.claim_batch import Claims
 from stream_nb.ledger.exclusions import NO_HORIZON, Horizon
 from stream_nb.partitions import topic_of
 from stream_nb.service.deployment import Deployment
-from stream_nb.service.upkeep.readable import ends_to_reach, starting_progress
+from stream_nb.service.upkeep.lost_claims import lost_claims
+from stream_nb.service.upkeep.readable import ends_to_reach, history_lost, starting_progress
 from stream_nb.spec import COUNTING_VERSION, Recipe
 from stream_nb.store.audit import salvage
 from stream_nb.store.build import Build
@@ -84,11 +85,37 @@ def relearn(deployment: Deployment, model: str, head: Head, recipe: Recipe | Non
     # A partition added since then starts at 0.
     starts = dict.fromkeys((key for found in deployment.logs("labeled") for key in found.keys), 0) | origin.offsets
     progress = starting_progress(deployment, model, starts)
+    for old in _without_fallback(deployment.catalogs[model], head):
+        for lost in lost_claims(deployment, old, progress):
+            raise history_lost(model, f"{topic_of(lost.logs[0])} has been compacted or cut short")
     with staged(deployment, model, recipe or deployment.recipe(model), serial, progress) as build:
         installed = deployment.catalogs[model].install(build, head)
     if installed:
         log.info("model %s: learning from the start of the labeled topics", model)
     return installed
+
+
+def _without_fallback(catalog: Catalog, head: Head) -> list[Build]:
+    """Return the builds that a new one would delete at once, unless a sound live one stays in case it fails."""
+    with suppress(Damaged):
+        if head.live and catalog.build(head.live).state():
+            return []
+    return [catalog.build(id) for id in (head.live, head.next) if id]
+
+
+def abandon_damaged_live(deployment: Deployment, model: str, head: Head) -> bool:
+    """Leave only the next build, after giving it those of the live one's claims that Kafka cannot."""
+    catalog = deployment.catalogs[model]
+    old, new = catalog.build(head.live), catalog.build(head.next)
+    # Only a build from Kafka alone can lack them. One for another label key must not have them.
+    wanted = not origin_of(deployment, model)[1].needs
+    with suppress(Damaged):
+        wanted &= old.plan.recipe.learns == new.plan.recipe.learns
+    with suppress(Damaged):
+        if wanted:
+            lost = lost_claims(deployment, old, new.state().progress)
+            ledger_of(deployment, model, new).fill(_listed(claims, new.plan.recipe) for claims in lost)
+    return catalog.abandon_live(head)
 
 
 def learning_build(deployment: Deployment, model: str) -> Build:

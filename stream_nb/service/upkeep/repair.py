@@ -129,7 +129,7 @@ def _damage_in(build: Build, thorough: bool) -> Damaged | None:
 def _replace(deployment: Deployment, model: str, head: Head, build: Build, damage: Damaged) -> None:
     log.warning("model %s: %s; replacing its build", model, damage.finding)
     if build.id != head.learning:
-        deployment.catalogs[model].abandon_live(head)
+        builds.abandon_damaged_live(deployment, model, head)
         return
     # A sound ledger comes first: it is faster than Kafka, which may no longer have every label.
     if damage.key not in (build.keys.meta, build.keys.offsets, build.keys.ledger):
