@@ -114,6 +114,8 @@ class Claims(Struct, dict=True, eq=False):
     def where(self, chosen: NDArray[np.bool_]) -> "Claims":
         if (count := np.count_nonzero(chosen)) in (0, len(self)):
             return self if count else NO_CLAIMS
+        if 3 * count < len(self):
+            return self.take(np.flatnonzero(chosen))
         flags = chosen.tolist()
         return Claims(self.numbers[chosen], *(list(compress(column, flags)) for column in self.lists))
 

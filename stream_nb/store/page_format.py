@@ -1,7 +1,7 @@
 """How claims are packed into the pages of a ledger. A page holds all claims of its ids, as MessagePack columns."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, compress, pairwise, repeat
+from itertools import chain, groupby, pairwise, repeat
 from operator import length_hint
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from stream_nb.arrays import Ints, narrow
 from stream_nb.ledger.claim_batch import NO_CLAIMS, Claims
+from stream_nb.native.string_lists import lengths_of
 
 # Roughly in bytes; a text counts by its characters.
 # Larger pages make new labels cheaper, but corrections slower, since each rewrites a page.
@@ -84,7 +85,7 @@ def decode_pages(pages: Iterable[bytes]) -> Claims:
     columns[-2:] = (tuple(part or [None] for part in column) for column in columns[-2:])
     claims = Claims(_unpacked(packed, rows) + np.repeat(least, rows, axis=0), *(_joined(own, rows) for own in columns))
     texts: list[Any] = claims.texts
-    for row in compress(range(len(texts)), map(isinstance, texts, repeat(int))):
+    for row in (row for row in np.flatnonzero(lengths_of(texts) < 0).tolist() if texts[row] is not None):
         if not 0 < texts[row] <= row:
             raise ValueError("a page refers to a text that it lacks")
         texts[row] = texts[row - texts[row]]
@@ -94,10 +95,9 @@ def decode_pages(pages: Iterable[bytes]) -> Claims:
 def _unpacked(pages: Sequence[bytes], rows: list[int]) -> Ints:
     """Return the pages' numeric columns, less their minimums."""
     columns = NO_CLAIMS.numbers.shape[1]
-    parts = [
-        np.frombuffer(data, f"<i{len(data) // (count * columns)}").reshape(count, columns)
-        for data, count in zip(pages, rows, strict=True)
-    ]
+    parts = []
+    for width, run in groupby(zip(pages, rows, strict=True), lambda page: len(page[0]) / (page[1] * columns)):
+        parts.append(np.frombuffer(b"".join(data for data, _ in run), f"<i{width:g}").reshape(-1, columns))
     return np.concatenate(parts, dtype=np.int64)
 
 
@@ -132,7 +132,7 @@ def _sizes(claims: Claims, texts: list[Any]) -> Ints:
     """Estimate each claim's stored size. Ids, sources, labels and authors are short, so they are only sampled."""
     names = [column[::_SAMPLED] for column in (claims.ids, claims.sources, claims.labels, claims.authors)]
     overhead = _NUMBERS_SIZE + sum(map(length_hint, chain.from_iterable(names))) // len(names[0])
-    sizes = np.fromiter(map(length_hint, texts), np.int64, len(texts)) + overhead
+    sizes = np.maximum(lengths_of(texts), 0) + overhead
     others: list[list[Any]] = [claims.features, claims.message_labels, claims.vectors, claims.embeddings]
     for column in filter(any, others):
         sizes += list(map(len, map(_encode, column)))

@@ -36,6 +36,14 @@ class Reading(NamedTuple):
 NOTHING_READ = Reading(np.empty(0, np.uint64), np.empty(0, np.int64), 0, {}, NO_CLAIMS, {})
 
 
+def read_pages(build: Build, names: list[int]) -> list[bytes]:
+    """Return as many of the first pages as fit in one reply, and two at least. One that is gone is empty."""
+    database, key = build.database, build.keys.ledger
+    if len(names) > 2:
+        names = names[: database.run("fit", [key], [READ_BYTES, *names])]
+    return [page or b"" for page in database.call("HMGET", key, *names)]
+
+
 class PageIndex:
     """Maps ids to pages. A page never changes, so catching up means reading only the pages written since."""
 
@@ -97,7 +105,7 @@ class PageIndex:
             needed = list(dict.fromkeys(also + names[names != 0].tolist()))
             if not needed:
                 return names, indexed, {}
-            found = self.build.database.run("read", [self.build.keys.ledger], [READ_BYTES, *needed[:PAGES_AT_ONCE]])
+            found = read_pages(self.build, needed[:PAGES_AT_ONCE])
             if len(found) < len(needed):
                 names = names[: (names == needed[len(found)]).argmax()]
             if all(found) or np.array_equal(self.locate(hashes[: len(names)])[0], names):  # else some have moved
