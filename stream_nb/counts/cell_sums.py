@@ -13,6 +13,7 @@ from stream_nb.native.jit import kernel, unsigned
 from stream_nb.native.probing import find, home, scramble
 
 _CLASS_BITS = CLASS_MASK.bit_length()
+_GROWTH = 0.7  # n words hold about n ** 0.7 distinct ones (Heaps' law), so one guess spares most rehashing
 
 
 class CellSums(Slots):
@@ -29,12 +30,13 @@ class CellSums(Slots):
     def add(self, tokens: Tokens, classes: Ints, weights: Ints) -> None:
         """Add each document's weight to its class's count of each of its ids."""
         ids, starts = tokens
-        done, expected = 0, len(ids) // 32
+        done, before, expected = 0, self._size, len(ids) // 128
         while done < len(classes):
             room = self._reserve(max(expected, int(starts[done + 1] - starts[done])))
             done, added = _add(self._slots, self._salt, room, ids, starts, classes, weights, done)
             self._size += added
-            expected = min(self._size, len(ids) - int(starts[done]))
+            seen = max(int(starts[done]), 1)
+            expected = min(int((self._size - before) * ((len(ids) / seen) ** _GROWTH - 1)), len(ids) - seen)
 
     def cells(self) -> Cells:
         """Return the cells whose sum is not zero."""

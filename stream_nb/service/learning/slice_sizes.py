@@ -6,7 +6,7 @@ from stream_nb.spec import ModelSpec
 
 FEWEST_RECORDS = 20
 TEXTBOOK_SLICE = 40_000, 4_000_000  # records and bytes
-NGRAM_SLICE = 4000, 600_000  # with character n-grams, documents have several times the features
+NGRAM_SLICE = 4000, 1_200_000  # with character n-grams, documents have several times the features
 ENCODED_SLICE = 100, 20_000  # an encoder takes a thousand times as long, and partitions move only between slices
 CELLS = 200_000  # the most (feature, class) counts that a slice changes; each takes about 250 bytes meanwhile
 
