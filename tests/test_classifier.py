@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stream_nb import Classifier, InvalidInput
-from stream_nb.ledger import memory, refit
+from stream_nb.ledger import memory, refit, survey
 from stream_nb.local.sample import moderation_sample
 from stream_nb.model.calibrated import sample
 
@@ -79,9 +79,9 @@ def test_the_refit_does_not_depend_on_how_much_of_the_ledger_is_read_at_once(mon
     classifier = Classifier()
     classifier.learn(moderation_sample(1500))
     monkeypatch.setattr(sample, "SAMPLE", 100)
-    whole = refit._sample(classifier._ledger)
+    whole = refit._sample(classifier._ledger, survey.survey_of(classifier._ledger))
     monkeypatch.setattr(memory, "PAGE", 70)
-    assert refit._sample(classifier._ledger) == whole
+    assert refit._sample(classifier._ledger, survey.survey_of(classifier._ledger)) == whole
 
 
 messages = st.fixed_dictionaries(

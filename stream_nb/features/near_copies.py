@@ -4,7 +4,7 @@ import numpy as np
 from numpy import uint32, uint64
 from numpy.typing import NDArray
 
-from stream_nb.arrays import Bytes, Ids, Ints
+from stream_nb.arrays import Bytes, Ids, Ints, Singles
 from stream_nb.documents import text_hash
 from stream_nb.features.batch import Batch
 from stream_nb.features.extract import mix
@@ -21,17 +21,23 @@ _FEWEST_WORDS = 4  # shorter texts, such as "thank you", recur without being cop
 _MULTIPLIERS = (mix(np.arange(1, SIGNATURE_BYTES + 1, dtype=uint64)) | uint64(1)).astype(uint32)
 
 
-def signatures(batch: Batch, tokenizer: Tokenizer) -> Bytes:
+def signatures(batch: Batch, tokenizer: Tokenizer, texts_alone: bool = False) -> Bytes:
     """Return a row of bytes for each document. Two rows agree in about the share of pairs that their texts share.
 
-    Documents whose `features` differ are not copies. A row of zeros stands for a text that is too short to tell.
+    Documents whose `features` differ are not copies, unless `texts_alone`.
+    A row of zeros stands for a text that is too short to tell.
     """
     features, salts = batch.features, np.zeros(len(batch), uint64)
-    if any(features):
+    if not texts_alone and any(features):
         salts[:] = [text_hash(repr(sorted(own.items()))) if own else 0 for own in features]
     result = np.zeros((len(batch), SIGNATURE_BYTES), np.uint8)
     _min_hash(*batch.words(tokenizer), salts, _MULTIPLIERS, np.empty_like(_MULTIPLIERS), result)
     return result
+
+
+def similarities(signatures: Bytes, other: Bytes) -> Singles:
+    """Return the share of its bytes in which each signature agrees with `other`."""
+    return np.asarray((signatures == other) @ np.full(SIGNATURE_BYTES, 1 / SIGNATURE_BYTES, np.float32))
 
 
 def group_near_copies(signatures: Bytes) -> Ints:

@@ -5,29 +5,24 @@ copy of the model. Near-copies share a fold, or each would give the others' labe
 """
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import chain
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from xxhash import xxh3_128_digest
 
-from stream_nb.arrays import Bytes, Flags, Ids, Ints
+from stream_nb.arrays import Flags, Ids, Ints
 from stream_nb.counts.class_numbers import number_classes
 from stream_nb.counts.delta import Calibration
-from stream_nb.documents import Contents
 from stream_nb.features.batch import Batch
 from stream_nb.features.extract import mix
-from stream_nb.features.near_copies import group_near_copies, signatures
-from stream_nb.features.vectors.packing import has_direction
 from stream_nb.ledger.claim import Claim
-from stream_nb.ledger.claim_batch import NO_CLAIMS, Claims
-from stream_nb.ledger.scans import counted_pages, find_rows, sizes_of
+from stream_nb.ledger.claim_batch import Claims
+from stream_nb.ledger.scans import counted_pages, find_rows
+from stream_nb.ledger.survey import Filter, Survey, survey_of
 from stream_nb.ledger.upkeep import Ledger
 from stream_nb.model.calibrated.regression import PARTS, part_of
 from stream_nb.model.held_out import HeldOutModel
 from stream_nb.model.model import Scores
-from stream_nb.spec import Tokenizer
 
 FOLDS = 51  # so each score comes from a model with at least about 98% of each class's labels
 _BUFFERED = 30_000_000  # bytes of labels that are read at once
@@ -37,8 +32,6 @@ _FEWEST_SAMPLED = 1000  # unless that leaves fewer groups than these
 # Labels with a few texts, each many times over, come from templates. New documents will be copies too, so they stay.
 _MOST_TEMPLATES = 50
 _COPIES_OF_TEMPLATES = 5
-
-Filter = Callable[[Claims], Flags]
 
 
 class HeldOutFold(NamedTuple):
@@ -69,6 +62,7 @@ def held_out_scores(
     sample: int | None = None,
     near_copies: bool = True,
     calibration: Calibration | None = None,
+    survey: Survey | None = None,
 ) -> Iterator[HeldOutFold]:
     """Yield the held-out scores of the labels that count, a fold at a time and in no set order.
 
@@ -76,11 +70,15 @@ def held_out_scores(
     With `sample`, at most so many are scored, at random and one of each group of near-copies.
     With `near_copies` false, a label's near-copies stay in the model, and may speak against it.
     `calibration` stands in for the model's own.
+    An earlier `survey` spares the scan, if it has `groups` and the labels have not changed since.
 
     It scans the ledger, keeping about 100 bytes for each label, and then reads the labels that it leaves out.
     """
     model = HeldOutModel(ledger.model, ledger.copies, calibration)
-    plan = _survey(ledger, only, near_copies)
+    if only or survey is None or survey.groups is None or not survey.is_current(ledger):
+        survey = survey_of(ledger, groups=near_copies, only=only)
+    plan = _plan(survey, near_copies)
+    del survey
     scored = plan.wanted if sample is None else _sampled(plan, sample)
     for wanted in _bufferfuls(plan, scored):
         labels = Claims.joining(list(counted_pages(ledger.scan_claims(plan.hashes[wanted]), ledger.ranks)))
@@ -116,22 +114,13 @@ def _folds(claims: list[Claim], rows: Ints, groups: Ints, documents: Mapping[str
         yield fold // per_part, order[folds == fold]
 
 
-def _survey(ledger: Ledger, only: Filter | None, near_copies: bool) -> _Plan:
-    """Scan the ledger to group its near-copies."""
-    tokenizer, pages = ledger.model.spec.tokenizer, []
-    for labels in counted_pages(chain([NO_CLAIMS], ledger.scan_claims()), ledger.ranks):
-        wanted = only(labels) if only and len(labels) else np.ones(len(labels), bool)
-        signed = _signatures_with_vectors(labels if near_copies else NO_CLAIMS, tokenizer)
-        pages.append((labels.hashes, sizes_of(labels), wanted, signed))
-    hashes, sizes, wanted, texts = map(np.concatenate, zip(*pages, strict=True))
-    del pages
-    places, rows = np.argsort(hashes), np.arange(len(hashes))
-    groups = group_near_copies(texts.take(places, axis=0)) if near_copies else rows
-    wanted = wanted[places]
+def _plan(survey: Survey, near_copies: bool) -> _Plan:
+    rows, wanted = np.arange(len(survey.hashes)), survey.wanted
+    groups = survey.groups if near_copies and survey.groups is not None else rows
     distinct = np.count_nonzero(np.bincount(groups[wanted]))
     if distinct < _MOST_TEMPLATES and np.count_nonzero(wanted) >= _COPIES_OF_TEMPLATES * distinct:
         groups = rows
-    return _Plan(hashes[places], _capped(groups, sizes[places]), groups, sizes[places], wanted, places)
+    return _Plan(survey.hashes, _capped(groups, survey.sizes), groups, survey.sizes, wanted, survey.places)
 
 
 def _capped(groups: Ints, sizes: Ints) -> Ints:
@@ -171,20 +160,6 @@ def _bufferfuls(plan: _Plan, scored: Flags) -> list[Ints]:
     firsts = np.flatnonzero(np.diff(plan.groups[rows], prepend=-1))
     parts = (np.cumsum(plan.sizes[rows]) - plan.sizes[rows])[firsts] // _BUFFERED
     return np.split(rows, firsts[np.flatnonzero(np.diff(parts)) + 1]) if len(rows) else []
-
-
-def signatures_of(labels: Claims, tokenizer: Tokenizer) -> Bytes:
-    return signatures(Batch(Contents(labels.texts, labels.features)), tokenizer)
-
-
-def _signatures_with_vectors(labels: Claims, tokenizer: Tokenizer) -> Bytes:
-    """Return the signatures. Where a text is too short to tell, equal documents that have a vector are copies too."""
-    signed = signatures_of(labels, tokenizer)
-    for row in np.flatnonzero(~signed.any(axis=1)).tolist() if any(labels.vectors) else ():
-        if (vector := labels.vectors[row]) and has_direction(vector):
-            content = vector + repr((labels.texts[row], sorted((labels.features[row] or {}).items()))).encode()
-            signed[row] = np.frombuffer(xxh3_128_digest(content) + xxh3_128_digest(content, 1), np.uint8)
-    return signed
 
 
 def classes_of(claims: Sequence[Claim]) -> list[str]:

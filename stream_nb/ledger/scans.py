@@ -9,6 +9,7 @@ import numpy as np
 from stream_nb.arrays import Flags, Ids, Ints, is_none
 from stream_nb.ledger.claim import Histories, counted
 from stream_nb.ledger.claim_batch import Claims
+from stream_nb.native import string_lists
 
 _CLAIM_OVERHEAD, _FEATURE_SIZE = 500, 100  # bytes
 
@@ -33,7 +34,11 @@ def with_winners(plain: Claims, histories: Histories, ranks: Mapping[str, int]) 
     return Claims.joining([plain, Claims.of(list(winners), list(winners.values()))]) if winners else plain
 
 
-def lengths_of(column: list[Any]) -> Ints:
+def text_lengths(labels: Claims) -> Ints:
+    return np.maximum(string_lists.lengths_of(labels.texts), 0)
+
+
+def _lengths_of(column: list[Any]) -> Ints:
     """Return the length of each value, and 0 for None."""
     if not any(column):
         return np.zeros(len(column), np.int64)
@@ -42,8 +47,8 @@ def lengths_of(column: list[Any]) -> Ints:
 
 def sizes_of(labels: Claims) -> Ints:
     """Return roughly how many bytes each label takes in memory."""
-    sizes = _CLAIM_OVERHEAD + lengths_of(labels.texts) + _FEATURE_SIZE * lengths_of(labels.features)
-    return sizes + lengths_of(labels.vectors) + lengths_of(labels.embeddings)
+    sizes = _CLAIM_OVERHEAD + text_lengths(labels) + _FEATURE_SIZE * _lengths_of(labels.features)
+    return sizes + _lengths_of(labels.vectors) + _lengths_of(labels.embeddings)
 
 
 def find_rows(hashes: Ids, labels: Claims) -> tuple[Ints, Flags]:

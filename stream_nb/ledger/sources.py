@@ -12,12 +12,12 @@ import numpy as np
 
 from stream_nb.arrays import Flags, Floats, Ints
 from stream_nb.counts.counting import counted_copies
-from stream_nb.documents import class_key
+from stream_nb.documents import Contents, class_key
+from stream_nb.features.batch import Batch
 from stream_nb.features.extract import mix
-from stream_nb.features.near_copies import SIGNATURE_BYTES, group_near_copies
+from stream_nb.features.near_copies import SIGNATURE_BYTES, group_near_copies, signatures
 from stream_nb.ledger.claim import Claim
 from stream_nb.ledger.claim_batch import NO_CLAIMS, OFFSET, TIMESTAMP, Claims
-from stream_nb.ledger.held_out import signatures_of
 from stream_nb.ledger.judges import Judge
 from stream_nb.ledger.scans import counted_pages, find_rows, sizes_of
 from stream_nb.ledger.source_records import RECENT, UNNAMED, SourceRecord, count_claims, rollback_command
@@ -123,7 +123,7 @@ class _Review:
         """
         texts = np.zeros((len(self._hashes), SIGNATURE_BYTES), np.uint8)
         for rows, labels in self._read(np.ones(len(texts), bool)):
-            texts[rows] = signatures_of(labels, self._spec.tokenizer)
+            texts[rows] = signatures(Batch(Contents(labels.texts, labels.features)), self._spec.tokenizer)
         groups, order = group_near_copies(texts), self._oldest_first(np.arange(len(texts)))
         del texts
         pairs = groups * len(self._votes) + self._sources

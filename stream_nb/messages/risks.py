@@ -17,6 +17,7 @@ from stream_nb.documents import class_key, text_hash
 from stream_nb.ledger.claim import Claim
 from stream_nb.ledger.held_out import held_out_scores
 from stream_nb.ledger.refit import fit_calibration
+from stream_nb.ledger.survey import Survey
 from stream_nb.ledger.upkeep import Ledger
 from stream_nb.messages.audit import id_draws
 from stream_nb.model.model import Model
@@ -78,29 +79,36 @@ def withdraw_risks(ledger: Ledger) -> bool:
     return True
 
 
-def refit_with_risks(ledger: Ledger, name: str, weights: bool = True) -> None:
+def refit_with_risks(ledger: Ledger, name: str, weights: bool = True, survey: Survey | None = None) -> None:
     """Refit the model called `name`, unless `weights` is false, and measure its risks if its policy has targets."""
-    calibration = fit_calibration(ledger) if weights else None
+    calibration = fit_calibration(ledger, survey) if weights else None
     policy = ledger.model.spec.targets
-    risks = _measure(ledger, name, policy, calibration) if policy else None
+    risks = _measure(ledger, name, policy, calibration, survey) if policy else None
     if calibration or risks:
         ledger.append(Delta(calibration=calibration, risks=risks))
 
 
-def _measure(ledger: Ledger, name: str, policy: Policy, calibration: Calibration | None) -> HeldOutRisks:
+def _measure(
+    ledger: Ledger, name: str, policy: Policy, calibration: Calibration | None, survey: Survey | None
+) -> HeldOutRisks:
     model = ledger.model
     with model.lock:
         counts, calibration = model.counts, calibration or model.calibration
         fitted_at = calibration.turnover if calibration else None
         state = list(counts.keys), counts.documents.tolist(), counts.turnover, fitted_at
-    harmless, harmful, _ = held_out_risks(ledger, name, policy, calibration)
+    harmless, harmful, _ = held_out_risks(ledger, name, policy, calibration, survey=survey)
     review = review_cutoff(harmful, policy.review_recall) if policy.review_recall else None
     cutoffs = cutoffs_of(harmless).tolist()
     return HeldOutRisks(settings_hash(model.spec), *state, len(harmless), len(harmful), cutoffs, review)
 
 
 def held_out_risks(
-    ledger: Ledger, name: str, policy: Policy, calibration: Calibration | None = None, harmless: Collection[str] = ()
+    ledger: Ledger,
+    name: str,
+    policy: Policy,
+    calibration: Calibration | None = None,
+    harmless: Collection[str] = (),
+    survey: Survey | None = None,
 ) -> LabelRisks:
     """Return the risks of the harmless and of the harmful labels that can stand for traffic.
 
@@ -108,7 +116,7 @@ def held_out_risks(
     """
     keys, parts = harmless or ledger.model.spec.harmless_keys, [np.empty(0, _LABEL)]
     tally = np.zeros((2, 2))  # by whether a label is harmful, and has evidence
-    for fold in held_out_scores(ledger, calibration=calibration):
+    for fold in held_out_scores(ledger, calibration=calibration, survey=survey):
         part = np.empty(len(fold.ids), _LABEL)
         part["time"], part["offset"] = [c.time for c in fold.claims], [c.offset for c in fold.claims]
         part["harmful"] = harmful_columns([claim.label or "" for claim in fold.claims], keys)

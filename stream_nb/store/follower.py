@@ -2,6 +2,7 @@
 
 import secrets
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 
 from xxhash import xxh3_64
@@ -17,6 +18,7 @@ from stream_nb.store.page_index import PageIndex
 from stream_nb.store.state import State
 
 SMALLEST_JOURNAL = 1_000_000  # bytes; a shorter journal is not worth a checkpoint
+LONGEST_JOURNAL = 4  # times the checkpoint; up to here, a new one may wait for a backlog to end
 KEPT_MICROSECONDS = 2_000_000  # of journal are kept past a checkpoint, so that followers need not reload
 UNFINISHED_SECONDS = 300  # until a half-written checkpoint expires
 
@@ -61,11 +63,14 @@ class Follower:
                 self.model.apply(delta)
                 self.model.version = version
 
-    def compact(self, force: bool = False) -> None:
+    def compact(self, force: bool = False, may_wait: Callable[[State], bool] = lambda _: False) -> None:
         """Write a new checkpoint if the journal has grown larger than the old one, and trim the journal."""
         state, keys = self.build.state(), self.build.keys
         meta = state.meta
-        if meta.version > meta.checkpoint and (force or meta.journal_bytes > max(meta.counts_bytes, SMALLEST_JOURNAL)):
+        growth = meta.journal_bytes / max(meta.counts_bytes, SMALLEST_JOURNAL)
+        if meta.version > meta.checkpoint and (
+            force or growth > LONGEST_JOURNAL or (growth > 1 and not may_wait(state))
+        ):
             self._checkpoint(state)
         self._database.run("trim", [keys.meta, keys.journal], [0 if force else KEPT_MICROSECONDS])
 

@@ -14,7 +14,7 @@ from stream_nb.ledger.claim_batch import Claims, hash_ids
 from stream_nb.ledger.exclusions import Erasure, Exclusions, Removals, pseudonym
 from stream_nb.ledger.revision import Revision
 from stream_nb.spec import ModelSpec
-from stream_nb.store import page_format, page_index
+from stream_nb.store import follower, page_format, page_index
 from stream_nb.store.build import Superseded
 from stream_nb.store.follower import Follower
 from stream_nb.store.ledger import RedisLedger
@@ -203,3 +203,15 @@ def test_an_index_lets_go_of_deleted_ids(build, monkeypatch):
     assert index.locate(hash_ids(ids))[0].all()
     erase(build, ids[1:])
     assert np.flatnonzero(index.locate(hash_ids(ids))[0]).tolist() == [0]
+
+
+def test_a_checkpoint_waits_for_a_backlog_only_until_the_journal_is_long(build, monkeypatch):
+    copy = Follower(build, SPEC)
+    assert prepared(copy.pages, claims_on(["a"])).commit()
+    before = build.state().meta
+    monkeypatch.setattr(follower, "SMALLEST_JOURNAL", before.journal_bytes // 2)
+    copy.compact(may_wait=lambda _: True)
+    assert build.state().meta.checkpoint == before.checkpoint
+    monkeypatch.setattr(follower, "SMALLEST_JOURNAL", before.journal_bytes // 5)
+    copy.compact(may_wait=lambda _: True)
+    assert build.state().meta.checkpoint == before.version

@@ -4,18 +4,18 @@ Scored without only its own counts, such a label is given away by its copies. A 
 blindly, so it must leave the copies out too.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from stream_nb.arrays import Flags, Ids, Ints
-from stream_nb.counts.class_numbers import number_classes
 from stream_nb.counts.counting import counted_copies
 from stream_nb.documents import Content
 from stream_nb.features.near_copies import group_near_copies
 from stream_nb.model.calibrated.waves import LEAST_WAVE, text_signatures
+from stream_nb.native.hash_map import Lookup
 from stream_nb.spec import Tokenizer
 
 _LEAST_SHARE = 0.5  # of the labels; with fewer repeated, the others keep a refit honest
@@ -32,49 +32,51 @@ class Repeat(NamedTuple):
 Repeats = Mapping[str, Repeat]  # by text
 
 
-def find_repeats(
-    sample: Sequence[Content], labels: Iterable[tuple[list[Any], list[Any]]], size: int, tokenizer: Tokenizer
-) -> Repeats:
-    """Return the sample's texts that have a few near-copies among the `size` labels, or none unless many labels do.
+class LabeledTexts(NamedTuple):
+    """A row for each label of a ledger."""
 
-    `labels` gives their texts and classes, a page at a time. It is read only if the sample suggests enough.
-    """
-    texts = [document.text or "" for document in sample]
+    hashes: Ids  # from `hash_texts`
+    classes: Ints  # positions in `keys`
+    keys: list[str]
+    groups: Ints  # the first row among each text's near-copies
+
+
+def suggests_repeats(sample: Sequence[Content], size: int, tokenizer: Tokenizer) -> bool:
+    """Return whether a sample of `size` labels has so many near-copies that all the labels are worth a look."""
+    texts = [document.text for document in sample]
     if size < 2 * _FEWEST_GROUPS or not any(texts):
-        return {}
+        return False
     # A given copy is in the sample as often as any other label.
-    if _is_repeated(group_near_copies(text_signatures(texts, tokenizer))).mean() < _LEAST_SHARE * len(texts) / size:
-        return {}
-    pages, numbers = [], dict[str, int]()
-    for some, names in labels:
-        pages.append((_hash_texts(some), number_classes(names, numbers), text_signatures(some, tokenizer)))
-    if not pages:
-        return {}
-    hashes, classes, signed = map(np.concatenate, zip(*pages, strict=True))
-    order = np.argsort(hashes)  # so that the groups do not depend on the order of the labels
-    hashes, classes, groups = hashes[order], classes[order], group_near_copies(signed.take(order, axis=0))
+    repeated = _is_repeated(group_near_copies(text_signatures(texts, tokenizer)))
+    return bool(repeated.mean() >= _LEAST_SHARE * len(texts) / size)
+
+
+def find_repeats(sample: Sequence[Content], labels: LabeledTexts) -> Repeats:
+    """Return the sample's texts that have a few near-copies among the labels, or none unless many labels do."""
+    hashes, classes, keys, groups = labels
     repeated = _is_repeated(groups)
-    if repeated.mean() < _LEAST_SHARE or np.count_nonzero(np.bincount(groups[repeated])) < _FEWEST_GROUPS:
+    if np.count_nonzero(np.bincount(groups[repeated])) < _FEWEST_GROUPS or repeated.mean() < _LEAST_SHARE:
         return {}
 
-    sought = _hash_texts(texts)
-    rows = np.searchsorted(hashes[:-1], sought)
-    found = np.flatnonzero((hashes[rows] == sought) & repeated[rows])
+    texts, row_of = [document.text or "" for document in sample], Lookup()
+    row_of.put(hashes[repeated], np.flatnonzero(repeated) + 1)
+    rows = row_of.get(hash_texts(texts)) - 1
+    found = np.flatnonzero(rows >= 0)
     members = np.flatnonzero(np.isin(groups, groups[rows[found]]))
     # Exact copies of a text in one class are damped, as they are in the model.
     exact = hashes[members] + classes[members].view(np.uint64)
     _, firsts, copies = np.unique(exact, return_index=True, return_counts=True)
-    cells, owners = np.unique((groups * len(numbers) + classes)[members[firsts]], return_inverse=True)
-    keys, repeats = list(numbers), dict[int, Repeat]()
+    cells, owners = np.unique((groups * len(keys) + classes)[members[firsts]], return_inverse=True)
+    repeats = dict[int, Repeat]()
     for cell, counted in zip(cells.tolist(), np.bincount(owners, counted_copies(copies)).tolist(), strict=True):
         group, number = divmod(cell, len(keys))
         repeats.setdefault(group, Repeat(group, {})).counted[keys[number]] = int(counted)
     return {texts[place]: repeats[groups.item(rows[place])] for place in found.tolist()}
 
 
-def _hash_texts(texts: list[Any]) -> Ids:
+def hash_texts(texts: list[Any]) -> Ids:
     encoded = (text.encode(errors="surrogatepass") if text else b"" for text in texts)
-    return np.fromiter(map(xxh3_64_intdigest, encoded), np.uint64, len(texts))
+    return np.fromiter(map(xxh3_64_intdigest, encoded), np.uint64, len(texts)) | np.uint64(1)
 
 
 def one_of_each(repeats: Repeats, documents: Sequence[Content]) -> Ints:

@@ -7,7 +7,7 @@ import numpy as np
 from stream_nb.arrays import Bytes, Ints
 from stream_nb.documents import Content, Contents
 from stream_nb.features.batch import Batch
-from stream_nb.features.near_copies import SIGNATURE_BYTES, signatures
+from stream_nb.features.near_copies import SIGNATURE_BYTES, signatures, similarities
 from stream_nb.spec import ModelSpec, Tokenizer
 
 _BANDS = 8  # of two bytes; texts whose signatures agree in a band are candidates
@@ -35,7 +35,7 @@ def find_waves(spec: ModelSpec, documents: Sequence[Content], labels: Ints) -> l
         # What the candidates have in common has the signature of their most frequent values.
         some = signed[candidates]
         shared = some[(some[:, None] == some).sum(axis=1).argmax(axis=0), np.arange(SIGNATURE_BYTES)]
-        alike = np.flatnonzero(free & ((signed == shared).mean(axis=1) >= _LEAST_SIMILARITY))
+        alike = np.flatnonzero(free & (similarities(signed, shared) >= _LEAST_SIMILARITY))
         if len(alike) < LEAST_WAVE:
             continue
         free[alike] = False

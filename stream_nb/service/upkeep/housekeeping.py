@@ -7,6 +7,7 @@ from contextlib import suppress
 from stream_nb.counts.delta import Delta
 from stream_nb.errors import HistoryLost, StreamNBError
 from stream_nb.ledger import upkeep
+from stream_nb.ledger.survey import Survey, survey_of
 from stream_nb.messages.risks import DUE_AFTER, QUIET_DUE_AFTER, refit_with_risks, risks_due, withdraw_risks
 from stream_nb.model.calibrated.refit import refit_due
 from stream_nb.model.model import Model
@@ -72,18 +73,19 @@ class Housekeeper:
                 self._evict(ledger)
         finishing = bool(head.next) and build.state().has_read(self._targets(build))
         quiet = began > self._changed + QUIET
-        if not build.plan.counts_only:
-            self._refit(ledger, urgent=finishing or in_command, quiet=quiet)
+        survey = None if build.plan.counts_only else self._refit(ledger, urgent=finishing or in_command, quiet=quiet)
+        if survey and survey.is_current(ledger):  # the labels have paused for as long as the refit took
+            quiet = time.monotonic() > self._changed + QUIET
         if finishing:
             ledger.append(Delta())  # a version above any that the old build had
             if self._catalog.promote(head):
                 log.info("model %s is ready", self._name)
-        ledger.follower.compact()
+        ledger.follower.compact(may_wait=self._backlog.is_worth_waiting_for)
         if not head.next:
             self._policy.store_grounds(ledger)
             if in_command:
                 self._policy.judge_audits(urgent=True)
-            self._measure(ledger, urgent=in_command, quiet=quiet)
+            self._measure(ledger, survey, urgent=in_command, quiet=quiet)
             self._bring_back_evicted(head, build)
         self._store_summary(ledger)
         if in_command and not head.next:
@@ -152,7 +154,8 @@ class Housekeeper:
         small = self._may_refit_small
         return refit_due(model, quiet=small) or risks_due(model, QUIET_DUE_AFTER if small else DUE_AFTER)
 
-    def _refit(self, ledger: RedisLedger, urgent: bool, quiet: bool) -> None:
+    def _refit(self, ledger: RedisLedger, urgent: bool, quiet: bool) -> Survey | None:
+        """Refit if it is time. Return the survey that the refit used, if the measurement can use it too."""
         state, began = ledger.build.state(), time.monotonic()
         # An undo is no more pressing than a correction, so it waits for the usual refit and checkpoint.
         pressing = urgent or self._deployment.control.only_undos_from > self._forgotten_below
@@ -164,10 +167,13 @@ class Housekeeper:
             withdrawn = due and model.risks is not None and model.risks.withdrawn
         on_schedule = due and began >= self._next_refit
         if not (removed or withdrawn or (stale and (urgent or self._is_good_time(state, on_schedule, quiet)))):
-            return
+            return None
         self._policy.store_grounds(ledger)
         release_buffers()
-        refit_with_risks(ledger, self._name, weights)
+        survey = None
+        if urgent or self._backlog.was_empty:  # else new labels would outdate it before a second use
+            survey = survey_of(ledger, texts=weights and model.spec.traits.calibrated, groups=True)
+        refit_with_risks(ledger, self._name, weights, survey)
         release_buffers()
         pause = self._refit_duty * (time.monotonic() - began)
         self._next_refit = began + pause
@@ -177,15 +183,16 @@ class Housekeeper:
             ledger.follower.compact(force=True)  # the journal still holds the removed documents' features
             ledger.build.update_meta(state, removed_at_refit=state.meta.removed)
             self._forgotten_below = state.swept.control
+        return survey
 
-    def _measure(self, ledger: RedisLedger, urgent: bool, quiet: bool) -> None:
+    def _measure(self, ledger: RedisLedger, survey: Survey | None, urgent: bool, quiet: bool) -> None:
         state = ledger.build.state()
         if self._meter.is_due(ledger, state) and (
             urgent
             or self._meter.predates_removal(ledger, state)
             or self._is_good_time(state, self._meter.has_time, quiet)
         ):
-            self._meter.measure(ledger)
+            self._meter.measure(ledger, survey)
             release_buffers()
 
     def _is_good_time(self, state: State, on_schedule: bool, quiet: bool) -> bool:

@@ -4,6 +4,7 @@ import time
 
 from stream_nb.documents import text_hash
 from stream_nb.ledger.held_out import held_out_scores
+from stream_nb.ledger.survey import Survey
 from stream_nb.model.model import Model
 from stream_nb.model.quality import Measurement, Quality
 from stream_nb.store.ledger import RedisLedger
@@ -43,14 +44,14 @@ class QualityMeter:
         last = ledger.build.measurement()
         return last is not None and last.removed != state.meta.removed
 
-    def measure(self, ledger: RedisLedger) -> None:
+    def measure(self, ledger: RedisLedger, survey: Survey | None = None) -> None:
         """Score a sample of the labels as if the model had not learned them, and store the sums in Redis."""
         began, state, quality = time.monotonic(), ledger.build.state(), Quality()
         model = ledger.follower.reach(state)
         with model.lock:
             version, labels = model.version, sum(model.documents.values())
             turnover, weights = model.counts.turnover, _hash_weights(model)
-        for fold in held_out_scores(ledger, sample=SAMPLE):
+        for fold in held_out_scores(ledger, sample=SAMPLE, survey=survey):
             truths = [claim.label or "" for claim in fold.claims]
             quality += Quality.of(fold.scores.classes, fold.scores.probabilities, truths)
         measurement = Measurement(quality.as_counters(), version, labels, turnover, weights, state.meta.removed)

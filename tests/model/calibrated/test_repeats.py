@@ -5,7 +5,8 @@ import pytest
 
 from stream_nb import Classifier
 from stream_nb.documents import Document
-from stream_nb.model.calibrated.repeats import find_repeats
+from stream_nb.ledger.survey import survey_of
+from stream_nb.model.calibrated.repeats import find_repeats, suggests_repeats
 from tests.model.calibrated.test_calibration import TEST, TRAIN
 
 NOISY = [
@@ -20,9 +21,13 @@ def log_loss_after(rows):
     return -np.log(probabilities[np.arange(len(TEST)), [classes.index(label) for _, label in TEST]]).mean()
 
 
-def repeats_in(rows, sample=None):
-    page = [text for text, _ in rows], [label for _, label in rows]
-    return find_repeats([Document(text=text) for text, _ in sample or rows], [page], len(rows), "unicode")
+def repeats_in(rows, sample=None, step=1):
+    classifier = Classifier(method="multinomial")
+    classifier.learn([{"id": row, "text": text, "label": label} for row, (text, label) in enumerate(rows)][::step])
+    documents = [Document(text=text) for text, _ in sample or rows]
+    if not suggests_repeats(documents, len(rows), "unicode"):
+        return {}
+    return find_repeats(documents, survey_of(classifier._ledger, texts=True).texts)
 
 
 @pytest.mark.parametrize("endings", [("", ""), ("", "", ""), ("", " thanks", " please")])
@@ -34,7 +39,7 @@ def test_repeating_every_label_does_not_spoil_the_model(endings):
 def test_copies_are_found_outside_the_sample_in_any_order_and_as_they_are_counted():
     rows = [(text, label) for text, _ in TRAIN[:200] for label in ["Spam"] * 6 + ["ham"]]
     found = repeats_in(rows, rows[:300])
-    assert found == repeats_in(rows[::-1], rows[:300])
+    assert found == repeats_in(rows, rows[:300], step=-1)
     assert [repeat.counted for repeat in found.values()] == [{"spam": 4, "ham": 1}] * 43
 
 
