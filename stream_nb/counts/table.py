@@ -19,7 +19,7 @@ MAX_CLASSES = kernels.CLASS_MASK + 1
 _FREE_LISTS = 18
 _SPARSE_BELOW = 1 << 22  # slots; a small table is kept emptier, which shortens its probes
 _LARGE = 1 << 22  # 64-bit words; an array this large has its own memory mapping, and grows without a copy
-_SLOW_TO_GROW = 1 << 19  # 64-bit words
+_MOVED_AT_ONCE = 1 << 19  # 64-bit words
 
 
 class CellRows(NamedTuple):
@@ -80,16 +80,18 @@ class CountTable:
             if room:
                 self.pool.resize(len(self.pool) + len(self.pool) // (8 if large else 2), refcheck=False)
             else:
-                self.slots = self._doubled_slots()
+                self._double_slots()
 
     def grow_ahead(self, features: int, lock: AbstractContextManager[object]) -> None:
         """Make room in a large table for so many more features, while readers that hold `lock` go on using it.
 
         Only the thread that adds may call this.
         """
-        if len(self.slots) >= _SLOW_TO_GROW and self._size + features > self._most_features():
+        if len(self.slots) >= _MOVED_AT_ONCE and self._size + features > self._most_features():
             release_buffers()
-            slots = self._doubled_slots()
+            slots = np.zeros(2 * len(self.slots), np.uint64)
+            rehash(self.slots, slots, self.salt)
+            drop_tickets(slots)  # readers may have changed them since
             with lock:
                 self.slots = slots
 
@@ -97,11 +99,12 @@ class CountTable:
         capacity = len(self.slots) // 2
         return capacity // 2 if capacity < _SPARSE_BELOW else capacity * 3 // 4
 
-    def _doubled_slots(self) -> Ids:
-        slots = np.zeros(2 * len(self.slots), np.uint64)
-        rehash(self.slots, slots, self.salt)
-        drop_tickets(slots)  # readers may have changed them since
-        return slots
+    def _double_slots(self) -> None:
+        """Rehash in parts, freeing each old part at once, so that both tables are never in memory together."""
+        old, self.slots = self.slots, np.zeros(2 * len(self.slots), np.uint64)
+        for start in reversed(range(0, len(old), _MOVED_AT_ONCE)):
+            rehash(old[start:], self.slots, self.salt)
+            old.resize(start, refcheck=False)
 
     def load(self, ids: Ids) -> None:
         """Make sure that `slots` has these features. Only a `LazyCountTable` has anything to do."""

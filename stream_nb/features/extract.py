@@ -18,7 +18,6 @@ from stream_nb.spec import ModelSpec
 MOST_LEARNED = 4096  # features of one text, where floods are damped
 # Bits of a number's mantissa that each of its bins keeps: an octave, a quarter of one, a sixteenth, the value itself.
 _BIN_BITS = np.array([0, 2, 4, 52], np.uint64)
-_BLOCK = 1 << 16  # ids; keeps temporary arrays small
 
 
 def text_tokens(spec: ModelSpec, batch: Batch) -> Tokens:
@@ -65,15 +64,6 @@ def owners_of(tokens: Tokens) -> Ints:
     return np.repeat(np.arange(len(tokens.starts) - 1), np.diff(tokens.starts))
 
 
-def set_hashes(tokens: Tokens) -> Ids:
-    """Return a hash of each document's set of features."""
-    sums = np.zeros(len(tokens.ids) + 1, np.uint64)
-    for start in range(0, len(tokens.ids), _BLOCK):
-        sums[start + 1 : start + 1 + _BLOCK] = mix(tokens.ids[start : start + _BLOCK])
-    np.cumsum(sums, out=sums)
-    return np.diff(sums[tokens.starts])
-
-
 def mix(values: Ids) -> Ids:
     """Return a 64-bit hash of each value."""
     for _ in range(2):
@@ -82,6 +72,22 @@ def mix(values: Ids) -> Ids:
 
 
 _mix: Any = jit_helper(mix)
+
+
+def set_hashes(tokens: Tokens) -> Ids:
+    """Return a hash of each document's set of features."""
+    return _sums_of_hashes(*tokens)
+
+
+@allocating_kernel
+def _sums_of_hashes(ids: Ids, starts: Ints) -> Ids:
+    sums = np.empty(len(starts) - 1, np.uint64)
+    for document in range(len(sums)):
+        total = np.uint64(0)
+        for position in range(unsigned(starts[document]), unsigned(starts[document + 1])):
+            total += _mix(ids[position])
+        sums[document] = total
+    return sums
 
 
 @allocating_kernel

@@ -65,7 +65,7 @@ def test_the_table_counts_as_a_dict_does(features, classes):
 
 
 def test_slots_move_a_piece_at_a_time(monkeypatch):
-    monkeypatch.setattr(count_table, "_SLOW_TO_GROW", 64)
+    monkeypatch.setattr(count_table, "_MOVED_AT_ONCE", 64)
     ids = np.random.default_rng(0).integers(1, 2**63, 5000).astype(np.uint64)
     table, counts = CountTable(), np.arange(1, 5001)
     table.add(Cells(ids, counts % 3, counts))
@@ -167,7 +167,7 @@ def test_a_full_cache_of_weights_changes_no_score(method, classes, limit, size, 
 
 
 def test_a_table_that_grows_ahead_scores_as_before_and_need_not_grow_again(monkeypatch):
-    monkeypatch.setattr(count_table, "_SLOW_TO_GROW", 64)
+    monkeypatch.setattr(count_table, "_MOVED_AT_ONCE", 64)
     classifier = Classifier(method="multinomial")
     classifier.learn([f"word{n} and" for n in range(500)], ["ham", "spam"] * 250)
     model, questions = classifier._ledger.model, Batch([Document(text=f"word{n}") for n in range(600)])
