@@ -1,6 +1,5 @@
 """Kafka's record format (magic 2), read and written without a Python object for each record."""
 
-
 from stream_nb.arrays import Bytes, Ints
 from stream_nb.native.jit import jit_helper, kernel
 

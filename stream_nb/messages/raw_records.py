@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol, Self
 
 Headers = Sequence[tuple[str, bytes | None]]
 
-VECTOR_STAND_IN = secrets.randbits(62)  # secret, so that no record holds it
+VECTOR_STAND_IN = secrets.randbits(61) | 1 << 61 | 1  # secret, so that no record holds it; and no float equals it
 
 
 class Lines(NamedTuple):

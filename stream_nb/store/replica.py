@@ -94,13 +94,12 @@ class Replica:
         state = follower.build.state()
         if (seen := (head, state.meta.stamp)) != self._seen:
             self._seen, self.changed_at = seen, time.monotonic()
-        if not head.next:
-            if follower is self._serving or self._caught_up(follower, state):
-                follower.reach(state)
-                if state.meta.version >= follower.model.version or follower is not self._serving:
-                    self._served_state = state
-                self._serve(follower)
-                self._checked = self._followed = time.monotonic()
+        if not head.next and (follower is self._serving or self._caught_up(follower, state)):
+            follower.reach(state)
+            if state.meta.version >= follower.model.version or follower is not self._serving:
+                self._served_state = state
+            self._serve(follower)
+            self._checked = self._followed = time.monotonic()
         return follower
 
     def _serve(self, follower: Follower) -> None:

@@ -40,3 +40,9 @@ def test_only_a_flat_list_of_numbers_is_a_vector(value):
 def test_numbers_that_are_not_finite_or_too_many_are_no_vector(value):
     assert pack_vector(value) is None
     assert len(pack_vector(Raw(b"[%b1]" % (b"1," * 4095)))) == 4096
+
+
+@given(st.floats(1e-6, 9), st.sampled_from([1, 3, 63, 125, 127]))
+def test_a_number_halfway_between_two_bytes_is_packed_alike_from_text(scale, odd):
+    vector = [scale, scale * odd / 254]
+    assert pack_vector(Raw(json.dumps(vector).encode())) == pack_vector(vector)

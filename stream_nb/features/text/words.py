@@ -1,6 +1,5 @@
 """Second pass: characters become words, with links, spaced or stretched letters and leetspeak resolved."""
 
-
 from stream_nb.features.text import leetspeak
 from stream_nb.features.text.characters import (
     CODE,

@@ -59,7 +59,7 @@ def _find_separators(text: Bytes, opening: int, end: int, work: Workspace) -> in
         if count > len(work.numbers):
             break
         if closings:
-            return count * (base + trailing_zeros(closings) < end)
+            return count if base + trailing_zeros(closings) < end else 0
     return 0
 
 

@@ -21,7 +21,7 @@ def message_getter(descriptor: Descriptor, routes: Collection[Route]) -> Getter:
     if descriptor.file.name in ("google/protobuf/struct.proto", "google/protobuf/wrappers.proto"):
         return lambda messages: _followed(routes, list(map(_unwrapped, messages)))
     getters = {
-        first: _field_getter(descriptor, *first, [route[1:] for route in own]) if first else _whole_getter(descriptor)
+        first: _field_getter(descriptor, first[0], [at[1:] for at in own]) if first else _whole_getter(descriptor)
         for first, own in groupby(sorted(routes), itemgetter(slice(1)))
     }
     return lambda messages: {
