@@ -15,7 +15,7 @@ from stream_nb.features.text.masking import masked
 from stream_nb.features.text.tokenize import DOCUMENT
 from stream_nb.model.evidence import Evidence, EvidenceLists
 from stream_nb.model.explain_kernels import group_by_word, strongest
-from stream_nb.model.method import Method
+from stream_nb.model.method import Grounds, Method
 from stream_nb.spec import ModelSpec
 
 RECURRING_TEXT = "(recurring text)"
@@ -31,15 +31,14 @@ def field_name(document: Content, name: str) -> str:
 
 
 def explain(
-    spec: ModelSpec, method: Method, columns: Container[int], batch: Batch, classes: Ints, limit: int
+    spec: ModelSpec, method: Method, columns: Container[int], batch: Batch, grounds: Grounds, classes: Ints, limit: int
 ) -> EvidenceLists:
     """Return each document's strongest features. The weight of one is the `margin` that it adds for the class.
 
     Their names go into the predictions topic, so long numbers, such as those of phones, are masked.
     """
-    grounds = method.grounds(batch.texts, classes)
     if grounds.texts != batch.texts:
-        batch = Batch(Contents(list(grounds.texts), batch.features))
+        batch = Batch(Contents(grounds.texts, batch.features))
     spans, fields = tokens_with_spans(spec, batch), read_fields(spec, batch.features, columns)
     groups, firsts, times = _groups(spec, spans)
     owners = spans.places[:, DOCUMENT][spans.words[firsts]]

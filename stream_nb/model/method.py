@@ -13,11 +13,14 @@ from stream_nb.features.structured import Fields
 from stream_nb.model.explain_kernels import margins
 from stream_nb.spec import ModelSpec
 
+# For each row that a window of its text decided: by class, the part of the text that speaks for that class.
+Passages = dict[int, NDArray[np.object_]]
+
 
 class Grounds(NamedTuple):
     """What the verdicts on some texts rest on."""
 
-    texts: Sequence[str | None]  # the part of each text whose features decided
+    texts: list[str | None]  # None where a text's features did not count
     recurring: Ints  # the rows whose text was judged by the labels of its copies instead
     margins: Floats  # what that adds for each of those rows
 
@@ -29,8 +32,8 @@ class Method(Protocol):
     def prior(self) -> Floats:
         """Return the probabilities for a document without evidence."""
 
-    def score(self, tokens: Tokens, texts: list[str | None], features: list[Any]) -> tuple[NDArray[Any], Flags]:
-        """Return log scores by document and class, and whether each document had evidence."""
+    def score(self, tokens: Tokens, texts: list[str | None], features: list[Any]) -> tuple[Floats, Flags, Passages]:
+        """Return log scores by document and class, whether each document had evidence, and what windows decided."""
 
     def grounds(self, texts: Sequence[str | None], classes: Ints) -> Grounds:
         """Return what to explain of each text, given the class to explain."""

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from msgspec.structs import replace
@@ -21,7 +22,7 @@ from stream_nb.logs import warn_now_and_then
 from stream_nb.model.calibrated.scoring import Calibrated
 from stream_nb.model.evidence import EvidenceLists
 from stream_nb.model.explain import explain, with_meaning
-from stream_nb.model.method import Method, softmax
+from stream_nb.model.method import Grounds, Method, Passages, softmax
 from stream_nb.model.naive_bayes import Bernoulli, Complement, Multinomial
 from stream_nb.model.vectors.scoring import Attribution, VectorScorer
 from stream_nb.spec import MethodName, ModelSpec
@@ -57,6 +58,7 @@ class Model:
         self.risks: HeldOutRisks | None = None
         self._method = _METHODS[spec.method](spec, self.counts)
         self._vectors = VectorScorer(spec, self.counts)
+        self._passages: WeakKeyDictionary[Batch, Passages] = WeakKeyDictionary()  # since the last delta
         if counts:
             self._on_delta(Delta(calibration=calibration), classes_changed=True)
 
@@ -77,6 +79,7 @@ class Model:
         self._on_delta(delta, classes_changed)
 
     def _on_delta(self, delta: Delta, classes_changed: bool) -> None:
+        self._passages.clear()
         self._method.on_delta(delta, classes_changed)
         self._vectors.on_delta(delta, self.calibration, classes_changed)
 
@@ -147,11 +150,13 @@ class Model:
             return Scores(names, np.ones(shape), informed)
         probabilities = np.empty(shape)
         tokens = text_tokens(self.spec, batch)
-        step = self._documents_per_chunk()
+        step, passages = self._documents_per_chunk(), Passages()
         for first in range(0, len(batch), step):
             rows = slice(first, first + step)
-            scores, informed[rows] = self._method.score(tokens.part(rows), batch.texts[rows], batch.features[rows])
+            scores, informed[rows], own = self._method.score(tokens.part(rows), batch.texts[rows], batch.features[rows])
             softmax(scores, probabilities[rows])
+            passages.update((first + row, best) for row, best in own.items())
+        self._passages[batch] = passages
         if not informed.all():
             probabilities[~informed] = self._method.prior()
         if self._vectors:
@@ -164,11 +169,21 @@ class Model:
     ) -> list[bytes | None]:
         """Return the vectors of these rows' texts. Where a window decided, padding must not dilute that either."""
         texts, stored = ([column[row] for row in rows.tolist()] for column in (batch.texts, batch.embeddings))
-        deciding = self._method.grounds(texts, likeliest[rows]).texts
+        deciding = self._grounds(batch, rows.tolist(), likeliest[rows]).texts
         return [
             embedded_vector(held if held and part is text else embed(part)) if part else None
             for text, part, held in zip(texts, deciding, stored, strict=True)
         ]
+
+    def _grounds(self, batch: Batch, rows: Sequence[int], classes: Ints) -> Grounds:
+        """Return what to explain of these rows, with only its deciding window in place of a long text."""
+        if batch not in self._passages:
+            self.score(batch)
+        passages, grounds = self._passages[batch], self._method.grounds([batch.texts[row] for row in rows], classes)
+        for place, row in enumerate(rows) if passages else ():
+            if row in passages and grounds.texts[place]:
+                grounds.texts[place] = passages[row][classes[place]]
+        return grounds
 
     def evidence(
         self, batch: Batch, rows: Sequence[int], class_indexes: Sequence[int], limit: int = 10
@@ -179,9 +194,9 @@ class Model:
         step = min(self._documents_per_chunk(), _EXPLAINED_AT_ONCE)
         evidence = []
         for first in range(0, len(rows), step):
-            some = Batch([batch.documents[row] for row in rows[first : first + step]])
-            classes = np.array(class_indexes[first : first + step])
-            found = explain(self.spec, self._method, self.counts.moments, some, classes, limit)
+            own, classes = rows[first : first + step], np.array(class_indexes[first : first + step])
+            some, grounds = Batch([batch.documents[row] for row in own]), self._grounds(batch, own, classes)
+            found = explain(self.spec, self._method, self.counts.moments, some, grounds, classes, limit)
             if self._vectors:
                 self._score(some, self.embed, notes := Attribution(classes, np.ones(len(some)), np.zeros(len(some))))
                 found = with_meaning(found, notes.factors, notes.margins, limit)

@@ -32,7 +32,7 @@ from stream_nb.counts.moments import value_blocks
 from stream_nb.features.batch import Tokens
 from stream_nb.features.ids import WORD
 from stream_nb.features.structured import Fields, read_fields
-from stream_nb.model.method import Grounds, add_by_document, class_prior, margin
+from stream_nb.model.method import Grounds, Passages, add_by_document, class_prior, margin
 from stream_nb.model.weight_cache import WeightCache
 from stream_nb.native.jit import allocating_kernel
 from stream_nb.spec import ModelSpec
@@ -83,7 +83,7 @@ class Multinomial:
     def prior(self) -> Floats:
         return class_prior(self._spec, self._counts.documents)
 
-    def score(self, tokens: Tokens, texts: list[str | None], features: list[Any]) -> tuple[Floats, Flags]:
+    def score(self, tokens: Tokens, texts: list[str | None], features: list[Any]) -> tuple[Floats, Flags, Passages]:
         log_prior, word_baseline, text_baseline = self._constants
         sums = self._cache.sums(tokens, self._fill_rows)
         weights, known_words = sums[:, :-1], sums[:, -1:]
@@ -99,13 +99,13 @@ class Multinomial:
                 add_by_document(scores, part.documents, log_likelihoods)
                 informed[part.documents[learned]] = True
         if self._spec.alpha:
-            return scores, informed
+            return scores, informed, {}
         # Only the classes with the fewest factors of zero stay in the running.
         best = scores.imag.max(axis=1, keepdims=True)
-        return np.where(scores.imag == best, scores.real, -np.inf), informed & self._is_possible(best[:, 0])
+        return np.where(scores.imag == best, scores.real, -np.inf), informed & self._is_possible(best[:, 0]), {}
 
     def grounds(self, texts: Sequence[str | None], classes: Ints) -> Grounds:
-        return Grounds(texts, np.empty(0, np.int64), np.empty(0))
+        return Grounds(list(texts), np.empty(0, np.int64), np.empty(0))
 
     def explain_text(self, groups: Tokens, owners: Ints, classes: Ints) -> Floats:
         margins, (_, word_baseline, _) = np.empty(len(owners)), self._constants

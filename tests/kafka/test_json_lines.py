@@ -41,7 +41,9 @@ def meaning(decoded):
 @pytest.mark.parametrize("name", ["native", "mapped", "nested"])
 def test_a_vector_is_packed_before_the_record_is_parsed(name):
     fields = f'"vector" :\n{LONG}' if name != "nested" else f'"meta":{{"vector":{LONG}}}'
-    (message,) = fetched([f'{{"tags":[1],{fields},"id":"a"}}'.encode()]).decode(DECODERS[name]).messages
+    records = fetched([f'{{"tags":[1],{fields},"id":"a"}}'.encode()])
+    records.decode(DECODERS[name])  # an input's decoder reads records one by one when it first meets a field
+    (message,) = records.decode(DECODERS[name]).messages
     assert (message.id, message.vector) == ("a", pack_vector(json.loads(LONG)))
 
 

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from stream_nb.arrays import Flags, Floats, Ints
 from stream_nb.counts.delta import Windows
+from stream_nb.model.method import Passages
 from stream_nb.native.string_lists import lengths_of
 
 _OVERLAP = 3  # windows of each size that cover each character
@@ -67,16 +68,6 @@ def size_windows(key: str, harmless: int, is_clear: bool, lengths: Ints, labels:
     return Windows(key, size, max(int(long), (2 if is_clear else 4) * size), tail, max(shortest, size))
 
 
-def long_rows(windows: Windows, texts: Sequence[str | None]) -> list[int]:
-    """Return the rows whose text is long enough that a window may decide it."""
-    rows: list[int] = np.flatnonzero(lengths_of(texts) > _shortest(windows)).tolist()
-    return rows
-
-
-def _shortest(windows: Windows) -> int:
-    return min(windows.shortest or windows.longest, windows.longest)
-
-
 def score_by_windows(
     windows: Windows,
     harmless: int,
@@ -84,7 +75,7 @@ def score_by_windows(
     scores: Floats,
     as_read: Callable[[list[str]], list[str]],
     score: Callable[[list[str]], Floats],
-) -> dict[int, NDArray[np.object_]]:
+) -> Passages:
     """Overwrite the scores of the texts that a window decides. Return, for those rows, the best window by class.
 
     `as_read` takes out of texts what is not scored. It is slow, so it gets only those that may need windows.
@@ -108,13 +99,14 @@ def score_by_windows(
     odds[:, harmless] = 0
     decided = is_long | (odds.max(axis=1) > 0)
     scores[cut[decided]] = odds[decided]
+    best[:, harmless] = [texts[row] for row in cut.tolist()]  # a harmless verdict rests on all windows
     return dict(zip(cut[decided].tolist(), best[decided], strict=True))
 
 
 def _rows_to_cut(windows: Windows, harmless: int, texts: Sequence[str | None], scores: Floats) -> list[int]:
     """Return the rows whose text is very long, or fairly long and barely harmless."""
     lengths = lengths_of(texts)
-    if not len(long := np.flatnonzero(lengths > _shortest(windows))):
+    if not len(long := np.flatnonzero(lengths > min(windows.shortest or windows.longest, windows.longest))):
         return []
     cut = _barely_harmless(_log_odds(scores[long], harmless)) | (lengths[long] > windows.longest)
     rows: list[int] = long[cut].tolist()

@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from stream_nb.arrays import Flags, Floats, Ids, Ints, Singles, starts_of
 from stream_nb.counts.counts import Counts
@@ -19,10 +18,10 @@ from stream_nb.features.structured import Fields, read_fields
 from stream_nb.model.calibrated import terms
 from stream_nb.model.calibrated.confidence import LOWEST_LIMIT, limit_confidence
 from stream_nb.model.calibrated.discounts import discount_cells, discount_totals
-from stream_nb.model.calibrated.long_texts import long_rows, score_by_windows
+from stream_nb.model.calibrated.long_texts import score_by_windows
 from stream_nb.model.calibrated.placeholders import placeholder_rows
 from stream_nb.model.calibrated.terms import GAIN, NORMS, TERMS, TERMS_PER_SMOOTHING
-from stream_nb.model.method import Grounds, add_by_document, class_prior, margin
+from stream_nb.model.method import Grounds, Passages, add_by_document, class_prior, margin
 from stream_nb.model.naive_bayes import gaussian
 from stream_nb.model.weight_cache import NEVER_COMMON, WeightCache
 from stream_nb.spec import ModelSpec
@@ -94,11 +93,11 @@ class Calibrated:
     def prior(self) -> Floats:
         return class_prior(self._spec, self._sizes())
 
-    def score(self, tokens: Tokens, texts: list[str | None], features: list[Any]) -> tuple[Floats, Flags]:
+    def score(self, tokens: Tokens, texts: list[str | None], features: list[Any]) -> tuple[Floats, Flags, Passages]:
         intercepts = self._refresh()
         scores, informed = self._score_tokens(tokens)
         scores += intercepts
-        self._score_windows(texts, scores)
+        passages = self._score_windows(texts, scores)
         placeholders, shifts = self._placeholder_shifts(texts)
         if len(placeholders):
             scores[placeholders], informed[placeholders] = intercepts + self._weights[-1] * shifts, False
@@ -108,17 +107,10 @@ class Calibrated:
         if len(placeholders):
             alone = ~informed[placeholders]
             scores[placeholders[alone]], informed[placeholders] = np.log(self.prior()) + shifts[alone], True
-        return scores, informed
+        return scores, informed, passages
 
     def grounds(self, texts: Sequence[str | None], classes: Ints) -> Grounds:
-        deciding, windows = list(texts), self._calibration.windows if self._calibration else None
-        if windows:
-            # A harmless verdict rests on all windows, so the whole text explains it.
-            rows = [row for row in long_rows(windows, texts) if self._counts.keys[classes[row]] != windows.harmless]
-            some = [texts[row] or "" for row in rows]
-            for place, best in self._score_windows(some, self._score_texts(some)).items() if some else ():
-                deciding[rows[place]] = best[classes[rows[place]]]
-        placeholders, shifts = self._placeholder_shifts(texts)
+        deciding, (placeholders, shifts) = list(texts), self._placeholder_shifts(texts)
         for row in placeholders.tolist():
             deciding[row] = None
         return Grounds(deciding, placeholders, margin(shifts, classes[placeholders]))
@@ -190,8 +182,8 @@ class Calibrated:
         intercepts, batch = self._refresh(), Batch(Contents([*texts], [None] * len(texts)))
         return self._score_tokens(text_tokens(self._spec, batch))[0] + intercepts
 
-    def _score_windows(self, texts: Sequence[str | None], scores: Floats) -> dict[int, NDArray[np.object_]]:
-        """Overwrite the scores of the texts that a window decides. Return, for those rows, the best window by class."""
+    def _score_windows(self, texts: Sequence[str | None], scores: Floats) -> Passages:
+        """Overwrite the scores of the texts that a window decides."""
         windows, keys = self._calibration.windows if self._calibration else None, self._counts.keys
         if not windows or windows.harmless not in keys:
             return {}
