@@ -44,8 +44,9 @@ from stream_nb.worker.producer import MAX_CARRIED_BYTES, PredictionProducer
 from stream_nb.worker.transport import Commit, StillAssigned
 from stream_nb.worker.unknown_words import UnknownWords
 
-CHUNK_RECORDS, CHUNK_TEXT = 4096, 800_000  # scored at once; small enough to stay in the processor's cache
-LEAST_TEXT_SHARE = 0.1  # of a chunk's bytes, that is assumed
+CHUNK_RECORDS, CHUNK_BYTES = 4096, 1_200_000  # scored at once; small enough, once decoded, for the processor's cache
+DOCUMENT_BYTES, FEATURE_BYTES = 300, 80  # about what each takes once decoded, beside any text
+LEAST_GROWTH = 0.1
 ENCODED_RECORDS = 64  # answered at once with an encoder, so that little is lost when partitions move
 
 
@@ -84,7 +85,7 @@ class Predictor:
         self._decoders = deployment.decoders("unlabeled", Unlabeled, passing=True)
         self._producer = PredictionProducer(deployment, progress.task)
         self._offsets, self._progress, self._unknown_words = offsets, progress, unknown_words
-        self._text_share = 1.0  # of the last chunk's bytes; the rest, such as vectors, is gone after decoding
+        self._growth = 1.0  # of the last chunk's bytes when they were decoded; a vector's shrink
 
     def parts(self, runs: list[PartitionFetch]) -> Iterator[list[PartitionFetch]]:
         specs = [*self._settings.models.values(), *(r.model.spec for r in self._replicas.values() if r.model)]
@@ -146,7 +147,7 @@ class Predictor:
             rows = np.arange(start, end) if len(decoded.rows) == end - start else np.array(decoded.rows, int) + start
             batch = Batch(decoded.messages)
             lengths, size = lengths_of(batch.texts), table.item(end - 1, VALUE_END) - table.item(start, VALUE)
-            self._text_share = max(int(lengths.sum()) / max(size, 1), LEAST_TEXT_SHARE)
+            self._growth = max(_decoded_bytes(batch, lengths) / max(size, 1), LEAST_GROWTH)
             ids = _checked_ids(fetched, rows, decoded, lengths, decoder.header_names, dead)
             invalid, skipped[rows] = list(decoded.errors), False
             for name, model in models.items():
@@ -188,7 +189,7 @@ class Predictor:
     def _chunks(self, table: Ints) -> Iterator[tuple[int, int]]:
         start, byte_ends = 0, table[:, VALUE_END]
         while start < len(table):
-            near, size = byte_ends[start : start + CHUNK_RECORDS], int(CHUNK_TEXT / self._text_share)
+            near, size = byte_ends[start : start + CHUNK_RECORDS], int(CHUNK_BYTES / self._growth)
             end = start + max(1, int(near.searchsorted(table[start, VALUE] + size)))
             yield start, end
             start = end
@@ -225,6 +226,11 @@ def _checked_ids(
     if overloaded:
         records.unload(rows[overloaded].tolist())
     return ids
+
+
+def _decoded_bytes(batch: Batch, text_lengths: Ints) -> int:
+    features = sum(map(len, filter(None, batch.features)))
+    return DOCUMENT_BYTES * len(batch) + FEATURE_BYTES * features + int(text_lengths.sum())
 
 
 def _joined(records: Records, parts: list[Encoded]) -> Replies:
