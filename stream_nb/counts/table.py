@@ -136,7 +136,7 @@ class LazyCountTable(CountTable):
         self.fetched = Lookup()
 
     def load(self, ids: Ids) -> None:
-        # With counts it sorts, which is several times as fast as its hashing.
+        # Asked for counts, `np.unique` sorts, which is several times as fast as its hashing.
         if len(new := np.unique(ids[self.fetched.get(ids) == 0], return_counts=True)[0]):
             self.fetched.put(new, np.ones(len(new), np.int64))
             for cells in self._fetch(new):

@@ -48,26 +48,28 @@ def survey_of(ledger: Ledger, *, texts: bool = False, groups: bool = False, only
     model, numbers = ledger.model, dict[str, int]()
     turnover, tokenizer = model.counts.turnover, model.spec.tokenizer
     pages, text_hashes, of_texts, of_documents = [], [], [], []
-    only_texts = texts  # if so, documents are grouped as their texts are
+    is_plain = texts  # if the documents hold nothing but texts, they are grouped as those are
     for labels in counted_pages(chain([NO_CLAIMS], ledger.scan_claims()), ledger.ranks):
         wanted = only(labels) if only and len(labels) else np.ones(len(labels), bool)
         classes = number_classes(labels.labels, numbers)
         pages.append((labels.hashes, classes, text_lengths(labels), sizes_of(labels), wanted))
         batch = Batch(Contents(labels.texts, labels.features))
-        only_texts = only_texts and not (any(labels.features) or any(labels.vectors))
+        is_plain = is_plain and not (any(labels.features) or any(labels.vectors))
         if texts:
             text_hashes.append(hash_texts(labels.texts))
             of_texts.append(signatures(batch, tokenizer, texts_alone=True))
         if groups:
-            of_documents.append(of_texts[-1] if only_texts else _signatures_with_vectors(labels, batch, tokenizer))
+            of_documents.append(of_texts[-1] if is_plain else _signatures_with_vectors(labels, batch, tokenizer))
     places = np.argsort(np.concatenate([page[0] for page in pages]))
     hashes, classes, lengths, sizes, wanted = (np.concatenate(column)[places] for column in zip(*pages, strict=True))
     del pages
+    if is_plain:
+        of_documents.clear()
     survey = Survey(turnover, hashes, places, classes, lengths, sizes, wanted, None, None)
     if texts:
         alike = LabeledTexts(np.concatenate(text_hashes)[places], classes, list(numbers), _grouped(of_texts, places))
-        survey = survey._replace(texts=alike, groups=alike.groups if only_texts else None)
-    return survey._replace(groups=_grouped(of_documents, places)) if groups and not only_texts else survey
+        survey = survey._replace(texts=alike, groups=alike.groups if is_plain else None)
+    return survey._replace(groups=_grouped(of_documents, places)) if groups and not is_plain else survey
 
 
 def _grouped(pages: list[Bytes], places: Ints) -> Ints:

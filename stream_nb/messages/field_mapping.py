@@ -89,8 +89,9 @@ class FieldMapping(Generic[Message]):
         if not values or (values[0] is UNSET and values.count(UNSET) == len(values)):
             return []
         if field == "vector":  # it is checked when it is used, but Avro's bytes must not pass for a packed one
-            foreign = bytes if self._source.format == "registry" else None
-            return [None if value is UNSET else value.hex() if type(value) is foreign else value for value in values]
+            if self._source.format == "registry":
+                values = [value.hex() if type(value) is bytes else value for value in values]
+            return [None if value is UNSET else value for value in values]
         default, column_type = self._defaults[field], _column_type(self._shape, field)
         with suppress(msgspec.ValidationError):
             whole: list[Any] = msgspec.convert((values,), column_type).values

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from stream_nb.messages.registry.client import Registry
 
 MAX_PASSED_BYTES = 100_000  # so that a prediction always fits its topic
+_BLOCK = 512  # records; their parsed objects stay in the processor's cache
 
 
 def topic_decoder(
@@ -98,6 +99,18 @@ class InputDecoder(Decoder[Message]):
         self._passed_type = msgspec.defstruct("Passed", fields, gc=False)  # its JSON leaves out what is UNSET
 
     def decode_all(self, records: RawRecords) -> Decoded[Message]:
+        if records.size <= _BLOCK:
+            return self._decode_block(records)
+        messages, errors, rows, passed = list[Message](), dict[int, str](), list[int](), list[bytes]()
+        for first in range(0, records.size, _BLOCK):
+            block = self._decode_block(records.part(first, first + _BLOCK))
+            errors.update((len(messages) + index, error) for index, error in block.errors.items())
+            messages += block.messages
+            rows += map(first.__add__, block.rows)
+            passed += block.passed
+        return Decoded(messages, errors, rows, passed)
+
+    def _decode_block(self, records: RawRecords) -> Decoded[Message]:
         (columns, unreadable), faults = self._read(records)
         longest, oversized = records.longest(), {}
         if longest > self._max_bytes:

@@ -1,7 +1,7 @@
 """Reads paths from JSON. A struct type is generated from the paths, so that other fields are only skipped over."""
 
 from collections.abc import Collection, Mapping
-from itertools import permutations, repeat
+from itertools import repeat
 from operator import attrgetter
 from typing import Annotated, Any
 
@@ -23,7 +23,7 @@ class JsonReader:
         """Lists of numbers at `vector_path` may come out packed, unless another path leads to or into them."""
         self._paths, self._vector_path = paths, vector_path
         name = vector_path.rpartition(".")[2]
-        shared = sum(f"{a}.".startswith(f"{b}.") for path in paths for a, b in permutations((path, vector_path))) > 2
+        shared = any(path.startswith(f"{vector_path}.") or vector_path.startswith(f"{path}.") for path in paths)
         self._vector_key = msgspec.json.encode(name) if name.isidentifier() and not shared else b""
         # A top-level name that contains the dots takes precedence, so a dotted path has two routes.
         self._routes = {route for path in paths for route in (route_of(path), (path,))}

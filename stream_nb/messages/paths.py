@@ -1,6 +1,7 @@
 """Dotted paths into records. A format is read into a column of values for each path, with UNSET where one is absent."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from itertools import repeat
 from typing import Any, NamedTuple
 
@@ -10,7 +11,6 @@ from stream_nb.messages.raw_records import RawRecords
 
 WHOLE = ""  # the path of a record itself
 KEY_PATH, HEADER_PREFIX, TYPE_PATH = "@key", "@header.", "@type"
-_BLOCK = 256  # records; their parsed objects stay in the processor's cache
 
 Route = tuple[str, ...]  # the steps that lead to a value
 
@@ -35,20 +35,18 @@ Reader = Callable[[RawRecords], Columns]
 
 
 def batch_reader(read: Callable[[Sequence[bytes]], dict[str, list[Any]]], paths: Collection[str], fault: str) -> Reader:
-    """Return a reader that calls `read` on a block of values and, if that raises `ValueError`, on each alone."""
+    """Return a reader that calls `read` on all the values and, if that raises `ValueError`, on each alone."""
 
     def read_batch(records: RawRecords) -> Columns:
-        values, columns = records.values(), Columns.absent(paths, records.size)
-        for first in range(0, len(values), _BLOCK):
+        values = records.values()
+        with suppress(ValueError):
+            return Columns(read(values), {})
+        columns = Columns.absent(paths, records.size)
+        for row, value in enumerate(values):
             try:
-                for path, found in read(values[first : first + _BLOCK]).items():
-                    columns.by_path[path][first : first + _BLOCK] = found
+                columns.fill([row], Columns(read([value]), {}))
             except ValueError:
-                for row, value in enumerate(values[first : first + _BLOCK], first):
-                    try:
-                        columns.fill([row], Columns(read([value]), {}))
-                    except ValueError:
-                        columns.errors[row] = fault
+                columns.errors[row] = fault
         return columns
 
     return read_batch

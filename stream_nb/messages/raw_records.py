@@ -29,6 +29,8 @@ class RawRecords(Protocol):
     def longest(self) -> int:
         """Return the size of the largest value."""
 
+    def part(self, start: int, end: int) -> "RawRecords": ...
+
     def keys(self) -> Sequence[bytes | None]: ...
 
     def values(self) -> Sequence[bytes]: ...
@@ -60,6 +62,9 @@ class ListedRecords(RawRecords):
 
     def longest(self) -> int:
         return max(map(len, self._values), default=0)
+
+    def part(self, start: int, end: int) -> "ListedRecords":
+        return ListedRecords(self._values[start:end], self._keys[start:end], self._headers[start:end])
 
     def keys(self) -> Sequence[bytes | None]:
         return self._keys or [None] * self.size

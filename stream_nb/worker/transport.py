@@ -33,7 +33,8 @@ from stream_nb.worker.partition_progress import PartitionProgress
 
 TICK = 0.5  # seconds between events that include every partition, even those with no new records
 SLOWEST_PACE = 0.03  # seconds that a small fetch may be held back for the agent
-LARGE_RECORD_BYTES = 2000  # fetches of such records may be larger, since their replies take little memory
+LARGE_RECORD_BYTES = 2000  # fetches of such records may be twice as large, since they hold few
+MOST_MERGED = 16  # fetches; even a small one may keep large aborted batches in memory
 HANDOVER_SECONDS = 3  # to finish and commit, when partitions move or the worker stops
 
 Commit = tuple[int, str]  # an offset and its metadata
@@ -105,6 +106,7 @@ class FetchConsumer(OwnClientConsumer):
         self._rewinds, self._next_tick, self._events = 0, 0.0, itertools.count(1)
         self._positioned_for: tuple[int, int] | None = None
         self._queued: Fetch | None = None  # the last that was handed to Faust, until the agent takes it
+        self._merged = 0  # later fetches that were added to it
         self._pace = 0.0  # a moving average of the seconds that handling a fetch takes
 
     def make_client(self) -> AIOKafkaConsumer:
@@ -180,12 +182,13 @@ class FetchConsumer(OwnClientConsumer):
             self._fetched.update({(run.topic, run.partition): run.end for run in runs})
             event, queued = Fetch(epoch, runs, served), self._queued
             # Small fetches that queue up are handled as one, so that the agent catches up at once after a delay.
-            is_small = queued and queued.epoch == epoch and _size_of(queued.runs) < self.agent.fetching.least_bytes
-            if self._handling and queued and is_small:
+            has_room = queued and _size_of(queued.runs) < self.agent.fetching.least_bytes and self._merged < MOST_MERGED
+            if self._handling and queued and has_room and queued.epoch == epoch:
                 queued.extend(event)
+                self._merged += 1
                 return
             # Any of its partitions routes the event. Faust drops events whose offsets do not grow.
-            tp, self._queued = TP(runs[0].topic, runs[0].partition), event
+            tp, self._queued, self._merged = TP(runs[0].topic, runs[0].partition), event, 0
             fields: Any = (*tp, next(self._events), 0, 0, (), None, event, None, 0, 0, tp)
             yield tp, ConsumerMessage(*fields, generation_id=self.app.consumer_generation_id)  # type: ignore[misc]
 

@@ -216,7 +216,7 @@ class Worker:
         return app
 
     def _seldom_while_idle(self, work: Callable[[], object]) -> Callable[[], None]:
-        """Each round asks Redis whether there is anything to do, which takes CPU from predictions."""
+        """Return `work`, skipping most calls while no model changes. Each would only ask Redis for something to do."""
         done_at = 0.0
 
         def run() -> None:

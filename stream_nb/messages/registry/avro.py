@@ -79,6 +79,7 @@ def _parse(text: str, named: dict[str, Any]) -> Any:
 
 def _with_own_logical_type(node: dict[str, Any]) -> Any:
     """Rename a logical type that has a reader here. Drop any other from a primitive, which is then read faster."""
+    node.pop("default", None)  # a writer's are never used, and some that registries accept are of the wrong type
     if "logicalType" not in node or "type" not in node:
         return node
     own = f"{_OWN}{node['logicalType']}"

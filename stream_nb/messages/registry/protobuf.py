@@ -98,7 +98,7 @@ class ProtobufSchema(Schema):
         def read(payloads: Sequence[bytes]) -> dict[str, list[Any]]:
             try:
                 found = get(parse(payloads)) | {(TYPE_PATH,): [descriptor.full_name] * len(payloads)}
-            except DecodeError as error:
+            except (DecodeError, RecursionError) as error:
                 raise ValueError from error
             return {path: found[route] for path, route in routes.items()}
 

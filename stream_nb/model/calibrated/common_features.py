@@ -49,7 +49,7 @@ class CommonFeatures:
     def add(self, texts: Tokens) -> None:
         numbers = self._numbers.get(texts.ids)
         if len(self._ids) < _ENOUGH_CANDIDATES and not numbers.all():
-            new = np.unique(texts.ids[numbers == 0], return_counts=True)[0]  # with counts it sorts, which is faster
+            new = np.unique(texts.ids[numbers == 0], return_counts=True)[0]  # `np.unique` is faster with counts
             self._numbers.put(new, np.arange(len(new)) + len(self._ids))
             self._ids = np.append(self._ids, new)
             numbers = self._numbers.get(texts.ids)

@@ -86,7 +86,7 @@ def relearn(deployment: Deployment, model: str, head: Head, recipe: Recipe | Non
     starts = dict.fromkeys((key for found in deployment.logs("labeled") for key in found.keys), 0) | origin.offsets
     progress = starting_progress(deployment, model, starts)
     for old in _without_fallback(deployment.catalogs[model], head):
-        for lost in lost_claims(deployment, old, progress):
+        if lost := next(lost_claims(deployment, old, progress), None):
             raise history_lost(model, f"{topic_of(lost.logs[0])} has been compacted or cut short")
     with staged(deployment, model, recipe or deployment.recipe(model), serial, progress) as build:
         installed = deployment.catalogs[model].install(build, head)
@@ -96,7 +96,7 @@ def relearn(deployment: Deployment, model: str, head: Head, recipe: Recipe | Non
 
 
 def _without_fallback(catalog: Catalog, head: Head) -> list[Build]:
-    """Return the builds that a new one would delete at once, unless a sound live one stays in case it fails."""
+    """Return the builds that a new one would delete at once, or none if a sound live one would keep the labels."""
     with suppress(Damaged):
         if head.live and catalog.build(head.live).state():
             return []
@@ -108,13 +108,13 @@ def abandon_damaged_live(deployment: Deployment, model: str, head: Head) -> bool
     catalog = deployment.catalogs[model]
     old, new = catalog.build(head.live), catalog.build(head.next)
     # Only a build from Kafka alone can lack them. One for another label key must not have them.
-    wanted = not origin_of(deployment, model)[1].needs
-    with suppress(Damaged):
-        wanted &= old.plan.recipe.learns == new.plan.recipe.learns
-    with suppress(Damaged):
-        if wanted:
-            lost = lost_claims(deployment, old, new.state().progress)
-            ledger_of(deployment, model, new).fill(_listed(claims, new.plan.recipe) for claims in lost)
+    if not origin_of(deployment, model)[1].needs:
+        try:
+            if old.plan.recipe.learns == new.plan.recipe.learns:
+                lost = lost_claims(deployment, old, new.state().progress)
+                ledger_of(deployment, model, new).fill(_listed(claims, new.plan.recipe) for claims in lost)
+        except Damaged:  # the next build too, or the live one's label key is unknown
+            return relearn(deployment, model, head)
     return catalog.abandon_live(head)
 
 

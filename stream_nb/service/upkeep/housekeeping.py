@@ -87,6 +87,7 @@ class Housekeeper:
                 self._policy.judge_audits(urgent=True)
             self._measure(ledger, survey, urgent=in_command, quiet=quiet)
             self._bring_back_evicted(head, build)
+        del survey
         self._store_summary(ledger)
         if in_command and not head.next:
             self._source_watch.run(ledger, in_command)
