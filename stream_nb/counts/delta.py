@@ -72,11 +72,21 @@ class Discounts(Struct, frozen=True):
     factors: bytes = b""  # float32, by cell
 
 
+class Quadratic(Struct, frozen=True):
+    """For each class, a polynomial of degree 2 in a vector's numbers. The bytes are float16."""
+
+    axes: bytes  # by number and axis
+    forms: bytes  # by class, axis and axis
+    slopes: bytes  # by number and class
+    constants: list[float]
+
+
 class Covariance(Struct, frozen=True):
-    """How vectors vary within a class."""
+    """How vectors vary within a class, and what else was learned from the same sample of them."""
 
     axes: bytes  # of the greatest variance; float16, by number and axis
     precisions: list[float]  # one over the variance along each axis, and last along any other
+    quadratic: Quadratic | None = None
 
 
 class Blend(Struct, frozen=True):
@@ -85,6 +95,7 @@ class Blend(Struct, frozen=True):
     weights: list[float]
     biases: list[float]
     limits: list[float]
+    quadratic: float = 0.0  # the weight of that term
 
 
 class VectorFit(Struct, frozen=True):

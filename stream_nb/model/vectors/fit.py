@@ -3,20 +3,29 @@
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from stream_nb.arrays import Flags, Floats, Ints, Singles
-from stream_nb.counts.delta import ENCODED, Blend, Space, VectorFit
-from stream_nb.model.calibrated.confidence import LOWEST_LIMIT, fit_limits, limit_confidence
+from stream_nb.counts.delta import ENCODED, Blend, Covariance, Space, VectorFit
+from stream_nb.model.calibrated.confidence import fit_limits, limit_confidence
 from stream_nb.model.calibrated.regression import PARTS, fit_weights
 from stream_nb.model.calibrated.sample import FEW_CLASSES
 from stream_nb.model.method import softmax
 from stream_nb.model.vectors.gaussian import COSINE, Gaussian, class_sums, fit_covariance
-from stream_nb.model.vectors.scoring import EARLIER, GAUSSIAN, LEAST_PROBABILITY, blend_inputs
+from stream_nb.model.vectors.quadratic import FEWEST_VECTORS, balanced_rows, fit_quadratic
+from stream_nb.model.vectors.scoring import EARLIER, LEAST_PROBABILITY, PRIOR, TERMS, blend_inputs
 
-# Starting weights if the vectors are useless, and if they are useful. The Gaussian terms have a spread of 1 here.
-_START_BESIDE = np.array([[1, 0, 0, 0], [0.6, 0.3, 0.7, 0.9]])
-_START_ALONE = np.array([[0, 1, 0, 0], [0, 0.9, 0.9, 1.1]])
-_LEAST_SPREADS = 1.0, 0.1  # of the discriminant and the cosine
+# Starting weights of a vector on its own: if vectors are useless, and if they are useful, without and with the
+# quadratic term. Each term has a spread of 1 here.
+_USELESS = np.array([0, 1, 0, 0, 0])
+_USEFUL = np.array([[0, 0.9, 0.9, 1.1, 0], [0, 0.8, 0.3, 0.5, 1.2]])
+_LEAST_SPREADS = 1.0, 0.1, 0.05  # of the discriminant, the cosine and the quadratic term
+# The starting weight of each of two opinions falls from 1 by this much of the other's share in what they know.
+_OVERLAPS = np.array([0.6, 0.8])  # the earlier one, and the vector's
+_LEAST_KNOWLEDGE = 1.0  # log loss, summed over the sample
+_ALONE_FIRMNESS = 0.4  # these two multiply the penalty on leaving the starting weights
+_BESIDE_FIRMNESS = 40.0  # over the number of classes
+_LIMIT_EVIDENCE = 2.0  # times that a label counts toward a limit, which makes that Laplace's rule of succession
 _USEFUL_EFFECT = 0.35  # standard deviations by which a useful vector's cosine favours its own class
 _USEFUL_ODDS = 3.0  # before any label has been held out
 _SKIPPING_COST = 0.01  # share of the log loss
@@ -56,29 +65,35 @@ class Sample(NamedTuple):
 
 def fit_vectors(space: Space, classes: Classes, sample: Sample) -> VectorFit:
     vectors, labels = sample.vectors, sample.labels
-    others = [sample.parts != part for part in range(PARTS)]
-    cross_fitted = [fit_covariance(vectors[kept], labels[kept]) for kept in others]
+    regressed = balanced_rows(labels) & (len(labels) >= FEWEST_VECTORS and len(classes.keys) <= FEW_CLASSES)
+
+    def fit_to(rows: Flags) -> Covariance:
+        quadratic = fit_quadratic(vectors[rows & regressed], labels[rows & regressed], len(classes.keys))
+        return replace(fit_covariance(vectors[rows], labels[rows]), quadratic=quadratic)
+
+    whole, cross_fitted = fit_to(np.ones(len(labels), bool)), [fit_to(sample.parts != part) for part in range(PARTS)]
     shifts, moved = _shifts(classes, sample)
-    terms, judged = _held_out_terms([Gaussian(c, space.length) for c in cross_fitted], classes, sample, shifts, moved)
+    gaussians = [Gaussian(own, space.length, [*range(len(classes.keys))]) for own in cross_fitted]
+    terms, judged = _held_out_terms(gaussians, classes, sample, shifts, moved)
     inputs = blend_inputs(sample.probabilities, classes.prior, classes.offset, terms)[judged]
     labels, weights, informed = labels[judged], sample.weights[judged], sample.informed[judged]
 
-    useful = _chance_of_use(inputs[..., GAUSSIAN][..., COSINE], labels)
-    mix = np.array([1 - useful, useful])
-    beside, scores = _fit_blend(inputs[informed], labels[informed], weights[informed], mix @ _START_BESIDE)
+    useful = _chance_of_use(inputs[..., TERMS][..., COSINE], labels)
+    start = (1 - useful) * _USELESS + useful * _USEFUL[int(all(own.quadratic for own in cross_fitted))]
+    alone = _fit_alone(inputs, labels, weights, start)
+    beside, scores = _fit_beside(inputs[informed], labels[informed], weights[informed], alone)
     sure = np.inf
     if space.origin == ENCODED:
         before, after = sample.probabilities[judged][informed], softmax(scores + classes.offset, np.empty_like(scores))
         sure = _sure_enough(before, after, labels[informed], weights[informed])
-    inputs[..., EARLIER] = 0
     return VectorFit(
         space,
         classes.rows.tolist(),
         {key: shift.astype("<f2").tobytes() for key, shift in zip(classes.keys, shifts, strict=True) if shift.any()},
-        fit_covariance(vectors, sample.labels),
+        whole,
         cross_fitted,
         beside,
-        _fit_blend(inputs, labels, weights, mix @ _START_ALONE)[0],
+        alone,
         min(sure, 2.0),
     )
 
@@ -104,7 +119,7 @@ def _held_out_terms(
 ) -> tuple[Singles, Flags]:
     """Return each label's terms with its fold out of the means, and whether its class had other vectors."""
     size, means = len(classes.keys), classes.means + shifts
-    terms, judged = np.zeros((len(sample.labels), size, 2), np.float32), np.zeros(len(sample.labels), bool)
+    terms, judged = np.zeros((len(sample.labels), size, 3), np.float32), np.zeros(len(sample.labels), bool)
     # The share that one vector has in its class's mean: as one of the sample, and as one of the sum.
     in_sample = moved / np.maximum(np.bincount(sample.labels, minlength=size), 1)
     in_sum = (1 - moved) / np.maximum(classes.rows, 1)
@@ -134,25 +149,67 @@ def _chance_of_use(cosines: Singles, labels: Ints) -> float:
     return float(1 / (1 + np.exp(-np.clip(evidence, -30, 30)) / _USEFUL_ODDS))
 
 
-def _fit_blend(inputs: Singles, labels: Ints, weights: Floats, start: Floats) -> tuple[Blend, Floats]:
-    """Return the blend, and the scores that it gives."""
-    size, units = inputs.shape[1], np.ones(len(start), np.float32)
-    units[GAUSSIAN] = _LEAST_SPREADS
+def _fit_alone(inputs: Singles, labels: Ints, weights: Floats, start: Floats) -> Blend:
+    """Return the blend for a vector on its own."""
+    units, terms = np.ones(len(start), np.float32), inputs[..., TERMS]
+    spreads = (terms - terms.mean(axis=1, keepdims=True)).std(axis=(0, 1)) if len(labels) else 0
+    units[TERMS] = np.maximum(spreads, _LEAST_SPREADS)
+    scaled = inputs / units
+    scaled[..., EARLIER] = 0
+    fitted, biases, scores = _regress(scaled, labels, weights, start, _ALONE_FIRMNESS)
+    return _blend(fitted / units, biases, scores, labels, weights)
+
+
+def _fit_beside(inputs: Singles, labels: Ints, weights: Floats, alone: Blend) -> tuple[Blend, Floats]:
+    """Return the blend of the earlier opinion with that of the vector `alone`, and the scores that it gives.
+
+    Two good opinions make too few mistakes to fit much to. But both are calibrated, so a good start is known.
+    """
+    earlier, prior = np.eye(TERMS.stop)[[EARLIER, PRIOR]]
+    # Each opinion is taken less the prior, which would otherwise count twice.
+    recipes = np.array([earlier - prior, [*alone.weights, alone.quadratic] - prior, prior], np.float32)
+    opinions = inputs @ recipes.T
+    opinions[..., 1] += np.array(alone.biases, np.float32)
+    losses = [_log_loss(opinions[..., 2] + added, labels, weights) for added in (0, opinions[..., 0], opinions[..., 1])]
+    knowledge = np.maximum(losses[0] - np.array(losses[1:]), 0) + _LEAST_KNOWLEDGE
+    start = np.append(1 - _OVERLAPS * knowledge[::-1] / knowledge.sum(), 1)
+    fitted, biases, scores = _regress(opinions, labels, weights, start, _BESIDE_FIRMNESS / inputs.shape[1])
+    blend = _blend(fitted @ recipes, biases + fitted[1] * np.array(alone.biases), scores, labels, weights)
+    limit_confidence(scores, np.array(blend.limits))
+    return blend, scores
+
+
+def _log_loss(scores: Singles, labels: Ints, weights: Floats) -> float:
+    probabilities = softmax(scores.astype(float), np.empty(scores.shape))[np.arange(len(labels)), labels]
+    return -float(_normalised(weights) @ np.log(np.maximum(probabilities, LEAST_PROBABILITY)))
+
+
+def _normalised(weights: Floats) -> Floats:
+    return weights / weights.mean() if len(weights) else weights
+
+
+def _regress(
+    inputs: Singles, labels: Ints, weights: Floats, start: Floats, firmness: float
+) -> tuple[Floats, Floats, Floats]:
+    """Return what `fit_weights` does, with its penalty on the weights multiplied by `firmness`."""
     if not len(labels):
-        return Blend((start / units).tolist(), [0.0] * size, [LOWEST_LIMIT] * size), np.empty((0, size))
-    terms = inputs[..., GAUSSIAN]
-    units[GAUSSIAN] = np.maximum((terms - terms.mean(axis=1, keepdims=True)).std(axis=(0, 1)), _LEAST_SPREADS)
-    weights = weights / weights.mean()
-    fitted, biases, scores = fit_weights(inputs / units, labels, weights, start)
-    limits = fit_limits(scores, labels, weights, pooled=size > FEW_CLASSES)
-    limit_confidence(scores, limits)
-    return Blend((fitted / units).tolist(), biases.tolist(), limits.tolist()), scores
+        return start, np.zeros(inputs.shape[1]), np.empty(inputs.shape[:2])
+    scale = firmness**0.5
+    fitted, biases, scores = fit_weights(inputs / scale, labels, _normalised(weights), start * scale)
+    return fitted / scale, biases, scores
+
+
+def _blend(fitted: Floats, biases: Floats, scores: Floats, labels: Ints, weights: Floats) -> Blend:
+    """Return the blend with these weights and biases, and the limits that their held-out `scores` earn."""
+    limits = fit_limits(scores, labels, _LIMIT_EVIDENCE * _normalised(weights), pooled=len(biases) > FEW_CLASSES)
+    *first, quadratic = fitted.tolist()
+    return Blend(first, biases.tolist(), limits.tolist(), quadratic)
 
 
 def _sure_enough(before: Floats, after: Floats, labels: Ints, weights: Floats) -> float:
     """Return the least probability from which on texts can go without the encoder, at a small cost in log loss."""
     rows, surest = np.arange(len(labels)), before.max(axis=1, initial=0)
-    order, weights = np.argsort(-surest), weights / max(weights.mean(), 1e-9) if len(labels) else weights
+    order, weights = np.argsort(-surest), _normalised(weights)
     logs = np.log(np.maximum(after, LEAST_PROBABILITY))
     gains = weights[:, None] * (logs - np.log(np.maximum(before, LEAST_PROBABILITY)))
     expected, observed = (after * gains).sum(axis=1), gains[rows, labels]

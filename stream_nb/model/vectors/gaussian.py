@@ -5,14 +5,17 @@ each class gets two terms:
 
     DISCRIMINANT   <x, m_c> - <m_c, m_c> / 2             the log likelihood, up to a constant
     COSINE         <x, m_c> / sqrt(<x, x> <m_c, m_c>)    which an unusual vector or a noisy mean cannot inflate
+
+A third, QUADRATIC, is the refit's regression, or zero where it has none.
 """
 
 import numpy as np
 
 from stream_nb.arrays import Flags, Ints, Singles
 from stream_nb.counts.delta import Covariance
+from stream_nb.model.vectors.quadratic import QuadraticTerm
 
-DISCRIMINANT, COSINE = range(2)
+DISCRIMINANT, COSINE, QUADRATIC = range(3)
 MOST_AXES = 128
 _LEAST_SHRINKAGE = 0.3
 _POWER_ITERATIONS = 3
@@ -48,13 +51,15 @@ def fit_covariance(vectors: Singles, labels: Ints) -> Covariance:
 
 
 class Gaussian:
-    def __init__(self, covariance: Covariance, length: int) -> None:
+    def __init__(self, covariance: Covariance, length: int, places: list[int]) -> None:
+        """`places` has each class's place in the fit, or -1."""
+        self._quadratic = covariance.quadratic and QuadraticTerm(covariance.quadratic, length, places)
         *along, self._precision = covariance.precisions
         self._axes = np.frombuffer(covariance.axes, "<f2").reshape(length, len(along)).astype(np.float32)
         self._excess = np.array(along, np.float32) - self._precision
 
     def place(self, means: Singles, known: Flags) -> None:
-        """Set the classes' means. One that is not `known` lies at the centre, where both of its terms are zero."""
+        """Set the classes' means. One that is not `known` lies at the centre, where its Gaussian terms are zero."""
         self._centre = means[known].sum(axis=0) / max(int(known.sum()), 1)
         centred = (means - self._centre) * known[:, None]
         self._directions = (self._precision * centred + (centred @ self._axes * self._excess) @ self._axes.T).T
@@ -66,4 +71,5 @@ class Gaussian:
         products, along = centred @ self._directions, centred @ self._axes
         squares = self._precision * np.einsum("ij,ij->i", centred, centred) + (along * along) @ self._excess
         cosines = products / np.sqrt(np.maximum(squares, _TINY)[:, None] * self._squares)
-        return np.stack((products - self._squares / 2, cosines), axis=-1)
+        quadratics = self._quadratic(vectors) if self._quadratic else np.zeros_like(cosines)
+        return np.stack((products - self._squares / 2, cosines, quadratics), axis=-1)

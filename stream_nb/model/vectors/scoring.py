@@ -15,9 +15,9 @@ from stream_nb.model.method import class_prior, margin, softmax
 from stream_nb.model.vectors.gaussian import Gaussian
 from stream_nb.spec import ModelSpec
 
-# The inputs that a `Blend` weighs: the log probability so far, the log prior, and then the Gaussian terms.
+# The inputs that a `Blend` weighs: the log probability so far, the log prior, and then the vector's terms.
 EARLIER, PRIOR = range(2)
-GAUSSIAN = slice(2, 4)
+TERMS, GAUSSIAN = slice(2, 5), slice(2, 4)
 LEAST_PROBABILITY = 1e-9
 _TRUSTED_VECTORS = 300  # from so many on, they are weighed in full even beside far more labels without one
 _NUMBERS_AT_ONCE = 1 << 17  # documents times the vectors' length and the classes; keeps them in the cache
@@ -41,9 +41,9 @@ def priors(spec: ModelSpec, sizes: Ints) -> tuple[Floats, Floats]:
 
 def blend_inputs(probabilities: Floats, prior: Floats, offset: Floats, terms: Singles) -> Singles:
     """Return the inputs by document, class and weight."""
-    inputs = np.empty((*probabilities.shape, GAUSSIAN.stop), np.float32)
+    inputs = np.empty((*probabilities.shape, TERMS.stop), np.float32)
     inputs[..., EARLIER] = np.log(np.maximum(probabilities, LEAST_PROBABILITY)) - offset
-    inputs[..., PRIOR], inputs[..., GAUSSIAN] = prior, terms
+    inputs[..., PRIOR], inputs[..., TERMS] = prior, terms
     return inputs
 
 
@@ -56,7 +56,7 @@ def _beside(fit: VectorFit, fitted: Calibration) -> Blend:
     weights = trust * np.array(blend.weights)
     weights[EARLIER] += 1 - trust
     limits = np.maximum(blend.limits, fitted.limits or LOWEST_LIMIT)
-    return Blend(weights.tolist(), (trust * np.array(blend.biases)).tolist(), limits.tolist())
+    return Blend(weights.tolist(), (trust * np.array(blend.biases)).tolist(), limits.tolist(), trust * blend.quadratic)
 
 
 class _Stage:
@@ -66,7 +66,7 @@ class _Stage:
         numbers = {key: place for place, key in enumerate(fitted.classes)}
         places, self.space = [numbers.get(key, -1) for key in keys], fit.space
         self.sure = fit.sure if keys == fitted.classes else np.inf
-        self.gaussian, self.is_placed, self.is_usable = Gaussian(fit.covariance, fit.space.length), False, False
+        self.gaussian, self.is_placed, self.is_usable = Gaussian(fit.covariance, fit.space.length, places), False, False
         self._shifts = np.zeros((len(keys), fit.space.length), np.float32)
         for index, key in enumerate(keys):
             if key in fit.shifts:
@@ -74,12 +74,10 @@ class _Stage:
 
         def arranged(blend: Blend) -> tuple[Singles, Floats, Floats]:
             biases, limits = np.append(blend.biases, 0), np.append(blend.limits, LOWEST_LIMIT)
-            return np.array(blend.weights, np.float32), biases[places], limits[places]
+            return np.array([*blend.weights, blend.quadratic], np.float32), biases[places], limits[places]
 
-        self.blends = {
-            False: arranged(fit.alone),
-            True: arranged(_beside(fit, fitted)),
-        }  # by whether there is other evidence
+        # By whether a document has other evidence.
+        self.blends = {False: arranged(fit.alone), True: arranged(_beside(fit, fitted))}
 
     def catch_up(self, counts: Counts) -> None:
         if not self.is_placed:
@@ -143,7 +141,7 @@ class VectorScorer:
             limit_confidence(scores, limits)
             probabilities[own] = softmax(scores, np.empty_like(scores))
             if notes:
-                added = margin(own_inputs[..., GAUSSIAN] @ weights[GAUSSIAN], notes.classes[own])
+                added = margin(own_inputs[..., TERMS] @ weights[TERMS], notes.classes[own])
                 notes.factors[own] *= weights[EARLIER]
                 notes.margins[own] = notes.margins[own] * weights[EARLIER] + added
         informed[rows] = True

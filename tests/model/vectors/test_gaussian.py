@@ -20,8 +20,8 @@ def test_the_terms_are_those_of_the_documented_formulas(seed, length, classes, s
     x, m = vectors - means.mean(axis=0), means - means.mean(axis=0)
     xm, xx, mm = x @ inverse @ m.T, np.diag(x @ inverse @ x.T), np.diag(m @ inverse @ m.T)
 
-    gaussian = Gaussian(fit_covariance(vectors.astype(np.float32), labels), length)
+    gaussian = Gaussian(fit_covariance(vectors.astype(np.float32), labels), length, [*range(classes)])
     gaussian.place(means.astype(np.float32), np.ones(classes, bool))
-    discriminants, cosines = gaussian.terms(vectors.astype(np.float32)).transpose(2, 0, 1)
+    discriminants, cosines, _ = gaussian.terms(vectors.astype(np.float32)).transpose(2, 0, 1)
     assert np.allclose(discriminants, xm - mm / 2, atol=0.01 * abs(xm).max())
     assert np.allclose(cosines, xm / np.sqrt(np.outer(xx, mm)), atol=0.01)
