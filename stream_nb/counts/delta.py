@@ -75,10 +75,10 @@ class Discounts(Struct, frozen=True):
 class Quadratic(Struct, frozen=True):
     """For each class, a polynomial of degree 2 in a vector's numbers. The bytes are float16."""
 
-    axes: bytes  # by number and axis
+    rank: int
+    directions: bytes  # by number, and then so many axes and each class's slopes
+    origin: list[float]  # subtracted from a vector's products with the directions
     forms: bytes  # by class, axis and axis
-    slopes: bytes  # by number and class
-    constants: list[float]
 
 
 class Covariance(Struct, frozen=True):

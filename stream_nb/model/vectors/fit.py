@@ -18,13 +18,13 @@ from stream_nb.model.vectors.scoring import EARLIER, LEAST_PROBABILITY, PRIOR, T
 # Starting weights of a vector on its own: if vectors are useless, and if they are useful, without and with the
 # quadratic term. Each term has a spread of 1 here.
 _USELESS = np.array([0, 1, 0, 0, 0])
-_USEFUL = np.array([[0, 0.9, 0.9, 1.1, 0], [0, 0.8, 0.3, 0.5, 1.2]])
+_USEFUL = np.array([[0, 0.9, 0.9, 1.1, 0], [0, 0.9, 0.1, 0.5, 1.5]])
 _LEAST_SPREADS = 1.0, 0.1, 0.05  # of the discriminant, the cosine and the quadratic term
 # The starting weight of each of two opinions falls from 1 by this much of the other's share in what they know.
 _OVERLAPS = np.array([0.6, 0.8])  # the earlier one, and the vector's
 _LEAST_KNOWLEDGE = 1.0  # log loss, summed over the sample
-_ALONE_FIRMNESS = 0.4  # these two multiply the penalty on leaving the starting weights
-_BESIDE_FIRMNESS = 40.0  # over the number of classes
+_ALONE_FIRMNESS = 0.2  # these two multiply the penalty on leaving the starting weights
+_BESIDE_FIRMNESS = 100.0  # over the number of classes
 _LIMIT_EVIDENCE = 2.0  # times that a label counts toward a limit, which makes that Laplace's rule of succession
 _USEFUL_EFFECT = 0.35  # standard deviations by which a useful vector's cosine favours its own class
 _USEFUL_ODDS = 3.0  # before any label has been held out
@@ -169,9 +169,10 @@ def _fit_beside(inputs: Singles, labels: Ints, weights: Floats, alone: Blend) ->
     # Each opinion is taken less the prior, which would otherwise count twice.
     recipes = np.array([earlier - prior, [*alone.weights, alone.quadratic] - prior, prior], np.float32)
     opinions = inputs @ recipes.T
-    opinions[..., 1] += np.array(alone.biases, np.float32)
-    losses = [_log_loss(opinions[..., 2] + added, labels, weights) for added in (0, opinions[..., 0], opinions[..., 1])]
-    knowledge = np.maximum(losses[0] - np.array(losses[1:]), 0) + _LEAST_KNOWLEDGE
+    words, vector, ignorance = opinions.transpose(2, 0, 1)
+    vector += np.array(alone.biases, np.float32)
+    losses = np.array([_log_loss(ignorance + opinion, labels, weights) for opinion in (words, vector)])
+    knowledge = np.maximum(_log_loss(ignorance, labels, weights) - losses, 0) + _LEAST_KNOWLEDGE
     start = np.append(1 - _OVERLAPS * knowledge[::-1] / knowledge.sum(), 1)
     fitted, biases, scores = _regress(opinions, labels, weights, start, _BESIDE_FIRMNESS / inputs.shape[1])
     blend = _blend(fitted @ recipes, biases + fitted[1] * np.array(alone.biases), scores, labels, weights)

@@ -14,7 +14,7 @@ MOST_VECTORS = 1000  # the cost grows with their cube
 _MOST_AXES = 32
 _VECTORS_PER_AXIS = 16
 _LINEAR_SHARE = 0.4  # of the kernel
-_PENALTY = 0.05
+_PENALTY = 0.02
 _CAPPED = 1 / 8  # of the labels; twice as many as there are axes
 _POWER_ITERATIONS = 3
 _TINY = 1e-9
@@ -30,6 +30,7 @@ def balanced_rows(labels: Ints) -> Flags:
 
 
 def fit_quadratic(vectors: Singles, labels: Ints, classes: int) -> Quadratic | None:
+    """Return the regression on these unit vectors, or None if there are next to none."""
     size, length = vectors.shape
     if size < _VECTORS_PER_AXIS:
         return None
@@ -37,9 +38,9 @@ def fit_quadratic(vectors: Singles, labels: Ints, classes: int) -> Quadratic | N
     spread = np.sqrt(1 - centre @ centre + np.float32(1 / size))
     scaled, targets = (vectors - centre) / spread, np.eye(classes, dtype=np.float32)[labels]
     products = scaled @ scaled.T
-    kernel = products * (_LINEAR_SHARE + (1 - _LINEAR_SHARE) * products) + 1
+    kernel = (products * (_LINEAR_SHARE + (1 - _LINEAR_SHARE) * products) + 1).astype(float)
     kernel[np.diag_indices(size)] += _PENALTY
-    duals = np.linalg.solve(kernel, targets - targets.mean(axis=0))
+    duals = np.linalg.solve(kernel, targets - targets.mean(axis=0)).astype(np.float32)
 
     # Class c's whole form is A_c = scaled' diag(duals_c) scaled. Keep the greatest axes of the sum of their squares.
     # The duals are capped for this, or a surprising label would get an axis to itself, which gives its vector away.
@@ -51,29 +52,25 @@ def fit_quadratic(vectors: Singles, labels: Ints, classes: int) -> Quadratic | N
     for _ in range(_POWER_ITERATIONS):
         axes = np.linalg.qr(scaled.T @ (products @ (scaled @ axes)))[0]
     along = scaled @ axes
-    forms = (1 - _LINEAR_SHARE) * (along.T * duals.T[:, None]) @ along / spread**2
-    slopes = _LINEAR_SHARE * scaled.T @ duals / spread
-
-    # Give each term a mean of zero, and multiply the centre out, so that scoring need not subtract it.
-    means, crossed = np.einsum("cij,ij->c", forms, along.T @ along) * spread**2 / size, forms @ (centre @ axes)
-    constants = crossed @ (centre @ axes) - centre @ slopes - means
-    slopes -= 2 * axes @ crossed.T
-    return Quadratic(*(part.astype("<f2").tobytes() for part in (axes, forms, slopes)), constants.tolist())
+    forms = (1 - _LINEAR_SHARE) * (along.T * duals.T[:, None]) @ along
+    means = np.einsum("cij,ij->c", forms, along.T @ along) / size
+    directions = (np.hstack((axes, _LINEAR_SHARE * scaled.T @ duals)) / spread).astype("<f2")
+    origin = centre @ directions + np.append(np.zeros(rank), means)  # so each term has a mean of zero
+    return Quadratic(rank, directions.tobytes(), origin.tolist(), forms.astype("<f2").tobytes())
 
 
 class QuadraticTerm:
     def __init__(self, fitted: Quadratic, length: int, places: list[int]) -> None:
         """`places` has each class's place in the fit, or -1 for a newer class, whose term is zero."""
-        stored = fitted.axes, fitted.forms, fitted.slopes
-        axes, forms, slopes = (np.frombuffer(part, "<f2").astype(np.float32) for part in stored)
-        classes, self._rank, is_fitted = len(fitted.constants), len(axes) // length, np.array(places) >= 0
-        slopes = slopes.reshape(length, classes)[:, places] * is_fitted
-        self._directions = np.hstack((axes.reshape(length, self._rank), slopes))
-        self._forms = forms.reshape(classes, self._rank, self._rank)[places] * is_fitted[:, None, None]
-        self._constants = np.array(fitted.constants, np.float32)[places] * is_fitted
+        directions = np.frombuffer(fitted.directions, "<f2").reshape(length, -1)
+        forms = np.frombuffer(fitted.forms, "<f2")
+        self._directions, self._origin = directions.astype(np.float32), np.array(fitted.origin, np.float32)
+        self._forms = forms.reshape(-1, fitted.rank, fitted.rank).astype(np.float32)
+        self._places, self._is_fitted = places, np.array(places) >= 0
 
     def __call__(self, vectors: Singles) -> Singles:
         """Return the term by vector and class."""
-        products = vectors @ self._directions
-        along, linear = products[:, : self._rank], products[:, self._rank :]
-        return np.asarray(np.einsum("cij,ij->ic", along @ self._forms, along) + linear + self._constants)
+        products, rank = vectors @ self._directions - self._origin, self._forms.shape[1]
+        along, linear = products[:, :rank], products[:, rank:]
+        terms = np.einsum("cij,ij->ic", along @ self._forms, along) + linear
+        return np.asarray(terms[:, self._places] * self._is_fitted)
