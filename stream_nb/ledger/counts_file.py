@@ -96,11 +96,18 @@ def _check_vectors(fit: VectorFit, classes: int) -> None:
     precisions, blends = np.array(fit.covariance.precisions), (fit.beside, fit.alone)
     halves = [np.frombuffer(stored, "<f2") for stored in (fit.covariance.axes, *fit.shifts.values())]
     expected = [fit.space.length * (len(precisions) - 1), *[fit.space.length] * len(fit.shifts)]
+    others = [[*blend.weights, *blend.biases, *blend.limits, blend.quadratic] for blend in blends]
+    if quadratic := fit.covariance.quadratic:
+        width = quadratic.rank + classes
+        _require(quadratic.rank > 0 and len(quadratic.origin) == width, "its weights are incomplete")
+        halves += [np.frombuffer(stored, "<f2") for stored in (quadratic.directions, quadratic.forms)]
+        expected += [fit.space.length * width, classes * quadratic.rank**2]
+        others.append(quadratic.origin)
     sizes = {(len(blend.weights), len(blend.biases), len(blend.limits)) for blend in blends}
     _require(
         list(map(len, halves)) == expected and sizes == {(GAUSSIAN.stop, classes, classes)},
         "its weights are incomplete",
     )
-    numbers = np.concatenate([*halves, *(blend.weights + blend.biases + blend.limits for blend in blends)])
+    numbers = np.concatenate([*halves, *others])
     _require((abs(numbers) < LARGEST_WEIGHT).all(), "a weight is out of range")
     _require(((precisions > 0) & (precisions < LARGEST_COUNT)).all(), "a variance is out of range")

@@ -133,3 +133,11 @@ def test_bad_inputs_are_named(inputs, registry, cause):
     with pytest.raises(msgspec.ValidationError, match=cause) as raised:
         msgspec.convert(settings, Settings)
     assert "secret" not in str(raised.value)
+
+
+def test_a_long_batch_keeps_each_error_and_passed_field_with_its_record():
+    values = [json.dumps({"kind": "ab"[n % 3 == 0], "text": n if n % 7 == 0 else "x", "n": n}) for n in range(1300)]
+    decoder = decoder_for(where={"kind": "a"}, pass_fields=["n"])
+    _, errors, rows, passed = decoder.decode_all(ListedRecords(list(map(str.encode, values))))
+    assert list(rows) == [json.loads(own)["n"] for own in passed] == [n for n in range(1300) if n % 3]
+    assert [rows[index] for index in sorted(errors)] == [n for n in rows if n % 7 == 0]

@@ -32,6 +32,7 @@ from stream_nb.messages.decoding import without_waiting
 from stream_nb.messages.inputs import Labeled, learnable_vector
 from stream_nb.messages.raw_records import ListedRecords
 from stream_nb.messages.registry import client as client_module
+from stream_nb.messages.registry.avro import AvroSchema
 from stream_nb.messages.registry.client import Registry
 from stream_nb.settings import SchemaRegistry
 from tests.messages.decoders import decoder_for
@@ -120,6 +121,12 @@ def test_avro_values_are_as_json_would_give_them(client, registry):
     decoder = decoder_for({"features": ["price", "counts.links"]}, registry, where={"@type": "shop.Review"})
     expected = Labeled(str(UUID(int=1)), None, {"price": -1.25, "counts.links": 2}, label="spam", time=1.7e12)
     assert decoder.decode_all(ListedRecords(values))[:3] == ([expected], {}, [1])
+
+
+def test_avro_defaults_of_the_wrong_type_do_no_harm():
+    time = ["null", {"type": "long", "logicalType": "timestamp-millis"}]
+    text = json.dumps({"type": "record", "name": "A", "fields": [{"name": "at", "type": time, "default": "null"}]})
+    assert AvroSchema(text, {}).reader(["at"], b"")(ListedRecords([b"\2\x0e", b"\0"])) == ({"at": [7, None]}, {})
 
 
 def test_a_debezium_envelope_in_avro_names_its_row_type_twice(client, registry):
