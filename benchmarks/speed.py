@@ -144,7 +144,7 @@ class Entrant(NamedTuple):
 
     def backlog(self, task: Task, effort: Effort) -> int:
         if task == "learn":  # the same for all, since a model's cost depends on its size
-            return effort.backlog or self.workload.largest_backlog // 2
+            return effort.backlog or self.workload.label_backlog
         progress(f"{self.name}: accuracy {check_answers(self.site, self.workload):.2f}")
         suitable = warm_up(self.site, self.workload, effort.seconds)
         return effort.backlog or suitable

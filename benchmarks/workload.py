@@ -13,7 +13,8 @@ Record = tuple[bytes, bytes]  # key and value
 ID_PREFIX = "document-"
 FIRST_TRAINING_ID = 900_000_000
 # A contender is paused while a backlog is written, which must take less than any of its time-outs.
-BACKLOG_RECORDS, BACKLOG_BYTES = 300_000, 120_000_000
+BACKLOG_RECORDS, BACKLOG_BYTES = 300_000, 400_000_000
+LABEL_RECORDS, LABEL_BYTES = 150_000, 60_000_000
 
 _numbers = itertools.count()
 
@@ -41,6 +42,7 @@ class Workload:
         self._scored, self._labels = contents[half:], corpus.labels[half:]
         mean_bytes = len(msgspec.json.encode(self._scored)) // len(self._scored)
         self.largest_backlog = min(BACKLOG_RECORDS, BACKLOG_BYTES // (mean_bytes + 40))
+        self.label_backlog = min(LABEL_RECORDS, LABEL_BYTES // (mean_bytes + 40))
 
     def _contents(self, texts: list[str], labels: list[str]) -> list[dict[str, Any]]:
         """Return the fields of each document's message, but for its id and label."""

@@ -9,7 +9,6 @@ import numpy as np
 from stream_nb.arrays import Flags, Ids, Ints, is_none
 from stream_nb.ledger.claim import Histories, counted
 from stream_nb.ledger.claim_batch import Claims
-from stream_nb.native import string_lists
 
 _CLAIM_OVERHEAD, _FEATURE_SIZE = 500, 100  # bytes
 
@@ -35,7 +34,9 @@ def with_winners(plain: Claims, histories: Histories, ranks: Mapping[str, int]) 
 
 
 def text_lengths(labels: Claims) -> Ints:
-    return np.maximum(string_lists.lengths_of(labels.texts), 0)
+    from stream_nb.native.string_lists import lengths_of  # loads numba, which `status` does without
+
+    return np.maximum(lengths_of(labels.texts), 0)
 
 
 def _lengths_of(column: list[Any]) -> Ints:

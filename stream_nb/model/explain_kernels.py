@@ -3,6 +3,7 @@
 from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stream_nb.arrays import Floats, Ids, Ints
 from stream_nb.features.ids import KIND_SHIFT, PAIR
@@ -38,14 +39,14 @@ def group_by_word(ids: Ids, words: Ints, word_count: int) -> tuple[Ids, Ints, In
 
 
 @partial(allocating_kernel, reorder_sums=True)
-def margins(scores: Floats, classes: Ints) -> Floats:
-    """See `method.margin`."""
-    result = np.empty(len(scores))
-    for row in range(len(scores)):
-        own, ahead = scores[row, unsigned(classes[row])], 0.0
-        for other in range(scores.shape[1]):
-            ahead += own - scores[row, other]
-        result[row] = ahead / (scores.shape[1] - 1)
+def margins(rows: NDArray[np.floating], classes: Ints, first: int, width: int) -> Floats:
+    """Return `method.margin` of the `width` scores that each row holds from the column `first` on."""
+    result = np.empty(len(rows))
+    for row in range(len(rows)):
+        own, ahead = np.float64(rows[row, unsigned(first + classes[row])]), 0.0
+        for other in range(unsigned(first), unsigned(first + width)):
+            ahead += own - rows[row, other]
+        result[row] = ahead / (width - 1)
     return result
 
 

@@ -47,7 +47,7 @@ class Method(Protocol):
 
 def margin(scores: NDArray[Any], classes: Ints) -> Floats:
     """Return each row's score for its own class, less its mean score for the other classes."""
-    return margins(np.ascontiguousarray(scores, np.float64), classes)
+    return margins(np.ascontiguousarray(scores, np.float64), classes, 0, scores.shape[1])
 
 
 def class_prior(spec: ModelSpec, documents: Ints | Floats) -> Floats:

@@ -86,7 +86,7 @@ class Multinomial:
     def score(self, tokens: Tokens, texts: list[str | None], features: list[Any]) -> tuple[Floats, Flags, Passages]:
         log_prior, word_baseline, text_baseline = self._constants
         sums = self._cache.sums(tokens, self._fill_rows)
-        weights, known_words = sums[:, :-1], sums[:, -1:]
+        weights, known_words = self._split(sums)
         scores = known_words * word_baseline
         scores += weights
         scores += log_prior
@@ -110,8 +110,14 @@ class Multinomial:
     def explain_text(self, groups: Tokens, owners: Ints, classes: Ints) -> Floats:
         margins, (_, word_baseline, _) = np.empty(len(owners)), self._constants
         for block, sums in self._cache.blocks(groups, self._fill_rows):
-            margins[block] = margin(_finite(sums[:, :-1] + sums[:, -1:] * word_baseline), classes[block])
+            weights, known_words = self._split(sums)
+            margins[block] = margin(_finite(weights + known_words * word_baseline), classes[block])
         return margins
+
+    def _split(self, sums: Floats) -> tuple[Floats, Floats]:
+        """Return the cache's sums by class, and the count of known words that follows them."""
+        classes = len(self._counts.keys)
+        return sums[:, :classes], sums[:, classes : classes + 1]
 
     def explain_fields(self, fields: Fields, classes: Ints) -> Floats:
         margins = np.empty(len(classes))

@@ -61,7 +61,7 @@ class WeightCache:
             self._values = np.zeros(self._lanes.shape, self._dtype)
 
     def sums(self, tokens: Tokens, weigh: Weigh) -> Weights:
-        """Return the sum of the rows of each document's features."""
+        """Return the sum of the rows of each document's features, with their spare lanes."""
         table, state, weights, (ids, starts) = self._table, self._state, self._weights, tokens
         table.load(ids)
         narrow = self._width <= _NARROW
@@ -91,7 +91,7 @@ class WeightCache:
             else:
                 add_wide(weights, self._places, self._lanes, self._values, rows, starts, done, stop, dense, *sums)
             if stop == len(ids):
-                return np.asarray(sums[0] if narrow else sums[0] + sums[1])[:, : self._width]
+                return np.asarray(sums[0] if narrow else sums[0] + sums[1])
             if not self._room():
                 weights = self._make_room()
             done = stop

@@ -21,6 +21,7 @@ from stream_nb.model.calibrated.discounts import discount_cells, discount_totals
 from stream_nb.model.calibrated.long_texts import score_by_windows
 from stream_nb.model.calibrated.placeholders import placeholder_rows
 from stream_nb.model.calibrated.terms import GAIN, NORMS, TERMS, TERMS_PER_SMOOTHING
+from stream_nb.model.explain_kernels import margins
 from stream_nb.model.method import Grounds, Passages, add_by_document, class_prior, margin
 from stream_nb.model.naive_bayes import gaussian
 from stream_nb.model.weight_cache import NEVER_COMMON, WeightCache
@@ -117,24 +118,24 @@ class Calibrated:
 
     def explain_text(self, groups: Tokens, owners: Ints, classes: Ints) -> Floats:
         self._refresh()
-        masses, margins, width = np.empty(len(owners)), np.empty((NORMS, len(owners))), len(self._biases)
+        masses, by_norm, width = np.empty(len(owners)), np.empty((NORMS, len(owners))), len(self._biases)
         for block, rows in self._cache.blocks(groups, self._weigh):
-            masses[block] = rows[:, -1]
+            masses[block] = rows[:, NORMS * width]
             for norm in range(NORMS):
-                margins[norm, block] = margin(rows[:, norm * width : (norm + 1) * width], classes[block])
+                by_norm[norm, block] = margins(rows, classes[block], norm * width, width)
         norms = terms.norms(np.bincount(owners, masses).astype(float))
-        return np.asarray(margins[0] * norms[:, 0][owners] + margins[1] * norms[:, 1][owners])
+        return np.asarray(by_norm[0] * norms[:, 0].take(owners) + by_norm[1] * norms[:, 1].take(owners))
 
     def explain_fields(self, fields: Fields, classes: Ints) -> Floats:
         tokens, value_indexes = field_tokens(self._spec, fields, 0)
         by_value = Tokens(tokens.ids, cell_starts(value_indexes, len(classes)))
-        margins = self.explain_text(by_value, fields.documents, classes)
+        by_counts = self.explain_text(by_value, fields.documents, classes)
         by_number, learned = np.zeros(len(classes)), np.zeros(len(classes))
         for numbers, by_class, known in self._densities(fields):
             learned[numbers] = known
             by_number[numbers] = margin(self._weights[-2] * by_class, classes[numbers])
-        margins += by_number * density_scales(np.bincount(fields.documents, learned).astype(float))[fields.documents]
-        return margins
+        scales = density_scales(np.bincount(fields.documents, learned).astype(float))
+        return by_counts + by_number * scales[fields.documents]
 
     def _match_classes(self) -> None:
         """Put the fitted values in the order of today's classes. A newer class gets the starting values."""
@@ -176,7 +177,7 @@ class Calibrated:
 
     def _score_tokens(self, tokens: Tokens) -> tuple[Floats, Flags]:
         sums = self._cache.sums(tokens, self._weigh)
-        return terms.scores_of(np.ascontiguousarray(sums)), sums[:, -1] > 0
+        return terms.scores_of(sums, len(self._biases)), sums[:, NORMS * len(self._biases)] > 0
 
     def _score_texts(self, texts: list[str]) -> Floats:
         intercepts, batch = self._refresh(), Batch(Contents([*texts], [None] * len(texts)))

@@ -65,12 +65,11 @@ def norms(mass: NDArray[np.floating]) -> NDArray[np.floating]:
 
 
 @allocating_kernel
-def scores_of(sums: Singles) -> Floats:
+def scores_of(sums: Singles, classes: int) -> Floats:
     """Return scores by document and class, from sums of the rows that `weigh` writes."""
-    classes = sums.shape[1] // NORMS
     scores = np.empty((len(sums), classes))
     for document in range(len(sums)):
-        first, second = _norms_of_one(sums[document, -1])
+        first, second = _norms_of_one(sums[document, NORMS * classes])
         for index in range(classes):
             scores[document, index] = sums[document, index] * first + sums[document, unsigned(classes + index)] * second
     return scores
