@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 REFIT_DUTY = 20  # while labels keep arriving, refits take at most 1/20 of the time
 SMALL_REFIT_BUDGET = 10.0  # seconds for refits after small changes; refills at that same rate
 QUIET = 0.25  # seconds without a commit, after which a refit need not wait
-IDLE_INTERVAL = 1.0
+SHORTEST_REST, LONGEST_REST = 1.0, 10.0  # seconds between rounds with nothing to do; the rest doubles until a commit
 FLOOD_SHARE = 0.001  # removing this share of a full ledger starts a rebuild, to bring back what was evicted
 
 
@@ -62,7 +62,8 @@ class Housekeeper:
             self._stamp, self._changed = state.meta.stamp, began
         elif began < self._next_round and not head.next and not self._has_work(state):
             return
-        self._next_round = began + IDLE_INTERVAL
+        rest = SHORTEST_REST if self._deployment.settings.models[self._name].window else began - self._changed
+        self._next_round = began + min(max(rest, SHORTEST_REST), LONGEST_REST)
 
         if head.next and head.live and self._unswept(self._catalog.build(head.live)):
             self._sweep(builds.ledger_of(self._deployment, self._name, self._catalog.build(head.live)))
