@@ -93,7 +93,7 @@ class JsonReader:
         return found[route]
 
     def _parse_each(self, records: RawRecords) -> tuple[list[Any], dict[int, bytes], dict[int, str]]:
-        """Return the values and the suspects as `parse_all` would, with UNSET for an invalid record, and why it is."""
+        """Return each value parsed, or UNSET; by row the values to check for depth; and by row why one is invalid."""
         parsed: list[Any] = [UNSET] * records.size
         suspects, errors = {}, {}
         for row, value in enumerate(records.values()):

@@ -58,7 +58,7 @@ class Model:
         self.risks: HeldOutRisks | None = None
         self._method = _METHODS[spec.method](spec, self.counts)
         self._vectors = VectorScorer(spec, self.counts)
-        self._passages: WeakKeyDictionary[Batch, Passages] = WeakKeyDictionary()  # since the last delta
+        self._passages: WeakKeyDictionary[Batch, Passages] = WeakKeyDictionary()  # scored since the last delta
         if counts:
             self._on_delta(Delta(calibration=calibration), classes_changed=True)
 

@@ -46,7 +46,7 @@ from stream_nb.worker.unknown_words import UnknownWords
 
 CHUNK_RECORDS, CHUNK_BYTES = 4096, 1_200_000  # scored at once; small enough, once decoded, for the processor's cache
 DOCUMENT_BYTES, FEATURE_BYTES = 300, 80  # about what each takes once decoded, beside any text
-LEAST_GROWTH = 0.1
+LEAST_GROWTH = 0.1  # so a chunk has at most ten times CHUNK_BYTES before it is decoded
 ENCODED_RECORDS = 64  # answered at once with an encoder, so that little is lost when partitions move
 
 
@@ -85,7 +85,7 @@ class Predictor:
         self._decoders = deployment.decoders("unlabeled", Unlabeled, passing=True)
         self._producer = PredictionProducer(deployment, progress.task)
         self._offsets, self._progress, self._unknown_words = offsets, progress, unknown_words
-        self._growth = 1.0  # of the last chunk's bytes when they were decoded; a vector's shrink
+        self._growth = 1.0  # the last chunk's size once decoded, over its size in Kafka; vectors shrink a lot
 
     def parts(self, runs: list[PartitionFetch]) -> Iterator[list[PartitionFetch]]:
         specs = [*self._settings.models.values(), *(r.model.spec for r in self._replicas.values() if r.model)]

@@ -74,10 +74,10 @@ class AvroSchema(Schema):
 
 def _parse(text: str, named: dict[str, Any]) -> Any:
     """Return the schema, and add its named types to `named`."""
-    return fastavro.parse_schema(json.loads(text, object_hook=_with_own_logical_type), named)
+    return fastavro.parse_schema(json.loads(text, object_hook=_simplified), named)
 
 
-def _with_own_logical_type(node: dict[str, Any]) -> Any:
+def _simplified(node: dict[str, Any]) -> Any:
     """Rename a logical type that has a reader here. Drop any other from a primitive, which is then read faster."""
     node.pop("default", None)  # a writer's are never used, and some that registries accept are of the wrong type
     if "logicalType" not in node or "type" not in node:
