@@ -98,6 +98,7 @@ class FetchConsumer(OwnClientConsumer):
         self.idle_seconds = 0.0  # the worker's watchdog adds to it, and any progress clears it
         self.has_joined = False
         self._handling = self._positioning = False
+        self._assigned: list[Partition] = []
         self._fetched: dict[Partition, int] = {}
         self._answered_at: dict[Partition, int | None] = {}
         self._handled: dict[Partition, int] = {}
@@ -142,7 +143,8 @@ class FetchConsumer(OwnClientConsumer):
         return self._handling or self._positioning
 
     def owns(self, topic: str, partition: int) -> bool:
-        return self._positioned_for is not None and not self.app.rebalancing and (topic, partition) in self._fetched
+        """Return whether the partition is assigned to this worker, even if its offset cannot be looked up yet."""
+        return not self.app.rebalancing and (topic, partition) in self._assigned
 
     async def perform_seek(self) -> None:
         """Do nothing. `getmany` seeks instead, so that a seek never races a fetch."""
@@ -207,7 +209,7 @@ class FetchConsumer(OwnClientConsumer):
             self.idle_seconds = 0.0  # a restart would not grant it
 
     async def _reposition(self, epoch: tuple[int, int]) -> None:
-        mine = [(tp.topic, tp.partition) for tp in self.assignment()]
+        mine = self._assigned = [(tp.topic, tp.partition) for tp in self.assignment()]
         agent, self._positioning = self.agent, True
         agent.progress.assign(mine)
 
@@ -317,4 +319,4 @@ class FetchConsumer(OwnClientConsumer):
                     while self._handling:
                         await asyncio.sleep(0.01)
                     await self.force_commit()
-        self._finished, self._positioned_for = {}, None
+        self._finished, self._positioned_for, self._assigned = {}, None, []

@@ -269,3 +269,15 @@ def test_a_repair_relearns_labels_that_were_moved_copied_or_completed(site):
     site.settle()
     expected = [*LABELS[:60], *LABELS[61:], DOCUMENTS[0] | {"label": "late"}]
     assert site.digest() == digest_of(expected, method="multinomial")
+
+
+@pytest.mark.parametrize("killed", [0, 1])  # one of the two does the upkeep
+def test_a_worker_that_takes_over_a_damaged_model_repairs_it(site, killed):
+    site = site(MULTINOMIAL, partitions=1)
+    workers = [site.start_worker(), site.start_worker()]
+    site.learn(LABELS)
+    workers[killed].kill()
+    site.redis.delete(build_of(site).keys.offsets)
+    eventually(lambda: is_sound(site))
+    site.settle()
+    assert site.digest() == digest_of(LABELS, method="multinomial")
