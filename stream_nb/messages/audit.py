@@ -9,13 +9,13 @@ from xxhash import xxh32_intdigest
 from stream_nb.arrays import Floats
 from stream_nb.documents import text_hash
 from stream_nb.features.batch import Batch
-from stream_nb.messages.json_kernels import draw_ids
+from stream_nb.messages.json_kernels import SPARE, draw_ids
 
 
 def id_draws(model_name: str, quoted_ids: bytes, count: int) -> Floats:
     """Return a number in [0, 1) for each of the `count` ids of a JSON array. Those below `audit` are drawn."""
     draws = np.empty(count)
-    draw_ids(np.frombuffer(quoted_ids, np.uint8), _seed(model_name), draws)
+    draw_ids(np.frombuffer(quoted_ids + SPARE, np.uint8), _seed(model_name), draws)
     return draws
 
 

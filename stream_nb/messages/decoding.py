@@ -35,7 +35,7 @@ class Decoded(NamedTuple, Generic[Message]):
     messages: list[Message]
     errors: dict[int, str]  # why a message is invalid, by its index
     rows: Sequence[int]  # of each message's record
-    passed: Sequence[bytes] = ()  # each message's `pass_fields`, as JSON
+    passed: bytes = b""  # each message's `pass_fields`, as JSON Lines
 
 
 class Decoder(Protocol[Message]):

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from itertools import compress, repeat
+from operator import contains, itemgetter
 from typing import Any, Generic
 
 import msgspec
@@ -46,7 +47,7 @@ class FieldMapping(Generic[Message]):
                 values = [(value, type(value) is bool) for value in values]
                 accepted = tuple((value, type(value) is bool) for value in accepted)
             if not values or values[0] not in accepted or values.count(values[0]) < len(values):
-                rows = list(compress(rows, map(accepted.__contains__, values)))
+                rows = list(compress(rows, map(contains, repeat(accepted), values)))
         return rows
 
     def messages(self, column: Column, size: int, errors: Errors, longest: int) -> list[Message]:
@@ -117,7 +118,9 @@ def named_paths(sources: Iterable[str | list[str] | dict[str, str]]) -> Iterator
 
 def taken(values: list[Any], rows: Sequence[int]) -> list[Any]:
     """Return the values at these rows, which are in order."""
-    return values if len(rows) == len(values) else list(map(values.__getitem__, rows))
+    if len(rows) == len(values):
+        return values
+    return list(itemgetter(*rows)(values)) if len(rows) > 1 else [values[row] for row in rows]
 
 
 @cache

@@ -106,9 +106,9 @@ class InputDecoder(Decoder[Message]):
             block = self._decode_block(records.part(first, first + _BLOCK))
             errors.update((len(messages) + index, error) for index, error in block.errors.items())
             messages += block.messages
-            rows += map(first.__add__, block.rows)
-            passed += block.passed
-        return Decoded(messages, errors, rows, passed)
+            rows += [first + row for row in block.rows]
+            passed.append(block.passed)
+        return Decoded(messages, errors, rows, b"".join(passed))
 
     def _decode_block(self, records: RawRecords) -> Decoded[Message]:
         (columns, unreadable), faults = self._read(records)
@@ -145,11 +145,13 @@ class InputDecoder(Decoder[Message]):
 
     def _with_passed(self, decoded: Decoded[Message], columns: dict[str, list[Any]]) -> Decoded[Message]:
         fields = map(self._passed_type, *(taken(columns[path], decoded.rows) for path in self._passed))
-        passed = msgspec.json.Encoder().encode_lines(fields).split(b"\n")[:-1]
-        if max(map(len, passed), default=0) > MAX_PASSED_BYTES:
-            for index in [index for index, own in enumerate(passed) if len(own) > MAX_PASSED_BYTES]:
-                passed[index], decoded.messages[index] = b"{}", self._shape(id=decoded.messages[index].id)
+        passed = msgspec.json.Encoder().encode_lines(fields)
+        if len(passed) > MAX_PASSED_BYTES:
+            lines = passed.split(b"\n")
+            for index in [index for index, line in enumerate(lines) if len(line) > MAX_PASSED_BYTES]:
+                lines[index], decoded.messages[index] = b"{}", self._shape(id=decoded.messages[index].id)
                 decoded.errors.setdefault(index, f"its `pass_fields` are over {MAX_PASSED_BYTES} bytes; pass less")
+            passed = b"\n".join(lines)
         return decoded._replace(passed=passed)
 
 

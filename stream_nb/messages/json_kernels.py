@@ -15,13 +15,14 @@ from stream_nb.messages.policy import (
     REVIEW,
     STATUS,
 )
-from stream_nb.native.intrinsics import CHUNK, copy_chunk, leading_zeros, store_eight
+from stream_nb.native.intrinsics import BLOCK, CHUNK, copy_chunk, leading_zeros, matching, store_eight, trailing_zeros
 from stream_nb.native.jit import inlined, jit_helper, kernel, signed, unsigned
 
 # The numbers of the pieces of JSON: one per status, one per action, these, and then each class's quoted name.
 ACTION_PIECES = 5
 OPENING, NULL, PROBABILITIES, RISK, AUDIT, EVIDENCE, FIELDS, CLASS_PIECES = range(9, 17)
 
+SPARE = bytes(BLOCK)  # must follow each text that these kernels read
 LONGEST_NUMBER = 14
 LONGEST_EVIDENCE = 40  # bytes of one feature, beside its name
 
@@ -51,15 +52,16 @@ def write(
     text: Bytes,
     ids_start: int,
     evidence_starts: Ints,
-    field_starts: Ints,
+    fields_start: int,
     drawn: Flags,
     out: Bytes,
     ends: Ints,
 ) -> int:
     """Write a prediction for each row to `out`, and its end offset to `ends`. Return the number of bytes written.
 
-    `text` holds the model and version fields, then a JSON array of the ids, then each row's evidence, and then
-    each row's passed fields. The starts of those two, `risks`, and `drawn` (for audit) may be empty.
+    `text` holds the model and version fields, then a JSON array of the ids, then each row's evidence, then
+    a line of each row's passed fields, unless `fields_start` is 0.
+    `evidence_starts`, `risks` and `drawn` (for audit) may be empty.
     """
     classes = probabilities.shape[1]
     end = signed(0)
@@ -94,9 +96,10 @@ def write(
         if len(evidence_starts) and evidence_starts[row + 1] > evidence_starts[row]:
             end = _piece(out, end, pieces, piece_starts, EVIDENCE)
             end = _copy(out, end, text, evidence_starts[row], evidence_starts[row + 1])
-        if len(field_starts):
-            end = _piece(out, end, pieces, piece_starts, FIELDS)
-            end = _copy(out, end, text, field_starts[row], field_starts[row + 1])
+        if fields_start:
+            fields_end = _find_either(text, fields_start, _NEWLINE, _NEWLINE)
+            end = _copy(out, _piece(out, end, pieces, piece_starts, FIELDS), text, fields_start, fields_end)
+            fields_start = fields_end + 1
         out[unsigned(end)], out[unsigned(end + 1)] = _CLOSE, _NEWLINE
         end += 2
         ends[row] = end
@@ -107,7 +110,7 @@ def write(
 def write_evidence(names: Bytes, weights: Floats, sizes: Ints, out: Bytes, starts: Ints) -> None:
     """Write each row's evidence as a JSON array, and its end to starts[row + 1]. A row of the size -1 has none.
 
-    `names` is a JSON array of all rows' features, followed by spare bytes.
+    `names` is a JSON array of all rows' features.
     """
     end = name_end = feature = signed(0)
     for row in range(len(sizes)):
@@ -131,7 +134,7 @@ def write_evidence(names: Bytes, weights: Floats, sizes: Ints, out: Bytes, start
 
 @kernel
 def draw_ids(quoted_ids: Bytes, seed: int, draws: Floats) -> None:
-    """Fill `draws` with a number in [0, 1) for each id of a JSON array, from a hash of the id."""
+    """Fill `draws` with a number in [0, 1) for each id of a JSON array, from its hash."""
     end = signed(0)
     for row in range(len(draws)):
         start = end + 1
@@ -139,16 +142,23 @@ def draw_ids(quoted_ids: Bytes, seed: int, draws: Floats) -> None:
         draws[row] = _draw(quoted_ids, start, end, seed)
 
 
-@jit_helper
+@inlined
 def _string_end(text: Bytes, start: int) -> int:
     if text[unsigned(start)] != _QUOTE:
         raise TypeError("ids must be strings")
-    index = start + 1
-    while text[unsigned(index)] != _QUOTE:
-        if text[unsigned(index)] == _BACKSLASH:
-            index += 1
-        index += 1
+    index = _find_either(text, start + 1, _QUOTE, _BACKSLASH)
+    while text[unsigned(index)] == _BACKSLASH:
+        index = _find_either(text, index + 2, _QUOTE, _BACKSLASH)
     return index + 1
+
+
+@inlined
+def _find_either(text: Bytes, at: int, first: int, second: int) -> int:
+    while True:
+        found = matching(text, at, -1, first) | matching(text, at, -1, second)
+        if found:
+            return signed(at + trailing_zeros(found))
+        at += BLOCK
 
 
 @jit_helper

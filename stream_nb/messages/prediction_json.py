@@ -7,7 +7,7 @@ from typing import NamedTuple, get_args
 import numpy as np
 from msgspec.json import encode
 
-from stream_nb.arrays import Bytes, Flags, Ints, starts_of
+from stream_nb.arrays import Bytes, Flags, Ints
 from stream_nb.documents import class_key
 from stream_nb.features.batch import Batch
 from stream_nb.messages import json_kernels as kernels
@@ -30,11 +30,9 @@ from stream_nb.messages.policy import (
 )
 from stream_nb.messages.prediction import Action, Encoded, EvidenceMode, Status
 from stream_nb.model.model import Model
-from stream_nb.native.intrinsics import CHUNK
 from stream_nb.thresholds.in_force import Thresholds
 from stream_nb.thresholds.levels import harmful_columns, risks_of
 
-_SPARE = bytes(CHUNK)
 _NO_STARTS = np.empty(0, np.int64)
 _NO_NUMBERS = np.empty(0)
 _NONE_DRAWN = np.empty(0, bool)
@@ -61,7 +59,7 @@ def _json_pieces(classes: tuple[str, ...], shadow: bool, harmless: tuple[str, ..
     names = [encode(name) for name in classes]
     pieces = [*map(str.encode, fixed), *names]
     return _JsonPieces(
-        np.frombuffer(b"".join(pieces) + _SPARE, np.uint8),
+        np.frombuffer(b"".join(pieces) + kernels.SPARE, np.uint8),
         np.cumsum([0, *map(len, pieces)]),
         sum(map(len, fixed)),
         max(map(len, names), default=0),
@@ -79,7 +77,7 @@ def _evidence(model: Model, batch: Batch, decisions: Ints, always: bool) -> tupl
     found = model.evidence(batch, rows.tolist(), decisions[rows, EXPLAINED].tolist())
     sizes, starts = np.full(len(decisions), -1), np.zeros(len(decisions) + 1, np.int64)
     sizes[explained_rows], sizes[rows] = 0, found.sizes
-    names = np.frombuffer(found.json_names + _SPARE, np.uint8)
+    names = np.frombuffer(found.json_names + kernels.SPARE, np.uint8)
     out = np.empty(len(names) + kernels.LONGEST_EVIDENCE * len(found.weights) + 2 * len(explained_rows), np.uint8)
     kernels.write_evidence(names, found.weights, sizes, out, starts)
     return out[: starts[-1]].tobytes(), starts
@@ -97,13 +95,13 @@ def predict_json(
     unnamed: Sequence[int] = (),
     gate: Gate | None = None,
     is_traffic: bool = True,
-    passed: Sequence[bytes] = (),
+    passed: bytes = b"",
 ) -> Encoded:
     """Return a prediction for each document. `invalid` lists the rows that stand in for dead-lettered records.
 
     `unnamed` lists the rows whose id is only a placeholder. They are drawn for `audit` by their content.
     `gate` gives the thresholds for a policy's targets; without one, they block nothing. It counts the documents and
-    notes their audits, unless `is_traffic` is false. `passed` holds each document's `fields` as JSON, if it has any.
+    notes their audits, unless `is_traffic` is false. `passed` is empty, or has a line with each document's `fields`.
     """
     count = len(batch)
     if len(ids) != count:
@@ -140,13 +138,9 @@ def predict_json(
         held_back = (decisions[rows, STATUS] == OK) & (risks[rows] >= thresholds.block_before_audit)
         gate.note_audited(draws[rows], decisions[rows, ACTION], risks[rows], held_back)
     head = b',"model":%b,"version":%d,' % (encode(name), version)
-    text = b"".join((head, quoted_ids, explanations, *passed, _SPARE))
+    text = b"".join((head, quoted_ids, explanations, passed, kernels.SPARE))
     if explanations:
         evidence_starts += len(head) + len(quoted_ids)
-    field_starts = _NO_STARTS
-    if passed:
-        field_starts = starts_of(np.fromiter(map(len, passed), np.int64, count))
-        field_starts += len(head) + len(quoted_ids) + len(explanations)
     longest = (
         len(head) + json_pieces.fixed_bytes + (listed + 1) * (json_pieces.longest_class + kernels.LONGEST_NUMBER + 2)
     )
@@ -162,7 +156,7 @@ def predict_json(
         np.frombuffer(text, np.uint8),
         len(head),
         evidence_starts,
-        field_starts,
+        len(text) - len(kernels.SPARE) - len(passed) if passed else 0,
         drawn,
         out,
         ends,

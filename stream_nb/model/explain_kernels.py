@@ -7,9 +7,12 @@ from numpy.typing import NDArray
 
 from stream_nb.arrays import Floats, Ids, Ints
 from stream_nb.features.ids import KIND_SHIFT, PAIR
+from stream_nb.native.intrinsics import leading_zeros
 from stream_nb.native.jit import allocating_kernel, signed, unsigned
 
 _NEGLIGIBLE = 1e-9
+_USUAL_POSITIONS = 2**24 - 1  # up to here, the size of a batch cannot change which weights count as tied
+_NO_KEY, _ALL_BUT_SIGN = -(2**63), 2**63 - 1
 
 
 @allocating_kernel
@@ -53,20 +56,19 @@ def margins(rows: NDArray[np.floating], classes: Ints, first: int, width: int) -
 @allocating_kernel
 def strongest(weights: Floats, owners: Ints, documents: int, limit: int) -> tuple[Ints, Ints]:
     """Return the positions of each document's greatest weights, in falling order, and where each document's start."""
-    chosen, starts = np.empty(documents * limit, np.int64), np.zeros(documents + 1, np.int64)
-    for i in range(len(weights)):
-        weight, first, held = weights[i], owners[i] * limit, starts[unsigned(owners[i] + 1)]
-        if abs(weight) > _NEGLIGIBLE:
-            place = held
-            while place and weights[unsigned(chosen[unsigned(first + place - 1)])] < weight:
-                if place < limit:
-                    chosen[unsigned(first + place)] = chosen[unsigned(first + place - 1)]
-                place -= 1
-            if place < limit:
-                chosen[unsigned(first + place)] = i
-            starts[unsigned(owners[i] + 1)] = min(held + 1, limit)
+    # A key holds a weight's leading bits and then its position, so sorting takes no branch that could be mispredicted.
+    last = (1 << 64 - leading_zeros(len(weights) | _USUAL_POSITIONS)) - 1
+    keys, bits = np.full((documents, limit), _NO_KEY), weights.view(np.int64)
+    for i in range(len(weights) if limit else 0):
+        owner, key = unsigned(owners[i]), (bits[i] ^ bits[i] >> 63 & _ALL_BUT_SIGN | last) - i
+        if key > keys[owner, limit - 1] and abs(weights[i]) > _NEGLIGIBLE:
+            for place in range(limit):
+                held = keys[owner, place]
+                keys[owner, place], key = max(held, key), min(held, key)
+    chosen, starts, count = np.empty(keys.size, np.int64), np.zeros(documents + 1, np.int64), signed(0)
     for document in range(documents):
-        for place in range(starts[document + 1]):
-            chosen[unsigned(starts[document] + place)] = chosen[unsigned(document * limit + place)]
-        starts[document + 1] += starts[document]
-    return chosen[: starts[documents]], starts
+        for key in keys[document]:
+            chosen[unsigned(count)] = last - (key & last)
+            count += key != _NO_KEY
+        starts[document + 1] = count
+    return chosen[:count], starts

@@ -6,12 +6,12 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
-from itertools import accumulate, pairwise
+from itertools import pairwise, starmap
 from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
-from stream_nb.arrays import Ints
+from stream_nb.arrays import Ids, Ints
 from stream_nb.features.batch import Batch
 from stream_nb.kafka.dead_letters import DeadLetter, send_dead_letters
 from stream_nb.kafka.record_kernels import OFFSET, TIMESTAMP, VALUE, VALUE_END
@@ -28,14 +28,14 @@ from stream_nb.ledger.claim_batch import hash_ids
 from stream_nb.messages.decoding import Decoded, without_waiting
 from stream_nb.messages.inputs import NO_CONTENT, Unlabeled, as_name, position_id
 from stream_nb.messages.policy import ALLOW
-from stream_nb.messages.prediction import Action, Encoded
+from stream_nb.messages.prediction import Action
 from stream_nb.messages.prediction_json import predict_json
 from stream_nb.model.model import Model
 from stream_nb.native.string_lists import lengths_of
 from stream_nb.service import metrics
 from stream_nb.service.background import Background, Result, Stopped
 from stream_nb.service.deployment import Deployment
-from stream_nb.service.late_labels.indexer import Indexer
+from stream_nb.service.late_labels.indexer import NOTHING, Indexer
 from stream_nb.service.learning.slices import Behind
 from stream_nb.store.replica import Replica
 from stream_nb.worker.partition_progress import PartitionProgress
@@ -67,6 +67,19 @@ class Fetched(NamedTuple):
             return self
         records = Records(self.records.data, np.delete(self.records.table, rows, axis=0))
         return Fetched(records, self.runs, (self.run_ends - rows.searchsorted(self.run_ends)).tolist())
+
+    def by_run(self, rows: Ints) -> Iterator[slice]:
+        """Yield each run's part of these rows, which are in order."""
+        return starmap(slice, pairwise([0, *rows.searchsorted(self.run_ends).tolist()]))
+
+
+class Scored(NamedTuple):
+    """The documents of one chunk."""
+
+    rows: Ints  # of those that were not skipped
+    hashes: Ids  # of their ids
+    replies: list[Replies]  # by model
+    actions: list[Ints]  # by model, how often it took each
 
 
 class Predictor:
@@ -135,56 +148,72 @@ class Predictor:
         """Score one topic's partitions together, so that many quiet ones cost no more than a busy one."""
         records, run_ends = read_runs(runs)
         fetched = Fetched(records, runs, run_ends).without(np.flatnonzero(records.table[:, VALUE] < 0))
-        decoder, tombstones = self._decoders[runs[0].topic], records.size - fetched.records.size
-        table, settings = fetched.records.table, self._settings
-        encoded: dict[str, list[Encoded]] = {name: [] for name in models}
-        predict = partial(predict_json, evidence=settings.evidence, listed_classes=settings.listed_classes)
-        dead: list[DeadLetter] = []
-        hashes, skipped = np.zeros(len(table), np.uint64), np.ones(len(table), bool)
-        for start, end in self._chunks(table):
-            decode = partial(fetched.records.part(start, end).decode, decoder)
-            decoded = without_waiting(decode) or await self._retry(decode, still_assigned)
-            rows = np.arange(start, end) if len(decoded.rows) == end - start else np.array(decoded.rows, int) + start
-            batch = Batch(decoded.messages)
-            lengths, size = lengths_of(batch.texts), table.item(end - 1, VALUE_END) - table.item(start, VALUE)
-            self._growth = max(_decoded_bytes(batch, lengths) / max(size, 1), LEAST_GROWTH)
-            ids = _checked_ids(fetched, rows, decoded, lengths, decoder.header_names, dead)
-            invalid, skipped[rows] = list(decoded.errors), False
-            for name, model in models.items():
-                gate = self._replicas[name].gate
-                answer = partial(predict, name, model, batch, ids, invalid=invalid, gate=gate, passed=decoded.passed)
-                if model.spec.encoder:  # the answer leaves the loop too, since a refit meanwhile may ask for more texts
-                    await asyncio.to_thread(self._encode, model, batch, still_assigned)
-                encoded[name].append(await self._retry(answer, still_assigned) if model.spec.encoder else answer())
-            if self._unknown_words:
-                self._unknown_words.sample(batch.texts)
-            if settings.late_documents:
-                hashes[rows] = hash_ids(ids)
-            self._progress.advance()
-            await asyncio.sleep(0)
+        table, dead = fetched.records.table, list[DeadLetter]()
+        chunks = [await self._score(models, fetched, chunk, dead, still_assigned) for chunk in self._chunks(table)]
         if dead:
             await self._retry(lambda: self._dead_letter(dead), still_assigned)
 
+        rows = np.concatenate([np.empty(0, np.int64), *(chunk.rows for chunk in chunks)])
+        hashes = np.concatenate([NOTHING.hashes, *(chunk.hashes for chunk in chunks)])
+        offsets, times = table[:, OFFSET][rows], table[:, TIMESTAMP][rows]
         metrics.records.labels("unlabeled").inc(records.size)
-        self._indexer.count("tombstones", tombstones)
-        self._indexer.count("skipped", int(skipped.sum()))
-        fetched, hashes = fetched.without(np.flatnonzero(skipped)), hashes[~skipped]
-        table = fetched.records.table
-        replies = [_joined(fetched.records, parts) for parts in encoded.values()]
-        output = {}
-        for run, (start, end) in zip(runs, pairwise([0, *fetched.run_ends]), strict=True):
-            since = int(table[start, TIMESTAMP]) if start < end else 0
-            self._indexer.note(run, hashes[start:end], table[start:end, OFFSET], since)
-            output[run.partition] = [own.part(start, end) for own in replies]
+        self._indexer.count("tombstones", records.size - len(table))
+        self._indexer.count("skipped", len(table) - len(rows))
+        for run, own in zip(runs, fetched.by_run(rows), strict=True):
+            self._indexer.note(run, hashes[own], offsets[own], int(times[own.start]) if own.start < own.stop else 0)
+        output: dict[int, list[Replies]] = defaultdict(list)
+        for chunk in chunks:
+            for run, own in zip(runs, fetched.by_run(chunk.rows), strict=True):
+                if own.start < own.stop:
+                    output[run.partition] += [replies.part(own.start, own.stop) for replies in chunk.replies]
         await self._producer.send(output, still_assigned)
-        if len(table):
-            metrics.latency.observe(max(0.0, time.time() - table[:, TIMESTAMP].min() / 1000))
-        for name, parts in encoded.items():
-            metrics.predictions.labels(name).inc(len(table))
-            if parts and models[name].spec.policy:
-                totals = np.sum([part.actions for part in parts], axis=0)[ALLOW:].tolist()
-                for action, total in zip(get_args(Action), totals, strict=True):
+        if len(rows):
+            metrics.latency.observe(max(0.0, time.time() - times.min() / 1000))
+        for number, (name, model) in enumerate(models.items()):
+            metrics.predictions.labels(name).inc(len(rows))
+            if chunks and model.spec.policy:
+                totals = sum((chunk.actions[number] for chunk in chunks[1:]), chunks[0].actions[number])
+                for action, total in zip(get_args(Action), totals[ALLOW:].tolist(), strict=True):
                     metrics.actions.labels(name, action).inc(total)
+
+    async def _score(
+        self,
+        models: Mapping[str, Model],
+        fetched: Fetched,
+        chunk: tuple[int, int],
+        dead: list[DeadLetter],
+        still_assigned: StillAssigned,
+    ) -> Scored:
+        """Score these rows, and add to `dead`.
+
+        Their messages are freed on return, so the next chunk's reuse that memory while it is in the processor's cache.
+        """
+        (start, end), table, settings = chunk, fetched.records.table, self._settings
+        if start:
+            await asyncio.sleep(0)
+        decoder = self._decoders[fetched.runs[0].topic]
+        decode = partial(fetched.records.part(start, end).decode, decoder)
+        decoded = without_waiting(decode) or await self._retry(decode, still_assigned)
+        rows = np.arange(start, end) if len(decoded.rows) == end - start else np.asarray(decoded.rows, int) + start
+        batch = Batch(decoded.messages)
+        lengths, size = lengths_of(batch.texts), table.item(end - 1, VALUE_END) - table.item(start, VALUE)
+        self._growth = max(_decoded_bytes(batch, lengths) / max(size, 1), LEAST_GROWTH)
+        ids = _checked_ids(fetched, rows, decoded, lengths, decoder.header_names, dead)
+        hashes = hash_ids(ids) if settings.late_documents else np.zeros(len(ids), np.uint64)
+        scored, records = Scored(rows, hashes, [], []), Records(fetched.records.data, table.take(rows, axis=0))
+        predict = partial(predict_json, evidence=settings.evidence, listed_classes=settings.listed_classes)
+        for name, model in models.items():
+            gate, invalid = self._replicas[name].gate, list(decoded.errors)
+            answer = partial(predict, name, model, batch, ids, invalid=invalid, gate=gate, passed=decoded.passed)
+            if model.spec.encoder:  # the answer leaves the loop too, since a refit meanwhile may ask for more texts
+                await asyncio.to_thread(self._encode, model, batch, still_assigned)
+            encoded = await self._retry(answer, still_assigned) if model.spec.encoder else answer()
+            scored.replies.append(Replies(records, encoded.buffer, np.append(0, encoded.ends)))
+            scored.actions.append(encoded.actions)
+        if self._unknown_words:
+            self._unknown_words.sample(batch.texts)
+        self._progress.advance()
+        return scored
 
     def _chunks(self, table: Ints) -> Iterator[tuple[int, int]]:
         start, byte_ends = 0, table[:, VALUE_END]
@@ -231,9 +260,3 @@ def _checked_ids(
 def _decoded_bytes(batch: Batch, text_lengths: Ints) -> int:
     features = sum(map(len, filter(None, batch.features)))
     return DOCUMENT_BYTES * len(batch) + FEATURE_BYTES * features + int(text_lengths.sum())
-
-
-def _joined(records: Records, parts: list[Encoded]) -> Replies:
-    shifts = accumulate((len(part.buffer) for part in parts), initial=0)
-    ends = [part.ends + shift for part, shift in zip(parts, shifts, strict=False)]
-    return Replies(records, b"".join(part.buffer for part in parts), np.concatenate([np.zeros(1, np.int64), *ends]))

@@ -35,7 +35,7 @@ def fetched(values):
 
 def meaning(decoded):
     messages = [(replace(m, vector=None), m.has_vector, pack_vector(m.vector)) for m in decoded.messages]
-    return messages, decoded.errors, list(decoded.rows), list(decoded.passed)
+    return messages, decoded.errors, list(decoded.rows), decoded.passed
 
 
 @pytest.mark.parametrize("name", ["native", "mapped", "nested"])

@@ -175,7 +175,7 @@ class Resender:
         )
         if self._deployment.control.removals().cover(document.id, first_seen):
             raise InvalidInput("it has since been erased; if it should be scored, send it anew")
-        passed = msgspec.json.decode(next(iter(decoder.decode_all(ListedRecords.of([letter])).passed), b"{}"))
+        passed = msgspec.json.decode(decoder.decode_all(ListedRecords.of([letter])).passed or b"{}")
         passed = {path: own for path, own in passed.items() if path not in Unlabeled.__struct_fields__}
         mapped = self._publisher.unlabeled(passed | fields_of(document))
         return Outgoing(mapped.topic, letter.key, value if letter.topic == mapped.topic else mapped.value)
