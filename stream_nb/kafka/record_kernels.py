@@ -1,7 +1,8 @@
 """Kafka's record format (magic 2), read and written without a Python object for each record."""
 
 from stream_nb.arrays import Bytes, Ints
-from stream_nb.native.jit import jit_helper, kernel
+from stream_nb.native.intrinsics import copy_all
+from stream_nb.native.jit import inlined, jit_helper, kernel
 
 # Columns of a table of records. A null key or value starts at -1.
 OFFSET, TIMESTAMP, KEY, KEY_END, VALUE, VALUE_END, HEADERS, END = range(8)
@@ -52,11 +53,10 @@ def _varint_size(number: int) -> int:
     return size
 
 
-@jit_helper
+@inlined
 def copy_span(out: Bytes, at: int, data: Bytes, start: int, end: int) -> int:
-    source, target = data[start:end], out[at : at + end - start]
-    for index in range(len(source)):
-        target[index] = source[index]
+    source = data[start:end]
+    copy_all(out, at, source)
     return at + len(source)
 
 

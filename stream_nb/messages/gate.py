@@ -133,8 +133,9 @@ class Gate:
         for scored in filter(None, (self._steady, self._latest)):
             risks, informed = map(np.concatenate, zip(*scored, strict=True))
             # Outdated cutoffs could make a lull look like a wave, so such documents count as unranked.
-            bins = np.where(informed & self._grounds.current, bins_of(risks, self._cutoffs), NO_LEVEL)
-            newest = newest.then(Traffic.of(bins))
+            ranked = np.sort(risks[informed & self._grounds.current])  # searching in order is several times as fast
+            unranked = np.full(len(risks) - len(ranked), NO_LEVEL)
+            newest = newest.then(Traffic.of(np.append(bins_of(ranked, self._cutoffs), unranked)))
         if newest.documents:
             self._traffic, self._unshared = self._traffic.then(newest), self._unshared.then(newest)
             self._steady, self._latest, self._thresholds = [], [], None

@@ -156,6 +156,18 @@ def copy_chunk(_: Any, target: Any, index: Any, source: Any, start: Any) -> Any:
 
 
 @intrinsic
+def copy_all(_: Any, target: Any, index: Any, source: Any) -> Any:
+    """Copy `source` to target[index:] with C's `memcpy`, which is faster than a loop for short arrays."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> None:
+        items = context.make_array(source)(context, builder, args[2])
+        address = _address(context, builder, target, args[0], args[1], _I8)
+        cgutils.raw_memcpy(builder, address, items.data, items.nitems, items.itemsize)
+
+    return types.void(target, types.int64, source), generate
+
+
+@intrinsic
 def add_chunks(_: Any, sums: Any, weights: Any, rows: Any, lane: Any) -> Any:
     """Add weights[row, lane:] to sums[lane:] for each row, over one chunk, keeping the sum in a register."""
     real = getattr(weights.dtype, "underlying_float", weights.dtype)  # a complex number is added as two floats

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from io import BytesIO
 from typing import Any, Self
 
 import faust
@@ -11,7 +12,9 @@ import uvloop
 from aiokafka import AIOKafkaConsumer, conn
 from aiokafka.consumer import fetcher
 from aiokafka.producer.message_accumulator import BatchBuilder
-from aiokafka.record.memory_records import MemoryRecords
+from aiokafka.protocol.fetch import FetchRequest
+from aiokafka.protocol.types import Bytes, Int32
+from aiokafka.record.memory_records import _MemoryRecordsPy
 from aiokafka.structs import OffsetAndMetadata
 from crc32c import crc32c
 from faust.app.base import BootStrategy
@@ -114,18 +117,26 @@ def whole_batches(value: bytes) -> bytes:
     raise NotImplementedError("only a marker")
 
 
+class _RecordsView(Bytes):  # type: ignore[misc]
+    """The records in a fetch response, as a view of it. aiokafka would copy them out."""
+
+    @classmethod
+    def decode(cls, data: BytesIO) -> memoryview:
+        size, start = max(Int32.decode(data), 0), data.tell()
+        return memoryview(data.getvalue())[start : data.seek(start + size)]
+
+
 class _Fetched:
     """Replaces aiokafka's `MemoryRecords`, which gives no access to a batch's raw bytes."""
 
-    def __init__(self, data: bytes) -> None:
-        self._batches, self._data, self._at = MemoryRecords(data), memoryview(data), 0
+    def __init__(self, data: memoryview) -> None:
+        self._batches = _MemoryRecordsPy(data)  # type: ignore[arg-type]  # the compiled one takes only bytes
         self.has_next, self.size_in_bytes = self._batches.has_next, self._batches.size_in_bytes
         self.whole = False
 
     def next_batch(self) -> Any:
-        batch, start = self._batches.next_batch(), self._at
-        self._at += 12 + int.from_bytes(self._data[start + 8 : start + 12])  # its offset, its length, and the rest
-        return _AsOneRecord(batch, self._data[start : self._at]) if self.whole else batch
+        raw, batch = self._batches._next_slice, self._batches.next_batch()
+        return _AsOneRecord(batch, raw) if self.whole else batch
 
 
 class _AsOneRecord:
@@ -163,6 +174,9 @@ class _PartitionRecords(fetcher.PartitionRecords):  # type: ignore[misc]
 
 fetcher.MemoryRecords, fetcher.PartitionRecords = _Fetched, _PartitionRecords
 conn.AIOKafkaProtocol = ResponseProtocol
+for _version in FetchRequest._CLASSES:
+    _partition = _version.RESPONSE_TYPE.SCHEMA.fields[-1].array_of.fields[-1].array_of
+    _partition.fields = (*_partition.fields[:-1], _RecordsView)
 
 
 def built_batch(data: bytes, records: int) -> BatchBuilder:

@@ -147,8 +147,9 @@ def test_audits_are_a_share_of_allows_and_blocks_that_replays_agree_on():
 def test_evidence_has_six_digits_and_passed_fields_are_copied(lists):
     model = ChosenScores([[0.1, 0.9]] * len(lists), "ab", None, ModelSpec())
     model.evidence = lambda *_: EvidenceLists.of(lists)
-    fields = [{"row": "}\n" * row} for row in range(len(lists))]
-    options = {"evidence": "always", "listed_classes": 2, "passed": [json.dumps(own).encode() for own in fields]}
+    fields = [{"row": "}\n" * 30 * row} for row in range(len(lists))]
+    passed = "".join(f"{json.dumps(own)}\n" for own in fields).encode()
+    options = {"evidence": "always", "listed_classes": 2, "passed": passed}
     found = predict_json("m", model, Batch([Document()] * len(lists)), ["a"] * len(lists), **options).decode()
     assert [prediction.fields for prediction in found] == fields
     for prediction, expected in zip(found, lists, strict=True):

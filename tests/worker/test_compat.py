@@ -5,6 +5,7 @@ import inspect
 import faust
 import numpy as np
 import pytest
+from aiokafka.protocol.fetch import FetchRequest
 from faust.transport.drivers import aiokafka as driver
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
@@ -43,6 +44,19 @@ def fetched(data, position):
     """As the worker's consumer gets it."""
     stored = compat.fetcher.MemoryRecords(data)
     return list(compat.fetcher.PartitionRecords(None, stored, [], position, None, compat.whole_batches, True, 1))
+
+
+@pytest.mark.parametrize("request_type", FetchRequest._CLASSES)
+def test_a_fetch_responses_records_are_a_view_of_it(request_type):
+    response_type = request_type.RESPONSE_TYPE
+    partition = response_type.SCHEMA.fields[-1].array_of.fields[-1].array_of
+    assert partition.names[-1] == "message_set"
+    numbers = [[] if name == "aborted_transactions" else 7 for name in partition.names[:-1]]
+    topics = [("topic", [(*numbers, records) for records in (b"first", None, b"last")])]
+    data = response_type(*[0] * (len(response_type.SCHEMA.names) - 1), topics).encode()
+    views = [own[-1] for own in response_type.decode(data).topics[0][1]]
+    assert views == [b"first", b"", b"last"]
+    assert all(view.obj is data for view in views)
 
 
 def stored_batch(records, compression, base_offset):

@@ -7,12 +7,13 @@ from numpy.typing import NDArray
 
 from stream_nb.arrays import Bytes, Floats
 from stream_nb.native.bits import list_bits
-from stream_nb.native.intrinsics import BLOCK, CHUNK, leading_digits, matching, sixteen_digits, trailing_zeros
+from stream_nb.native.intrinsics import BLOCK, CHUNK, leading_digits, matching, prefetch, sixteen_digits, trailing_zeros
 from stream_nb.native.jit import inlined, jit_helper, signed, unsigned
 
 SPARE = BLOCK  # bytes past the array's end that may be read
 
 _POWERS_OF_TEN = np.array([float(10**power) for power in range(309)])
+_AHEAD = 16_384  # bytes; the next arrays are loaded into the cache while this one is read
 _FULL = 10**17  # digits beyond this make no difference
 _DECIMALS = 16  # that `_read_decimal` reads
 _LEAST_UNITS = 10**12  # of its last decimal, in a number that has more; so it loses at most 1e-12 of a number
@@ -37,6 +38,7 @@ def read_numbers(text: Bytes, opening: int, end: int, work: Workspace) -> tuple[
     """
     count, before = _find_separators(text, opening, end, work), opening
     for index in range(count):
+        prefetch(text, before + _AHEAD)
         first = _past_spaces(text, before + 1)
         negative = text[unsigned(first)] == _MINUS
         at, number = _read_decimal(text, first + negative)

@@ -110,7 +110,7 @@ def _fill(
     # The text is normalised as one whole, and the named features as another.
     for whole in (masses[:, :CATEGORY], masses[:, CATEGORY:]):
         whole[:] = whole.sum(axis=1, keepdims=True)
-    norms = terms.norms(masses)
+    norms = np.stack(terms.norms(masses), axis=-1)
     terms.normalise(sums, norms, np.flatnonzero(used[: -2 : terms.NORMS * terms.TERMS]), inputs)
     out = inputs[:, :-1]
     out[:, :, -1] = np.log(basis.sizes)

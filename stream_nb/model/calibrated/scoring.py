@@ -118,13 +118,12 @@ class Calibrated:
 
     def explain_text(self, groups: Tokens, owners: Ints, classes: Ints) -> Floats:
         self._refresh()
-        masses, by_norm, width = np.empty(len(owners)), np.empty((NORMS, len(owners))), len(self._biases)
+        parts, width = np.empty((NORMS + 1, len(owners))), len(self._biases)
         for block, rows in self._cache.blocks(groups, self._weigh):
-            masses[block] = rows[:, NORMS * width]
+            parts[NORMS, block] = rows[:, NORMS * width]
             for norm in range(NORMS):
-                by_norm[norm, block] = margins(rows, classes[block], norm * width, width)
-        norms = terms.norms(np.bincount(owners, masses).astype(float))
-        return np.asarray(by_norm[0] * norms[:, 0].take(owners) + by_norm[1] * norms[:, 1].take(owners))
+                parts[norm, block] = margins(rows, classes[block], norm * width, width)
+        return terms.normalised(parts, owners)
 
     def explain_fields(self, fields: Fields, classes: Ints) -> Floats:
         tokens, value_indexes = field_tokens(self._spec, fields, 0)

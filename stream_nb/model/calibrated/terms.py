@@ -51,17 +51,13 @@ def new_gain_cache(shares: Floats) -> Floats:
     return np.zeros((len(shares), 2, shares.shape[1], _CACHED_COUNTS))
 
 
-def _norms(mass: Any) -> tuple[Any, Any]:
+def norms(mass: Any) -> tuple[Any, Any]:
+    """Return 1 / (2 sqrt(mass + 0.6)) and 1 / (mass + 0.6), which multiply a document's sums."""
     root = 1 / np.sqrt(mass + 0.6)
     return root / 2, root * root
 
 
-_norms_of_one = jit_helper(_norms)
-
-
-def norms(mass: NDArray[np.floating]) -> NDArray[np.floating]:
-    """Return 1 / (2 sqrt(mass + 0.6)) and 1 / (mass + 0.6), along a new last axis. They multiply a document's sums."""
-    return np.stack(_norms(mass), axis=-1)
+_norms_of_one = jit_helper(norms)
 
 
 @allocating_kernel
@@ -73,6 +69,18 @@ def scores_of(sums: Singles, classes: int) -> Floats:
         for index in range(classes):
             scores[document, index] = sums[document, index] * first + sums[document, unsigned(classes + index)] * second
     return scores
+
+
+@allocating_kernel
+def normalised(parts: Floats, owners: Ints) -> Floats:
+    """Return what each part of a document adds to its score, given its value under each norm and then its mass."""
+    masses, result = np.zeros(owners.max() + 1 if len(owners) else 0), np.empty(len(owners))
+    for part in range(len(owners)):
+        masses[unsigned(owners[part])] += parts[NORMS, part]
+    for part in range(len(owners)):
+        first, second = _norms_of_one(masses[unsigned(owners[part])])
+        result[part] = parts[0, part] * first + parts[1, part] * second
+    return result
 
 
 @jit_helper
