@@ -21,11 +21,15 @@ def counted_pages(pages: Iterable[Claims], ranks: Mapping[str, int]) -> Iterator
 
 def split_rivals(page: Claims) -> tuple[Claims, Histories]:
     """Return the labels that plainly count, being alone on their ids, and the histories of the other ids."""
-    doubtful = is_none(page.labels) | (is_none(page.texts) & is_none(page.features) & is_none(page.vectors))
+    doubtful = is_none(page.labels) | lack_documents(page)
     same_id = page.hashes[1:] == page.hashes[:-1]
     doubtful[1:] |= same_id
     doubtful[:-1] |= same_id
     return page.where(~doubtful), page.where(doubtful).by_id()
+
+
+def lack_documents(claims: Claims) -> Flags:
+    return is_none(claims.texts) & is_none(claims.features) & is_none(claims.vectors)
 
 
 def with_winners(plain: Claims, histories: Histories, ranks: Mapping[str, int]) -> Claims:
@@ -33,10 +37,10 @@ def with_winners(plain: Claims, histories: Histories, ranks: Mapping[str, int]) 
     return Claims.joining([plain, Claims.of(list(winners), list(winners.values()))]) if winners else plain
 
 
-def text_lengths(labels: Claims) -> Ints:
+def text_lengths(texts: list[Any]) -> Ints:
     from stream_nb.native.string_lists import lengths_of  # loads numba, which `status` does without
 
-    return np.maximum(lengths_of(labels.texts), 0)
+    return np.maximum(lengths_of(texts), 0)
 
 
 def _lengths_of(column: list[Any]) -> Ints:
@@ -48,7 +52,7 @@ def _lengths_of(column: list[Any]) -> Ints:
 
 def sizes_of(labels: Claims) -> Ints:
     """Return roughly how many bytes each label takes in memory."""
-    sizes = _CLAIM_OVERHEAD + text_lengths(labels) + _FEATURE_SIZE * _lengths_of(labels.features)
+    sizes = _CLAIM_OVERHEAD + text_lengths(labels.texts) + _FEATURE_SIZE * _lengths_of(labels.features)
     return sizes + _lengths_of(labels.vectors) + _lengths_of(labels.embeddings)
 
 

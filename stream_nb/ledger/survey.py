@@ -52,7 +52,7 @@ def survey_of(ledger: Ledger, *, texts: bool = False, groups: bool = False, only
     for labels in counted_pages(chain([NO_CLAIMS], ledger.scan_claims()), ledger.ranks):
         wanted = only(labels) if only and len(labels) else np.ones(len(labels), bool)
         classes = number_classes(labels.labels, numbers)
-        pages.append((labels.hashes, classes, text_lengths(labels), sizes_of(labels), wanted))
+        pages.append((labels.hashes, classes, text_lengths(labels.texts), sizes_of(labels), wanted))
         batch = Batch(Contents(labels.texts, labels.features))
         is_plain = is_plain and not (any(labels.features) or any(labels.vectors))
         if texts:

@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from stream_nb.arrays import Ints, narrow
 from stream_nb.ledger.claim_batch import NO_CLAIMS, Claims
+from stream_nb.ledger.scans import text_lengths
 from stream_nb.native.string_lists import lengths_of
 
 # Roughly in bytes; a text counts by its characters.
@@ -132,7 +133,7 @@ def _sizes(claims: Claims, texts: list[Any]) -> Ints:
     """Estimate each claim's stored size. Ids, sources, labels and authors are short, so they are only sampled."""
     names = [column[::_SAMPLED] for column in (claims.ids, claims.sources, claims.labels, claims.authors)]
     overhead = _NUMBERS_SIZE + sum(map(length_hint, chain.from_iterable(names))) // len(names[0])
-    sizes = np.maximum(lengths_of(texts), 0) + overhead
+    sizes = text_lengths(texts) + overhead
     others: list[list[Any]] = [claims.features, claims.message_labels, claims.vectors, claims.embeddings]
     for column in filter(any, others):
         sizes += list(map(len, map(_encode, column)))
