@@ -14,7 +14,6 @@ from stream_nb.store.catalog import Catalog
 from stream_nb.store.connection import WrongType
 from stream_nb.thresholds.audits import AUDITED, KEPT_SECONDS, MOST_AUDITED, Audited, AuditResult
 from stream_nb.thresholds.in_force import Grounds
-from stream_nb.thresholds.levels import LEVELS
 from stream_nb.thresholds.traffic import Traffic
 
 if TYPE_CHECKING:  # `status` reads this state, and must not load numba
@@ -94,14 +93,15 @@ class PolicyState:
 
     def exchange(self, gate: "Gate") -> None:
         """Add what a process has scored since the last call, and tell it what all have."""
-        audit = self._stored_audit()
-        if audit is None and gate.audit.loosest_level < LEVELS:
-            self.store_audit(audit := gate.audit)  # or losing Redis would bring back blocks that are known to be wrong
+        stored, known = self._stored_audit(), gate.audit
+        audit = stored or AuditResult()
+        if (stored is None or stored.until < known.until) and known.loosest_level < audit.loosest_level:
+            self.store_audit(audit := known)  # or Redis's lost writes would bring back blocks known to be wrong
         with gate.sharing() as (newest, audited):
             if audited:
                 self.add_audited(audited)
             traffic = self.add_traffic(newest)
-        gate.update(audit or AuditResult(), traffic)
+        gate.update(audit, traffic)
 
     def _store(self, field: str, value: object) -> None:
         """Write a field, unless it has this value: most rounds change nothing, and Redis logs every write."""

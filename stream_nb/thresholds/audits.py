@@ -40,6 +40,7 @@ class AuditResult(Struct, frozen=True):
     allows: Rate | None = None
     loosest_level: int = LEVELS  # that may block
     since: int = 0  # the time of the oldest document behind `loosest_level`
+    until: int = 0  # the time of the newest that any result so far went by; it falls only if Redis goes back in time
 
 
 def judge_audits(
@@ -56,16 +57,19 @@ def judge_audits(
     labeled, harmful = latest_first[rows[order]], harmful[labels[order]]
     blocks, allows = (Rate.of(harmful[labeled["outcome"] == outcome][:LATEST]) for outcome in (BLOCKED, ALLOWED))
     if precision is None:
-        return AuditResult(blocks, allows)
+        return AuditResult(blocks, allows, until=before.until)
     # Those held back keep the sample whole, so a raised threshold cannot hide the miss, and falls when that is over.
     # Blocks that have no level were made by a fixed threshold, and say nothing about this one.
     flagged = np.flatnonzero((labeled["outcome"] != ALLOWED) & (labeled["level"] < LEVELS))[:LATEST]
-    levels, harmful = labeled["level"][flagged], harmful[flagged]
+    levels, times, harmful = labeled["level"][flagged], labeled["time"][flagged], harmful[flagged]
     level = min(_loosest_level(levels[:n], harmful[:n], precision) for n in _WINDOWS)
-    forgotten = now - KEPT_SECONDS <= before.since and not (audited["time"] <= before.since).any()
-    if forgotten and len(flagged) < _WINDOWS[0] and before.loosest_level <= level:
-        return AuditResult(blocks, allows, before.loosest_level, before.since)
-    return AuditResult(blocks, allows, level, int(labeled["time"][flagged].min()) if level < LEVELS else 0)
+    restored = before.until > 0 and before.until not in audited["time"]  # an older snapshot lacks only the newest
+    forgotten = now - KEPT_SECONDS <= before.since and (restored or not (audited["time"] <= before.since).any())
+    new = np.count_nonzero(times > before.until) if restored else len(times)
+    if forgotten and new < _WINDOWS[0] and before.loosest_level <= level:
+        return AuditResult(blocks, allows, before.loosest_level, before.since, before.until)
+    since = int(times.min()) if level < LEVELS else 0
+    return AuditResult(blocks, allows, level, since, int(times.max(initial=before.until)))
 
 
 def _loosest_level(levels: NDArray[np.uint8], harmful: Flags, precision: float) -> int:

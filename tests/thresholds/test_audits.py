@@ -47,6 +47,17 @@ def test_a_miss_outlives_its_documents_but_not_new_audits_or_corrected_labels():
     assert judged((5, HELD_BACK, 5, True), **later | {"now": NOW + KEPT_SECONDS + 1}).loosest_level == LEVELS
 
 
+def test_a_miss_outlives_an_older_snapshot_whose_audits_were_right():
+    def judged_after(before, wrong, new):
+        runs = (50, BLOCKED, 5, True), (wrong, BLOCKED, 5, False), (new, HELD_BACK, 5, True)
+        return judged(*runs, scored_at=np.repeat([NOW - 200, NOW - 100, NOW], [50, wrong, new]), before=before)
+
+    result = judged_after(None, 30, 0)
+    for new in (0, 29):
+        assert (result := judged_after(result, 0, new)).loosest_level == NO_BLOCKS
+    assert judged_after(result, 0, 30).loosest_level == LEVELS
+
+
 def test_the_misses_of_an_earlier_fixed_threshold_raise_nothing():
     result = judged((100, BLOCKED, NO_LEVEL, False), (10, BLOCKED, 5, True))
     assert (result.blocks.labels, result.loosest_level) == (110, LEVELS)
