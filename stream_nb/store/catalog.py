@@ -1,7 +1,7 @@
 """Which builds a model has: the one that scores, and the one that is catching up to replace it."""
 
 import secrets
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from itertools import chain
 
@@ -27,6 +27,11 @@ class Head(Struct):
     wanted: str = ""  # a recipe that a newly started worker asks for
     notice: str = ""  # why the last rebuild did not happen
     format: int = FORMAT
+    kept: str = ""  # the ids of replaced builds whose ledgers stay until one is live again, with spaces between
+
+    @property
+    def builds(self) -> list[str]:
+        return [*filter(None, (self.live, self.next)), *self.kept.split()]
 
     @property
     def learning(self) -> str:
@@ -123,12 +128,14 @@ class Catalog:
         finally:
             del self._staged_on[build.id]
             with suppress(Unavailable):
-                head = self.head()
-                if build.id not in (head.live, head.next):
+                if build.id not in self.head().builds:
                     self._delete(build.id)
 
-    def install(self, build: Build, replacing: Head) -> bool:
-        """Make it the build that learns. Return False if the head has changed since `replacing` was read."""
+    def install(self, build: Build, replacing: Head, keeping: Iterable[str] = ()) -> bool:
+        """Make it the build that learns. Return False if the head has changed since `replacing` was read.
+
+        Unless a sound live build remains, the builds `keeping` are deleted only once this one is promoted.
+        """
         build.state()  # raises if Redis lost the build while it was being filled
         if self.database.run_id() != self._staged_on[build.id]:  # a restart may have lost its latest writes
             raise Superseded
@@ -137,13 +144,13 @@ class Catalog:
             live = replacing.live if replacing.live and self.build(replacing.live).state() else ""
         except (Damaged, Superseded):
             live = ""  # no process may begin to score with it
-        return self._move(replacing, Head(live, build.id, wanted))
+        return self._move(replacing, Head(live, build.id, wanted, kept="" if live else " ".join(keeping)))
 
-    def abandon_live(self, head: Head) -> bool:
-        return self._move(head, Head("", head.next, head.wanted))
+    def abandon_live(self, head: Head, keeping: Iterable[str]) -> bool:
+        return self._move(head, Head("", head.next, head.wanted, kept=" ".join(keeping)))
 
     def promote(self, head: Head) -> bool:
-        """Make the next build the live one, and delete the old one."""
+        """Make the next build the live one, and delete the others."""
         # `_last_live` goes by this mark, and while labels keep arriving the upkeep may never set it.
         self.database.swap(self.build(head.next).keys.meta, {"settled": "0"}, {"settled": 1})
         return self._move(head, Head(head.next, "", head.wanted))
@@ -172,8 +179,7 @@ class Catalog:
         """Delete builds left behind by a process that died."""
         now = self._now()
         for id in map(bytes.decode, self.database.call("ZRANGEBYSCORE", self._builds, 0, now - 60)):
-            head = self.head()
-            if id not in (head.live, head.next):
+            if id not in self.head().builds:
                 with suppress(Superseded, Damaged):
                     if now - self.build(id).state().meta.stamp / 1e6 < ABANDONED_AFTER:
                         continue
@@ -187,7 +193,7 @@ class Catalog:
         expected = {"live": old.live, "next": old.next, "wanted": old.wanted}
         if not self.database.swap(self._head, expected, msgspec.structs.asdict(new)):
             return False
-        for id in {old.live, old.next} - {new.live, new.next, ""}:
+        for id in set(old.builds).difference(new.builds):
             self._delete(id)
         return True
 

@@ -3,6 +3,7 @@
 import gzip
 import itertools
 import re
+import subprocess
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,16 +11,19 @@ import pytest
 import redis
 
 from stream_nb.errors import StreamNBError
+from stream_nb.kafka.records import PartitionFetch
 from stream_nb.local.sample import moderation_sample
 from stream_nb.local.servers import RedisServer
 from stream_nb.service.admin.doctor import examine
 from stream_nb.service.admin.status import model_status, read_status
+from stream_nb.service.learning.learner import Learner
 from stream_nb.service.upkeep.readable import uncopied_records
-from stream_nb.service.upkeep.repair import audit_index, audit_model
+from stream_nb.service.upkeep.repair import ModelRepair, audit_index, audit_model
 from stream_nb.store import follower
 from stream_nb.store.audit import audit
 from stream_nb.store.damage import Damaged
 from stream_nb.store.page_format import decode_pages
+from stream_nb.store.replica import Replica
 from stream_nb.store.state import Keys
 from tests.deployment import MULTINOMIAL, Site, digest_of, eventually
 from tests.service.test_recovery import trim
@@ -281,3 +285,121 @@ def test_a_worker_that_takes_over_a_damaged_model_repairs_it(site, killed):
     eventually(lambda: is_sound(site))
     site.settle()
     assert site.digest() == digest_of(LABELS, method="multinomial")
+
+
+def learned_by_key(site):
+    """Learn the labels from a topic on which a tombstone soon takes its key's records away. Return the worker."""
+    topic = site.topic("compacted")
+    configs = {"cleanup.policy": "compact", "segment.ms": "100", "min.cleanable.dirty.ratio": "0.01"}
+    site.admin.create_topics({topic: {"num_partitions": 1, "configs": configs}}, wait_for_metadata=True)
+    site.configure(f'[topics]\nlabeled = "{topic}"\n{MULTINOMIAL}')
+    worker = site.start_worker()
+    for label in LABELS:
+        site.send(topic, [label], key=label["id"].encode())
+    site.settle()
+    return worker
+
+
+def compact_away(site, id):
+    """Have Kafka drop the records with this key, and the learn group's offsets, which would show that."""
+    topic, cluster = site.topic("compacted"), site.deployment.cluster
+
+    def compacted():
+        site.send(topic, [None], key=id.encode())
+        return not any(record.value and record.key == id.encode() for _, record in cluster.latest(topic, None))
+
+    eventually(compacted)
+    site.admin.delete_groups([site.deployment.group("learn")])
+    assert not cluster.committed(site.deployment.group("learn"))
+
+
+def go_on_with(site, labels):
+    site.run("rebuild", "--skip-missing")
+    site.start_worker()
+    assert sum(site.documents().values()) == len(labels)
+    assert site.digest() == digest_of(labels, method="multinomial")
+    assert site.redis.keys(f"{{{site.name}:default}}:*:ledger") == [build_of(site).keys.ledger.encode()]
+
+
+@pytest.mark.parametrize(("loss", "key"), [("trimmed", "meta"), ("compacted", "offsets")])
+def test_labels_that_kafka_loses_after_a_repair_began_are_reported_and_kept(site, loss, key):
+    site = site(MULTINOMIAL, partitions=1)
+    if loss == "trimmed":
+        worker = site.start_worker()
+        site.learn(LABELS)
+    else:
+        worker = learned_by_key(site)
+    worker.stop()
+    site.redis.delete(getattr(build_of(site).keys, key))
+    ModelRepair(site.deployment).run()
+    trim(site) if loss == "trimmed" else compact_away(site, LABELS[0]["id"])
+    assert loss in last_words(site)
+    go_on_with(site, LABELS)
+
+
+def last_words(site):
+    """Start a worker, which must stop before the model is ready, and return its last line."""
+    command, catalog = site.command_line("worker"), site.deployment.catalogs["default"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as worker:
+        try:
+            eventually(lambda: worker.poll() is not None or not catalog.head().next)
+            assert catalog.head().next, "the model was passed off as whole"
+            return worker.stderr.read().splitlines()[-1]
+        finally:
+            worker.kill()
+
+
+def test_a_repair_keeps_a_late_label_whose_copy_with_the_document_is_gone(site):
+    site = site(MULTINOMIAL, partitions=1)
+    worker, late = learned_by_key(site), DOCUMENTS[0] | {"label": "late"}
+    site.predict(DOCUMENTS[:1])
+    site.send(site.topic("compacted"), [{"id": late["id"], "label": "late"}], key=b"not its id")
+    eventually(lambda: site.documents().get("late"))
+    worker.stop()
+    trim(site, "unlabeled")
+    compact_away(site, late["id"])
+    site.redis.delete(build_of(site).keys.offsets)
+    ModelRepair(site.deployment).run()
+    assert "--skip-missing" in last_words(site)
+    go_on_with(site, [*LABELS, late])
+
+
+def in_mid_rebuild(site):
+    """Return a live build with half of the labels, and a next one that has them all but is not yet in use."""
+    deployment, catalog = site.deployment, site.deployment.catalogs["default"]
+    worker = site.start_worker()
+    site.learn(LABELS[:100])
+    worker.stop()
+    site.run("rebuild")
+    site.send("labeled", LABELS[100:])
+    replicas = {"default": Replica(catalog, site.settings.models["default"])}
+    learner = Learner(deployment, replicas, {log.topic: log for log in deployment.logs("labeled")})
+    learner.positions([(site.topic("labeled"), 0)])
+    records = [record for _, record in deployment.cluster.latest(site.topic("labeled"), None)]
+    learner.learn([PartitionFetch.of(records)], lambda: True)
+    head = catalog.head()
+    assert catalog.build(head.next).state().labels == len(LABELS)
+    return catalog.build(head.live), catalog.build(head.next)
+
+
+@pytest.mark.parametrize(
+    ("of_live", "of_next", "trimmed"),
+    [("ledger", "ledger", False), ("meta", "pages", True), ("offsets", "offsets", True), (None, "offsets", True)],
+)
+def test_both_builds_of_a_rebuild_are_repaired_with_the_labels_of_either(site, of_live, of_next, trimmed):
+    site = site(MULTINOMIAL, partitions=1)
+    for build, key in zip(in_mid_rebuild(site), (of_live, of_next), strict=True):
+        if key:
+            how = "garbled" if key == "ledger" else "deleted"
+            damages_of(site.redis, key := getattr(build.keys, key))[how](site.redis, key)
+    if trimmed:
+        trim(site)
+    if of_next == "offsets":  # so that only Kafka could say how far it had read
+        with pytest.raises(StreamNBError, match=r"is damaged.*trimmed.*--skip-missing"):
+            ModelRepair(site.deployment).run()
+        return go_on_with(site, LABELS)
+    ModelRepair(site.deployment).run()
+    site.start_worker()
+    site.settle()
+    assert site.digest() == digest_of(LABELS, method="multinomial")
+    assert len(site.redis.keys(f"{{{site.name}:default}}:*:ledger")) == 1

@@ -13,6 +13,7 @@ from stream_nb.service.admin.doctor import examine
 from stream_nb.service.learning.learner import Learner
 from stream_nb.service.learning.slices import Behind
 from tests.deployment import MULTINOMIAL, eventually
+from tests.service.test_recovery import trim
 from tests.worker.test_brokers import quietly, site  # noqa: F401
 
 
@@ -79,3 +80,30 @@ def test_records_lost_in_an_unclean_election_are_noticed_and_their_successors_ar
     site.send("labeled", [{"id": f"unlabeled-new{n}", "label": "late"} for n in range(5)])
     eventually(lambda: site.documents().get("late") == 5)
     eventually(lambda: not named_by_doctor(deployment))
+
+
+def test_a_repair_keeps_a_late_label_whose_document_an_unclean_election_cut_off(kafka_cluster, site):  # noqa: F811
+    kafka_cluster.wait_until_in_sync()
+    topic, configs = site.topic("unclean"), {"unclean.leader.election.enable": "true", "min.insync.replicas": "1"}
+    site.admin.create_topics({topic: {"assignments": {0: [1, 2]}, "configs": configs}}, wait_for_metadata=True)
+    site.configure(f'[topics]\nlabeled = "{topic}"\n{MULTINOMIAL}')
+    site.send(topic, [{"id": "a", "label": "late"}])
+    kafka_cluster.brokers[2].stop()
+    kafka_cluster.wait_until_in_sync()
+    site.send("unlabeled", [{"id": "a", "text": "pills"}])
+    worker = site.start_worker()
+    eventually(lambda: quietly(site.documents) == {"late": 1})
+    cluster, group = site.deployment.cluster, site.deployment.group("learn")
+    eventually(lambda: getattr(cluster.committed(group).get((topic, 0)), "offset", 0) == 2)
+    worker.stop()
+    trim(site, "unlabeled")
+    kafka_cluster.brokers[1].stop()
+    kafka_cluster.brokers[2].start()
+    kafka_cluster.until_done(lambda admin: admin.elect_leaders(1, [topic], raise_errors=False) and None)
+    kafka_cluster.wait_until_in_sync(topic)
+
+    site.redis.delete(site.deployment.catalogs["default"].require().keys.offsets)
+    assert "was truncated to 1" in site.worker_error()
+    site.run("rebuild", "--skip-missing")
+    site.start_worker("learn")
+    assert site.documents() == {"late": 1}

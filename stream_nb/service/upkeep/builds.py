@@ -1,8 +1,8 @@
 """The ways in which a build begins: from Kafka, or from another build's ledger."""
 
 import logging
-from collections.abc import Iterable, Mapping
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
 
 import numpy as np
 
@@ -16,11 +16,11 @@ from stream_nb.ledger.claim_batch import Claims
 from stream_nb.ledger.exclusions import NO_HORIZON, Horizon
 from stream_nb.partitions import topic_of
 from stream_nb.service.deployment import Deployment
-from stream_nb.service.upkeep.lost_claims import lost_claims
+from stream_nb.service.upkeep.lost_claims import lost_claims, unheld_claims
 from stream_nb.service.upkeep.readable import ends_to_reach, history_lost, starting_progress
 from stream_nb.spec import COUNTING_VERSION, Recipe
 from stream_nb.store.audit import salvage
-from stream_nb.store.build import Build
+from stream_nb.store.build import Build, Superseded
 from stream_nb.store.catalog import Catalog, Head
 from stream_nb.store.damage import Damaged
 from stream_nb.store.follower import Follower
@@ -85,37 +85,54 @@ def relearn(deployment: Deployment, model: str, head: Head, recipe: Recipe | Non
     # A partition added since then starts at 0.
     starts = dict.fromkeys((key for found in deployment.logs("labeled") for key in found.keys), 0) | origin.offsets
     progress = starting_progress(deployment, model, starts)
-    for old in _without_fallback(deployment.catalogs[model], head):
-        if lost := next(lost_claims(deployment, old, progress), None):
-            raise history_lost(model, f"{topic_of(lost.logs[0])} has been compacted or cut short")
+    catalog = deployment.catalogs[model]
+    for old in _without_fallback(catalog, head):
+        _require_nothing_lost(model, lost_claims(deployment, old, progress))
     with staged(deployment, model, recipe or deployment.recipe(model), serial, progress) as build:
-        installed = deployment.catalogs[model].install(build, head)
+        installed = catalog.install(build, head, keeping=head.builds)
     if installed:
         log.info("model %s: learning from the start of the labeled topics", model)
     return installed
 
 
 def _without_fallback(catalog: Catalog, head: Head) -> list[Build]:
-    """Return the builds that a new one would delete at once, or none if a sound live one would keep the labels."""
+    """Return the builds that a new one would replace at once, or none if a sound live one would keep the labels."""
     with suppress(Damaged):
         if head.live and catalog.build(head.live).state():
             return []
-    return [catalog.build(id) for id in (head.live, head.next) if id]
+    return [catalog.build(id) for id in head.builds]
+
+
+def _require_nothing_lost(model: str, lost: Iterator[Claims]) -> None:
+    if claims := next(filter(None, lost), None):
+        raise history_lost(model, f"{topic_of(claims.logs[0])} has been compacted or cut short")
+
+
+def require_kept_labels(deployment: Deployment, model: str, head: Head) -> None:
+    """Raise `HistoryLost` if the next build lacks a label of the kept ones, and Kafka has lost it."""
+    catalog = deployment.catalogs[model]
+    new = catalog.build(head.next)
+    for old in map(catalog.build, head.kept.split()):
+        if _may_learn(old, new.plan.recipe.learns):
+            lost = lost_claims(deployment, old, new.state().progress, new)
+            _require_nothing_lost(model, (_listed(claims, new.plan.recipe) for claims in lost))
+
+
+def _may_learn(build: Build, label_key: str) -> bool:
+    """Return whether the build learns this label key, or has lost the plan that would tell."""
+    with suppress(Damaged, Superseded):
+        return build.plan.recipe.learns == label_key
+    return True
+
+
+def _worth_keeping(deployment: Deployment, model: str, head: Head) -> list[str]:
+    """Return the builds that may hold labels which the one that learns has yet to get from Kafka."""
+    from_kafka = head.live and head.next and not origin_of(deployment, model)[1].needs
+    return [head.live] if from_kafka else head.kept.split()
 
 
 def abandon_damaged_live(deployment: Deployment, model: str, head: Head) -> bool:
-    """Leave only the next build, after giving it those of the live one's claims that Kafka cannot."""
-    catalog = deployment.catalogs[model]
-    old, new = catalog.build(head.live), catalog.build(head.next)
-    # Only a build from Kafka alone can lack them. One for another label key must not have them.
-    if not origin_of(deployment, model)[1].needs:
-        try:
-            if old.plan.recipe.learns == new.plan.recipe.learns:
-                lost = lost_claims(deployment, old, new.state().progress)
-                ledger_of(deployment, model, new).fill(_listed(claims, new.plan.recipe) for claims in lost)
-        except Damaged:  # the next build too, or the live one's label key is unknown
-            return relearn(deployment, model, head)
-    return catalog.abandon_live(head)
+    return deployment.catalogs[model].abandon_live(head, _worth_keeping(deployment, model, head))
 
 
 def learning_build(deployment: Deployment, model: str) -> Build:
@@ -135,7 +152,8 @@ def recount(deployment: Deployment, model: str, head: Head, recipe: Recipe) -> b
         return relearn(deployment, model, head, recipe)
     log.info("model %s: its settings changed, so its ledger is being recounted", model)
     state = old.state()
-    return _copy(deployment, model, head, old, state, recipe, old.plan.origin, state.progress)
+    with _copy(deployment, model, old, state, recipe, old.plan.origin, state.progress) as build:
+        return deployment.catalogs[model].install(build, head, _worth_keeping(deployment, model, head))
 
 
 def skip_missing(deployment: Deployment, model: str, head: Head) -> bool:
@@ -150,6 +168,13 @@ def skip_missing(deployment: Deployment, model: str, head: Head) -> bool:
     control.publish([Origin(model, first, resets=True, needs=needs, control_start=control.first)])
     if old is None:
         return relearn(deployment, model, head)
+    others = [one for one in map(catalog.build, head.builds) if one.id != old.id and _may_learn(one, recipe.learns)]
+
+    def install_with_claims_of(build: Build, sources: list[Build]) -> bool:
+        for source in sources:
+            ledger_of(deployment, model, build).fill(_listed(claims, recipe) for claims in unheld_claims(source, build))
+        return catalog.install(build, head)
+
     # New records may have taken the lost ones' offsets.
     lost = truncated_under(deployment.cluster, deployment.group("learn"), written)
     try:
@@ -158,12 +183,12 @@ def skip_missing(deployment: Deployment, model: str, head: Head) -> bool:
         reached = state.offsets if recipe.admits_same_claims(old.plan.recipe) else {}
         starts = {key: min(reached.get(key, 0), lost.get(key, end)) for key, end in written.items()}
         progress = starting_progress(deployment, model, starts, skip_missing=True)
-        return _copy(deployment, model, head, old, state, recipe, control.origins[model][0], progress)
+        with _copy(deployment, model, old, state, recipe, control.origins[model][0], progress) as build:
+            return install_with_claims_of(build, others)
     except Damaged:  # take its sound pages, and read all that Kafka has, since the others' labels may be there
         progress = starting_progress(deployment, model, dict.fromkeys(first, 0), skip_missing=True)
         with staged(deployment, model, recipe, control.origins[model][0], progress) as build:
-            ledger_of(deployment, model, build).fill(_listed(claims, recipe) for claims in salvage(old, None))
-            return catalog.install(build, head)
+            return install_with_claims_of(build, [old, *others])
 
 
 def _require_usable_ledger(model: str, old: Build, recipe: Recipe) -> None:
@@ -191,7 +216,7 @@ def _build_to_keep(catalog: Catalog, head: Head) -> Build | None:
         return None
     build = catalog.build(head.live or head.next)
     with suppress(Damaged):
-        if not head.live and not build.state().meta.ids:
+        if head.builds == [head.next] and not build.state().meta.ids:
             return None
     return build
 
@@ -205,7 +230,7 @@ def recount_damaged(deployment: Deployment, model: str, head: Head) -> bool:
     with staged(deployment, model, recipe, plan.origin, state.progress, state.fence.horizon) as build:
         ledger_of(deployment, model, build).fill(salvage(old, state.meta.ids))
         _carry_over(build, state, (name for name in SEALED_TALLIES if name not in ("ids", "removed")))
-        return catalog.install(build, head)
+        return catalog.install(build, head, _worth_keeping(deployment, model, head))
 
 
 def _carry_over(build: Build, state: State, tallies: Iterable[str]) -> None:
@@ -214,21 +239,21 @@ def _carry_over(build: Build, state: State, tallies: Iterable[str]) -> None:
     transaction.commit()
 
 
+@contextmanager
 def _copy(
     deployment: Deployment,
     model: str,
-    head: Head,
     old: Build,
     state: State,
     recipe: Recipe,
     origin: int,
     progress: Mapping[str, Progress],
-) -> bool:
-    """Install a copy of `old`'s ledger. Claims newer than `state` are read from Kafka again, and still count once."""
+) -> Iterator[Build]:
+    """Stage a copy of `old`'s ledger. Claims newer than `state` are read from Kafka again, and still count once."""
     classes = old.documents()
     with staged(deployment, model, recipe, origin, progress, state.fence.horizon) as build:
         ledger_of(deployment, model, build).fill(
             _listed(claims, recipe).respelled(classes) for claims in PageIndex(old).scan_claims(state)
         )
         _carry_over(build, state, ("evicted", "expired"))
-        return deployment.catalogs[model].install(build, head)
+        yield build

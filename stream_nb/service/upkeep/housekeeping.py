@@ -78,6 +78,7 @@ class Housekeeper:
         if survey and survey.is_current(ledger):  # the labels have paused for as long as the refit took
             quiet = time.monotonic() > self._changed + QUIET
         if finishing:
+            builds.require_kept_labels(self._deployment, self._name, head)
             ledger.append(Delta())  # a version above any that the old build had
             if self._catalog.promote(head):
                 log.info("model %s is ready", self._name)

@@ -3,34 +3,70 @@
 from collections.abc import Iterator, Mapping
 
 import numpy as np
-from numpy.typing import NDArray
 
+from stream_nb.arrays import Flags, Ints
 from stream_nb.ledger.claim_batch import PARTITION, Claims
+from stream_nb.ledger.exclusions import NO_HORIZON, Exclusions
+from stream_nb.ledger.scans import lack_documents
 from stream_nb.partitions import topic_of
 from stream_nb.service.deployment import Deployment
-from stream_nb.service.learning.copies import COPY_HEADER, Original, first_arrival, parse_copy
+from stream_nb.service.learning.copies import COPY_HEADER, ORIGINAL_HEADER, Original, first_arrival, parse_copy
 from stream_nb.store.audit import salvage
 from stream_nb.store.build import Build
+from stream_nb.store.page_index import PageIndex
 from stream_nb.store.state import Progress
 
 
-def lost_claims(deployment: Deployment, old: Build, progress: Mapping[str, Progress]) -> Iterator[Claims]:
-    """Yield the claims in `old`'s sound pages that a build with this `progress` cannot get from Kafka."""
+def lost_claims(
+    deployment: Deployment, old: Build, progress: Mapping[str, Progress], new: Build | None = None
+) -> Iterator[Claims]:
+    """Yield the claims in `old`'s sound pages that a build with this `progress` cannot get from Kafka.
+
+    Given that build as `new`, leave out those that it holds or has evicted.
+    """
     arrivals = _Arrivals(deployment, progress)
-    for claims in salvage(old, None):
-        lost = claims.where(arrivals.lack(claims))
-        if len(lost):
+    for claims, places in _unheld(old, new):
+        if arrivals.lack(places).any():
             arrivals.catch_up()
-            lost = lost.where(arrivals.lack(lost))
+            lost = claims.where(arrivals.lack(places))
             deployment.control.refresh()  # afterwards, since a purge deletes what has been erased
-            cover = deployment.control.removals().cover
-            lost = lost.where(~np.fromiter(map(cover, lost.ids, lost), bool))
-        if len(lost):
-            yield lost
+            cover = Exclusions(new.state().fence.horizon if new else NO_HORIZON, deployment.control.removals()).cover
+            if lost := lost.where(~np.fromiter(map(cover, lost.ids, lost), bool)):
+                yield lost
+
+
+def unheld_claims(old: Build, new: Build) -> Iterator[Claims]:
+    """Yield the claims in `old`'s sound pages that `new` lacks, or holds without their documents."""
+    return (claims for claims, _ in _unheld(old, new) if len(claims))
+
+
+def _unheld(old: Build, new: Build | None) -> Iterator[tuple[Claims, Ints]]:
+    """Yield those claims with the places of the records that would supply them.
+
+    A place is a hash of where and when a label first arrived. Inverted, it stands for a late label's completed copy.
+    """
+    held, bare = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
+    for claims in PageIndex(new).scan_claims() if new else ():
+        held.append(_places(claims))
+        bare.append(held[-1][lack_documents(claims)])
+    all_held, all_bare = np.sort(np.concatenate(held)), np.sort(np.concatenate(bare))
+    for claims in salvage(old, None):
+        places = _places(claims)
+        needs_copy = _among(all_bare, places) & ~lack_documents(claims)
+        unheld = needs_copy | ~_among(all_held, places)
+        yield claims.where(unheld), np.where(needs_copy, ~places, places)[unheld]
+
+
+def _places(claims: Claims) -> Ints:
+    return np.fromiter(map(hash, zip(claims.logs, *claims.numbers[:, PARTITION:].T.tolist(), strict=True)), np.int64)
+
+
+def _among(ordered: Ints, places: Ints) -> Flags:
+    return np.less(ordered.searchsorted(places), ordered.searchsorted(places, "right"))
 
 
 class _Arrivals:
-    """Where and when each record that the build would read first arrived, as hashes."""
+    """The places of the records that the build would read."""
 
     def __init__(self, deployment: Deployment, progress: Mapping[str, Progress]) -> None:
         self._deployment, self._progress = deployment, progress
@@ -38,10 +74,8 @@ class _Arrivals:
         self._reached: dict[str, int] = {}
         self._hashes = np.empty(0, np.int64)  # sorted
 
-    def lack(self, claims: Claims) -> NDArray[np.bool_]:
-        places = zip(claims.logs, *claims.numbers[:, PARTITION:].T.tolist(), strict=True)
-        hashes = np.fromiter(map(hash, places), np.int64)
-        return np.equal(self._hashes.searchsorted(hashes), self._hashes.searchsorted(hashes, "right"))
+    def lack(self, places: Ints) -> Flags:
+        return ~_among(self._hashes, places)
 
     def catch_up(self) -> None:
         """Read to the topics' ends. Begin again if records are deleted meanwhile, as their copies then count."""
@@ -65,5 +99,6 @@ class _Arrivals:
             copy = parse_copy(headers.get(COPY_HEADER))
             # A build passes over the copy of a record that it expects to read itself.
             if record.value is not None and not (copy and copy.offset >= self._starts.get(copy.key, np.inf)):
-                place = first_arrival(headers, Original.place_of(key, record))
-                yield hash((place.log, place.partition, place.offset, place.timestamp))
+                at = first_arrival(headers, Original.place_of(key, record))
+                place = hash((at.log, at.partition, at.offset, at.timestamp))
+                yield from (place, ~place) if ORIGINAL_HEADER in headers else (place,)

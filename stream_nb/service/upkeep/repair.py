@@ -58,8 +58,10 @@ class ModelRepair:
         """Make the quick checks of each model, or an audit if one is due, and repair what they find."""
         with self._schedule.turn() as due:
             found = [(model, damage) for model in self._deployment.catalogs for damage in self._check(model, due)]
-        for model, (head, build, damage) in found:
+        for _, (_, build, damage) in found:
             build.quarantine(damage)
+        # If both builds are damaged, the next one comes last, and replacing it deals with the live one too.
+        for model, (head, build, damage) in dict(found).items():
             _replace(self._deployment, model, head, build, damage)
 
     def _check(self, model: str, thorough: bool) -> Iterator[tuple[Head, Build, Damaged]]:
