@@ -5,7 +5,6 @@ from functools import cache
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from stream_nb.arrays import Floats, Ids, Ints
 from stream_nb.documents import MAX_MAGNITUDE, text_hash
@@ -64,12 +63,15 @@ class Fields(NamedTuple):
     columns: Ints
     values: Floats  # of numbers and booleans
     ids: Ids  # of categories and booleans
-    names: NDArray[np.object_]
+    groups: Ints
+    names: list[str]  # by group
 
     def part(self, values: slice) -> "Fields":
-        return Fields(
-            self.documents[values], self.columns[values], self.values[values], self.ids[values], self.names[values]
-        )
+        documents, columns, numbers, ids, groups = (column[values] for column in self[:-1])
+        return Fields(documents, columns, numbers, ids, groups, self.names)
+
+    def name(self, position: int) -> str:
+        return self.names[self.groups.item(position)]
 
     def of_type(self, type_: ValueType) -> Ints:
         """Return the positions of the values of one type."""
@@ -98,8 +100,7 @@ def read_fields(spec: ModelSpec, listed: Sequence[Any], only: Container[int] | N
     if not len(groups):
         return None
     np.copyto(numbers, np.array(constants, float).take(groups), where=np.isnan(numbers))
-    own_ids, own_names = np.array(ids, np.uint64).take(groups), np.array(names, object).take(groups)
-    return Fields(owners, by_group.take(groups), numbers, own_ids, own_names)
+    return Fields(owners, by_group.take(groups), numbers, np.array(ids, np.uint64).take(groups), groups, names)
 
 
 def _id(column: int, value: str | float) -> int:

@@ -51,7 +51,7 @@ def explain(
     if fields:
         words, documents = iter(decode(names)), fields.documents.tolist()
         listed_names = [
-            next(words) if position < 0 else _masked_name(batch.documents[documents[position]], fields.names[position])
+            next(words) if position < 0 else _masked_name(batch.documents[documents[position]], fields.name(position))
             for position in (chosen - len(firsts)).tolist()
         ]
         names = encode(listed_names)

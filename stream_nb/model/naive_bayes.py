@@ -94,7 +94,7 @@ class Multinomial:
         if text_baseline is not None:
             scores[[text is not None for text in texts]] += text_baseline
         if fields := read_fields(self._spec, features, self._counts.moments):
-            for part in map(fields.part, value_blocks(len(fields.names), len(log_prior))):
+            for part in map(fields.part, value_blocks(len(fields.ids), len(log_prior))):
                 log_likelihoods, learned = self._field_log_likelihoods(part)
                 add_by_document(scores, part.documents, log_likelihoods)
                 informed[part.documents[learned]] = True

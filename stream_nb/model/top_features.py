@@ -86,6 +86,6 @@ def _name(spec: ModelSpec, ids: Ids, documents: Iterable[Content]) -> dict[int, 
         names.update(zip(found.tolist(), spans.names(hits[firsts]), strict=True))
         if fields := read_fields(spec, batch.features):
             for position in np.flatnonzero(np.isin(fields.ids, unnamed)):
-                names[int(fields.ids[position])] = field_name(some[fields.documents[position]], fields.names[position])
+                names[int(fields.ids[position])] = field_name(some[fields.documents[position]], fields.name(position))
         missing -= names.keys()
     return names

@@ -25,7 +25,8 @@ def test_a_batch_of_features_reads_as_each_value_does_alone(spec, rows):
     if not expected:
         assert fields is None
         return
-    read = zip(fields.documents, fields.names, fields.columns, fields.values, strict=True)
+    names = map(fields.name, range(len(fields.ids)))
+    read = zip(fields.documents, names, fields.columns, fields.values, strict=True)
     assert list(read) == [value[:4] for value in expected]
     for id, (_, name, _, _, kind, value) in zip(fields.ids, expected, strict=True):
         assert id == read_fields(spec, [{name: value}]).ids[0]
