@@ -96,7 +96,7 @@ class _Previewer:
         except InvalidInput as error:
             return Previewed(position, "invalid", reason=str(error))
         messages[0].id = as_name(messages[0].id) or position
-        fields = msgspec.json.decode(passed[0]) if passed else None
+        fields = msgspec.json.decode(passed) if passed else None
         return Previewed(position, "read", _as_json(messages[0]), fields)
 
 
