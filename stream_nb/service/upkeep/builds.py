@@ -87,7 +87,7 @@ def relearn(deployment: Deployment, model: str, head: Head, recipe: Recipe | Non
     progress = starting_progress(deployment, model, starts)
     catalog = deployment.catalogs[model]
     for old in _without_fallback(catalog, head):
-        _require_nothing_lost(model, lost_claims(deployment, old, progress))
+        _require_nothing_lost(model, lost_claims(deployment, model, old, progress))
     with staged(deployment, model, recipe or deployment.recipe(model), serial, progress) as build:
         installed = catalog.install(build, head, keeping=head.builds)
     if installed:
@@ -114,7 +114,7 @@ def require_kept_labels(deployment: Deployment, model: str, head: Head) -> None:
     new = catalog.build(head.next)
     for old in map(catalog.build, head.kept.split()):
         if _may_learn(old, new.plan.recipe.learns):
-            lost = lost_claims(deployment, old, new.state().progress, new)
+            lost = lost_claims(deployment, model, old, new.state().progress, new)
             _require_nothing_lost(model, (_listed(claims, new.plan.recipe) for claims in lost))
 
 

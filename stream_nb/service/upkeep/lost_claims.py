@@ -6,8 +6,9 @@ import numpy as np
 
 from stream_nb.arrays import Flags, Ints
 from stream_nb.ledger.claim_batch import PARTITION, Claims
-from stream_nb.ledger.exclusions import NO_HORIZON, Exclusions
+from stream_nb.ledger.exclusions import Exclusions
 from stream_nb.ledger.scans import lack_documents
+from stream_nb.ledger.upkeep import window_start
 from stream_nb.partitions import topic_of
 from stream_nb.service.deployment import Deployment
 from stream_nb.service.learning.copies import COPY_HEADER, ORIGINAL_HEADER, Original, first_arrival, parse_copy
@@ -18,11 +19,11 @@ from stream_nb.store.state import Progress
 
 
 def lost_claims(
-    deployment: Deployment, old: Build, progress: Mapping[str, Progress], new: Build | None = None
+    deployment: Deployment, model: str, old: Build, progress: Mapping[str, Progress], new: Build | None = None
 ) -> Iterator[Claims]:
     """Yield the claims in `old`'s sound pages that a build with this `progress` cannot get from Kafka.
 
-    Given that build as `new`, leave out those that it holds or has evicted.
+    Leave out those that are removed or past the window, and any that this build, given as `new`, holds or has evicted.
     """
     arrivals = _Arrivals(deployment, progress)
     for claims, places in _unheld(old, new):
@@ -30,7 +31,9 @@ def lost_claims(
             arrivals.catch_up()
             lost = claims.where(arrivals.lack(places))
             deployment.control.refresh()  # afterwards, since a purge deletes what has been erased
-            cover = Exclusions(new.state().fence.horizon if new else NO_HORIZON, deployment.control.removals()).cover
+            expired = window_start(deployment.settings.models[model].window)
+            horizon = max(expired, new.state().fence.horizon) if new else expired
+            cover = Exclusions(horizon, deployment.control.removals()).cover
             if lost := lost.where(~np.fromiter(map(cover, lost.ids, lost), bool)):
                 yield lost
 
