@@ -17,6 +17,7 @@ from stream_nb.local.servers import RedisServer
 from stream_nb.service.admin.doctor import examine
 from stream_nb.service.admin.status import model_status, read_status
 from stream_nb.service.learning.learner import Learner
+from stream_nb.service.upkeep.housekeeping import tidy_now
 from stream_nb.service.upkeep.readable import uncopied_records
 from stream_nb.service.upkeep.repair import ModelRepair, audit_index, audit_model
 from stream_nb.store import follower
@@ -401,5 +402,56 @@ def test_both_builds_of_a_rebuild_are_repaired_with_the_labels_of_either(site, o
     ModelRepair(site.deployment).run()
     site.start_worker()
     site.settle()
+    assert site.digest() == digest_of(LABELS, method="multinomial")
+    assert len(site.redis.keys(f"{{{site.name}:default}}:*:ledger")) == 1
+
+
+def relearned_without(site, id):
+    """Begin a repair, and have Kafka lose this key's records before the new build reads them."""
+    site.redis.delete(build_of(site).keys.offsets)
+    ModelRepair(site.deployment).run()
+    compact_away(site, id)
+    replicas = {name: Replica(site.deployment.catalogs[name], spec) for name, spec in site.settings.models.items()}
+    learner = Learner(site.deployment, replicas, {log.topic: log for log in site.deployment.logs("labeled")})
+    learner.positions([(topic := site.topic("compacted"), 0)])
+    records = [record for _, record in site.deployment.cluster.latest(topic, None)]
+    learner.learn([PartitionFetch.of(records)._replace(start=0)], lambda: True)
+
+
+def test_commands_allow_for_a_kept_ledger(site, tmp_path):
+    site = site(MULTINOMIAL, partitions=1)
+    worker, backup = learned_by_key(site), tmp_path / "backup.snb"
+    site.run("export", backup)
+    versions = [{"id": "two", "text": "first", "label": "spam", "author": "u7"}, {"id": "two", "text": "second"}]
+    site.send(site.topic("compacted"), [{"label": "spam"} | version for version in versions], key=b"two")
+    site.send(site.topic("compacted"), [kept := {"id": "kept", "text": "only here", "label": "spam"}], key=b"two")
+    site.settle()
+    worker.stop()
+    relearned_without(site, "two")
+
+    with pytest.raises(StreamNBError, match="is being relearned"):
+        site.run("export", backup)
+    with pytest.raises(StreamNBError, match="--replace"):
+        site.run("import", backup)
+    receipt = site.json("erase", "--author", "u7", "--id", LABELS[0]["id"], "--yes")
+    assert "model default's replaced ledger in Redis" in receipt["still_held"]
+    go_on_with(site, [*LABELS[1:], kept])
+    assert not any("ledger" in place for place in site.json("erase", "--id", "kept")["still_held"])
+
+
+@pytest.mark.parametrize("removal", ["erasure", "window"])
+def test_a_repair_does_not_miss_a_kept_label_that_no_longer_counts(site, removal):
+    site = site(MULTINOMIAL, partitions=1)
+    worker = learned_by_key(site)
+    site.send(site.topic("compacted"), [{"id": "old", "text": "old", "label": "spam", "time": 10**12}], key=b"old")
+    assert sum(site.documents().values()) == len(LABELS) + 1
+    worker.stop()
+    if removal == "window":
+        site.configure(f'[topics]\nlabeled = "{site.topic("compacted")}"\n{MULTINOMIAL}window = "30d"\n')
+    relearned_without(site, "old")
+    if removal == "erasure":
+        site.run("erase", "--id", "old", "--yes")
+    else:
+        tidy_now(site.deployment, "default")
     assert site.digest() == digest_of(LABELS, method="multinomial")
     assert len(site.redis.keys(f"{{{site.name}:default}}:*:ledger")) == 1

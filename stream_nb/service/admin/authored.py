@@ -10,14 +10,18 @@ from stream_nb.service.erased_records import Identifier
 from stream_nb.service.late_labels.authors import possible_authors, scored_with_author
 from stream_nb.service.late_labels.indexer import Indexer
 from stream_nb.service.upkeep.readable import copied_from_inputs
+from stream_nb.store.audit import salvage
 from stream_nb.store.build import Build
 from stream_nb.store.page_index import PageIndex
 
 
-def authored_ids(deployment: Deployment, builds: Collection[Build], authors: Collection[str]) -> set[str]:
+def authored_ids(
+    deployment: Deployment, builds: Collection[Build], kept: Collection[Build], authors: Collection[str]
+) -> set[str]:
     """Return the ids on which a label names one of these authors, or names none while the scored document does.
 
     Kafka is searched as well as the ledgers, since it also holds labels that are unread, refused or evicted.
+    The `kept` builds may be damaged.
     """
     named, unnamed = set[str](), set[str]()
 
@@ -29,9 +33,9 @@ def authored_ids(deployment: Deployment, builds: Collection[Build], authors: Col
                 named.add(id)
 
     note(_in_kafka(deployment))
-    for build in builds:
-        for claims in PageIndex(build).scan_claims():
-            note(zip(claims.ids, claims.authors, strict=True))
+    scans = [PageIndex(build).scan_claims() for build in builds] + [salvage(build, None) for build in kept]
+    for claims in chain(*scans):
+        note(zip(claims.ids, claims.authors, strict=True))
 
     Indexer(deployment, {log.topic: log for log in deployment.logs("unlabeled")}).catch_up()
     scored = {

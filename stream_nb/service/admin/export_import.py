@@ -3,7 +3,7 @@
 import hashlib
 from pathlib import Path
 
-from stream_nb.errors import HistoryLost, InvalidInput, StreamNBError
+from stream_nb.errors import HistoryLost, InvalidInput, StreamNBError, Unavailable
 from stream_nb.kafka.control import Origin
 from stream_nb.ledger.admission import is_listed
 from stream_nb.ledger.archive import Archive, Header, write_archive
@@ -21,6 +21,8 @@ from stream_nb.store.page_index import PageIndex
 
 def export_model(deployment: Deployment, model: str, path: Path, counts_only: bool) -> Header:
     catalog, spec = deployment.catalogs[model], deployment.settings.models[model]
+    if catalog.head().kept:  # the file would lack the kept labels, and might overwrite the only backup
+        raise Unavailable(f"model {model} is being relearned; export it once `stream-nb status` shows it ready")
     build, newest = catalog.require(scoring=True), catalog.require()
     if newest.plan.origin != build.plan.origin:  # after an import or --skip-missing, Kafka continues only the new one
         build = newest
@@ -47,7 +49,7 @@ def import_model(deployment: Deployment, model: str, path: Path, replace: bool, 
     """Replace the model once the whole file has been read. Return whether learning resumes at the file's offsets."""
     archive, catalog, control = Archive(path), deployment.catalogs[model], deployment.control
     header, head = archive.header, catalog.head()
-    if head.live and not replace and not _is_empty(catalog.build(head.live)):
+    if not replace and (head.kept or (head.live and not _is_empty(catalog.build(head.live)))):
         raise StreamNBError(f"model {model} is not empty; import into another model, or add --replace to discard it")
     recipe = header.recipe if header.counts_only else deployment.recipe(model)
     if unlisted := [name for name in header.classes if not is_listed(name, recipe.classes)]:

@@ -2,11 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 
 from msgspec import Struct
 
 from stream_nb.clock import now
-from stream_nb.errors import InvalidInput
+from stream_nb.errors import HistoryLost, InvalidInput
 from stream_nb.kafka.client import topic_configs
 from stream_nb.ledger.claim import Histories, counted, merge
 from stream_nb.ledger.exclusions import Erasure, Removals, Rollback, pseudonym
@@ -17,6 +18,7 @@ from stream_nb.service.upkeep.housekeeping import tidy_now
 from stream_nb.spec import ModelSpec
 from stream_nb.store import follower
 from stream_nb.store.build import Build
+from stream_nb.store.catalog import Catalog
 from stream_nb.store.ledger import RedisLedger
 from stream_nb.store.page_index import PageIndex
 
@@ -57,7 +59,8 @@ def plan_erasure(deployment: Deployment, ids: list[str], authors: list[str]) -> 
     """Plan to erase these ids and these authors' documents, with every claim on them, even one without the author."""
     at, ends, chosen = now(), _ends(deployment), set(ids)
     if authors:
-        chosen |= authored_ids(deployment, _builds(deployment).values(), set(authors))
+        kept = [catalog.build(id) for catalog in _catalogs(deployment).values() for id in catalog.head().kept.split()]
+        chosen |= authored_ids(deployment, _builds(deployment).values(), kept, set(authors))
     hashes = sorted(map(pseudonym, chosen))
     return [
         Erasure(
@@ -93,7 +96,8 @@ def remove(deployment: Deployment, planned: list[Rollback] | list[Erasure]) -> N
     """Record the removals in the control topic, then apply them. If this process dies, a worker finishes."""
     deployment.control.publish(planned)
     for name in deployment.catalogs:
-        tidy_now(deployment, name)
+        with suppress(HistoryLost):  # a repair that cannot finish; this comes after its sweep, and workers report it
+            tidy_now(deployment, name)
     for catalog in deployment.retired_catalogs().values():
         head = catalog.head()
         for build in (catalog.build(id) for id in (head.live, head.next) if id):
@@ -127,6 +131,9 @@ def remaining_copies(deployment: Deployment, purged: bool) -> dict[str, str]:
     remaining = {topic: f"keeps {what}, {describe_retention(configs[topic])}" for topic, what in holds.items()}
     if not purged:
         remaining[own] = f"keeps the labeled records until a worker purges it in {settings.purge_after}, or with --now"
+    for name, catalog in _catalogs(deployment).items():
+        if catalog.head().kept:
+            remaining[f"model {name}'s replaced ledger in Redis"] = "keeps the text until the model is ready again"
     return remaining | {
         "Kafka's files": "keep purged records, which no client can read, until the brokers delete their log segments",
         "earlier exports": "keep the text until you delete them; importing one here applies this erasure",
@@ -141,8 +148,12 @@ def _ends(deployment: Deployment) -> dict[str, list[int]]:
     return {log.name: [written[key] for key in log.keys] for log in logs}
 
 
+def _catalogs(deployment: Deployment) -> dict[str, Catalog]:
+    return deployment.catalogs | deployment.retired_catalogs()
+
+
 def _builds(deployment: Deployment) -> dict[str, Build]:
-    return {name: catalog.require() for name, catalog in (deployment.catalogs | deployment.retired_catalogs()).items()}
+    return {name: catalog.require() for name, catalog in _catalogs(deployment).items()}
 
 
 def _matching(deployment: Deployment, model: str, build: Build, removals: Removals) -> tuple[Histories, int]:
