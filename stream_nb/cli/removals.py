@@ -57,13 +57,14 @@ def erase(
     deployment: Deployment, authors: tuple[str, ...], ids: tuple[str, ...], now: bool, yes: bool, as_json: bool
 ) -> None:
     """Remove documents' counts, claims and text from every model, and say what other copies remain."""
-    from stream_nb.service.admin.removal import plan_erasure, remaining_copies
+    from stream_nb.service.admin.removal import kept_ledgers, plan_erasure, remaining_copies
     from stream_nb.service.upkeep.purge import purge
 
     if not authors and not ids:
         raise InvalidInput("there is nothing to erase; give --author or --id")
-    remaining = remaining_copies(deployment, purged=now)
+    remaining = remaining_copies(deployment, purged=now)  # first, so that nothing is erased without a receipt
     effects = _carry_out(deployment, plan_erasure(deployment, list(ids), list(authors)), yes)
+    remaining |= kept_ledgers(deployment)
     if purged := yes and now:
         try:
             with progress("Purging Kafka"):

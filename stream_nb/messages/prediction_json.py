@@ -106,6 +106,8 @@ def predict_json(
     count = len(batch)
     if len(ids) != count:
         raise ValueError(f"{count} documents need as many ids, not {len(ids)}")
+    if passed and passed.count(b"\n") != count:  # the kernel checks no bounds
+        raise ValueError(f"{count} documents need as many lines of passed fields")
     policy, harmless = model.spec.policy, model.spec.harmless_keys
     quoted_ids = encode(ids if isinstance(ids, list) else list(ids))
     draws = audit_draws(name, quoted_ids, batch, unnamed) if policy and policy.audit else _NO_NUMBERS

@@ -131,14 +131,17 @@ def remaining_copies(deployment: Deployment, purged: bool) -> dict[str, str]:
     remaining = {topic: f"keeps {what}, {describe_retention(configs[topic])}" for topic, what in holds.items()}
     if not purged:
         remaining[own] = f"keeps the labeled records until a worker purges it in {settings.purge_after}, or with --now"
-    for name, catalog in _catalogs(deployment).items():
-        if catalog.head().kept:
-            remaining[f"model {name}'s replaced ledger in Redis"] = "keeps the text until the model is ready again"
     return remaining | {
         "Kafka's files": "keep purged records, which no client can read, until the brokers delete their log segments",
         "earlier exports": "keep the text until you delete them; importing one here applies this erasure",
         "Redis's files": "keep the text until the next rewrite (BGREWRITEAOF) or snapshot, and so do their backups",
     }
+
+
+def kept_ledgers(deployment: Deployment) -> dict[str, str]:
+    """Return the same for the damaged ledgers that repairs keep. One may begin during an erasure."""
+    names = [name for name, catalog in _catalogs(deployment).items() if catalog.head().kept]
+    return {f"model {name}'s replaced ledger in Redis": "keeps the text until the model is ready again" for name in names}
 
 
 def _ends(deployment: Deployment) -> dict[str, list[int]]:
