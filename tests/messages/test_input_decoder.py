@@ -107,7 +107,12 @@ def test_passed_fields_are_copied_as_they_are_up_to_a_limit():
     decoder = InputDecoder([Input("t", "unlabeled")], Unlabeled, 10**6, None, ["author", "forum.id", "tags"])
     long = {"id": "c", "text": "a", "tags": "x" * MAX_PASSED_BYTES}
     decoded = decoder.decode_all(records({"author": "u\n7", "forum": {"id": 3}}, {"tags": [None]}, long, b""))
-    assert list(map(json.loads, decoded.passed.splitlines())) == [{"author": "u\n7", "forum.id": 3}, {"tags": [None]}, {}, {}]
+    assert list(map(json.loads, decoded.passed.splitlines())) == [
+        {"author": "u\n7", "forum.id": 3},
+        {"tags": [None]},
+        {},
+        {},
+    ]
     assert "`pass_fields` are over" in decoded.errors[2]
 
 

@@ -23,6 +23,8 @@ _LEAST_SPREADS = 1.0, 0.1, 0.05  # of the discriminant, the cosine and the quadr
 # The starting weight of each of two opinions falls from 1 by this much of the other's share in what they know.
 _OVERLAPS = np.array([0.6, 0.8])  # the earlier one, and the vector's
 _LEAST_KNOWLEDGE = 1.0  # log loss, summed over the sample
+# The earlier opinion's weights were fitted to these same labels, which flatters it by about this much log loss.
+_OPTIMISM_PER_LABEL, _MOST_OPTIMISM = 0.15, 15.0
 _ALONE_FIRMNESS = 0.2  # these two multiply the penalty on leaving the starting weights
 _BESIDE_FIRMNESS = 100.0  # over the number of classes
 _LIMIT_EVIDENCE = 2.0  # times that a label counts toward a limit, which makes that Laplace's rule of succession
@@ -81,7 +83,7 @@ def fit_vectors(space: Space, classes: Classes, sample: Sample) -> VectorFit:
     useful = _chance_of_use(inputs[..., TERMS][..., COSINE], labels)
     start = (1 - useful) * _USELESS + useful * _USEFUL[int(all(own.quadratic for own in cross_fitted))]
     alone = _fit_alone(inputs, labels, weights, start)
-    beside, scores = _fit_beside(inputs[informed], labels[informed], weights[informed], alone)
+    beside, scores = _fit_beside(inputs[informed], labels[informed], weights[informed], alone, useful)
     sure = np.inf
     if space.origin == ENCODED:
         before, after = sample.probabilities[judged][informed], softmax(scores + classes.offset, np.empty_like(scores))
@@ -160,10 +162,11 @@ def _fit_alone(inputs: Singles, labels: Ints, weights: Floats, start: Floats) ->
     return _blend(fitted / units, biases, scores, labels, weights)
 
 
-def _fit_beside(inputs: Singles, labels: Ints, weights: Floats, alone: Blend) -> tuple[Blend, Floats]:
+def _fit_beside(inputs: Singles, labels: Ints, weights: Floats, alone: Blend, useful: float) -> tuple[Blend, Floats]:
     """Return the blend of the earlier opinion with that of the vector `alone`, and the scores that it gives.
 
     Two good opinions make too few mistakes to fit much to. But both are calibrated, so a good start is known.
+    The earlier opinion gives way only as far as the vectors are likely to be `useful`.
     """
     earlier, prior = np.eye(TERMS.stop)[[EARLIER, PRIOR]]
     # Each opinion is taken less the prior, which would otherwise count twice.
@@ -172,6 +175,7 @@ def _fit_beside(inputs: Singles, labels: Ints, weights: Floats, alone: Blend) ->
     words, vector, ignorance = opinions.transpose(2, 0, 1)
     vector += np.array(alone.biases, np.float32)
     losses = np.array([_log_loss(ignorance + opinion, labels, weights) for opinion in (words, vector)])
+    losses[0] += useful * min(_OPTIMISM_PER_LABEL * len(labels), _MOST_OPTIMISM)
     knowledge = np.maximum(_log_loss(ignorance, labels, weights) - losses, 0) + _LEAST_KNOWLEDGE
     start = np.append(1 - _OVERLAPS * knowledge[::-1] / knowledge.sum(), 1)
     fitted, biases, scores = _regress(opinions, labels, weights, start, _BESIDE_FIRMNESS / inputs.shape[1])

@@ -141,7 +141,9 @@ def remaining_copies(deployment: Deployment, purged: bool) -> dict[str, str]:
 def kept_ledgers(deployment: Deployment) -> dict[str, str]:
     """Return the same for the damaged ledgers that repairs keep. One may begin during an erasure."""
     names = [name for name, catalog in _catalogs(deployment).items() if catalog.head().kept]
-    return {f"model {name}'s replaced ledger in Redis": "keeps the text until the model is ready again" for name in names}
+    return {
+        f"model {name}'s replaced ledger in Redis": "keeps the text until the model is ready again" for name in names
+    }
 
 
 def _ends(deployment: Deployment) -> dict[str, list[int]]:

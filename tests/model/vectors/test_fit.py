@@ -26,3 +26,15 @@ def test_words_that_say_nothing_do_not_weaken_a_vector():
         return sum(quality(trained(made(250, seed)), made(1000, 9)).log_loss for seed in range(4))
 
     assert loss(True) < 1.05 * loss(False)
+
+
+def test_words_that_only_seem_to_say_something_of_a_hundred_labels_give_way_to_a_weak_vector():
+    def loss(with_words):
+        def made(count, seed):
+            rng, own = np.random.default_rng(seed), documents(count, seed, signal=0.6, parts=["vector"])
+            texts = (" ".join(f"w{word}" for word in rng.zipf(1.3, 15) % 500) for _ in own)
+            return [{**one, "text": text} for one, text in zip(own, texts, strict=True)] if with_words else own
+
+        return sum(quality(trained(made(100, seed)), made(1000, 99)).log_loss for seed in range(6))
+
+    assert loss(True) < 1.04 * loss(False)
