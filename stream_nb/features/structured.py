@@ -67,8 +67,8 @@ class Fields(NamedTuple):
     names: list[str]  # by group
 
     def part(self, values: slice) -> "Fields":
-        documents, columns, numbers, ids, groups = (column[values] for column in self[:-1])
-        return Fields(documents, columns, numbers, ids, groups, self.names)
+        arrays = self.documents[values], self.columns[values], self.values[values], self.ids[values]
+        return Fields(*arrays, self.groups[values], self.names)
 
     def name(self, position: int) -> str:
         return self.names[self.groups.item(position)]

@@ -85,7 +85,7 @@ def _name(spec: ModelSpec, ids: Ids, documents: Iterable[Content]) -> dict[int, 
         found, firsts = np.unique(spans.tokens.ids[hits], return_index=True)
         names.update(zip(found.tolist(), spans.names(hits[firsts]), strict=True))
         if fields := read_fields(spec, batch.features):
-            for position in np.flatnonzero(np.isin(fields.ids, unnamed)):
+            for position in np.flatnonzero(np.isin(fields.ids, unnamed)).tolist():
                 names[int(fields.ids[position])] = field_name(some[fields.documents[position]], fields.name(position))
         missing -= names.keys()
     return names

@@ -130,7 +130,7 @@ class _Fetched:
     """Replaces aiokafka's `MemoryRecords`, which gives no access to a batch's raw bytes."""
 
     def __init__(self, data: memoryview) -> None:
-        self._batches = _MemoryRecordsPy(data)  # type: ignore[arg-type]  # the compiled one takes only bytes
+        self._batches = _MemoryRecordsPy(data)  # the compiled one takes only bytes
         self.has_next, self.size_in_bytes = self._batches.has_next, self._batches.size_in_bytes
         self.whole = False
 
