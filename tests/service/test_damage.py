@@ -439,6 +439,24 @@ def test_commands_allow_for_a_kept_ledger(site, tmp_path):
     assert not any("ledger" in place for place in site.json("erase", "--id", "kept")["still_held"])
 
 
+def test_an_import_does_not_discard_a_recounted_ledger_that_is_not_yet_live(site, tmp_path):
+    site, older = site(MULTINOMIAL, partitions=1), tmp_path / "older.snb"
+    worker = site.start_worker()
+    site.learn(LABELS[:100])
+    site.run("export", older)
+    site.learn(LABELS[100:])
+    worker.stop()
+    trim(site)
+    site.redis.delete(build_of(site).keys.classes)
+    ModelRepair(site.deployment).run()
+    assert not site.deployment.catalogs["default"].head().live
+
+    with pytest.raises(StreamNBError, match=r"not empty.*--replace"):
+        site.run("import", older, "--skip-missing")
+    tidy_now(site.deployment, "default")
+    assert site.digest() == digest_of(LABELS, method="multinomial")
+
+
 @pytest.mark.parametrize("removal", ["erasure", "window"])
 def test_a_repair_does_not_miss_a_kept_label_that_no_longer_counts(site, removal):
     site = site(MULTINOMIAL, partitions=1)

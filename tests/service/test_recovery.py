@@ -53,6 +53,21 @@ def test_an_export_restores_a_model_whose_log_was_trimmed(site, tmp_path):
         site.run("rebuild")
 
 
+def test_a_second_import_needs_replace_even_before_a_worker_has_made_the_first_live(site, tmp_path):
+    site = site()
+    for name, labels in {"first": LABELS[:20], "second": LABELS[20:30]}.items():
+        classifier = Classifier()
+        classifier.learn(labels)
+        classifier.save(tmp_path / name)
+    site.deployment.cluster.ensure_topics()
+    site.send("labeled", LABELS[30:31])
+    site.run("import", tmp_path / "first")
+    with pytest.raises(StreamNBError, match=r"not empty.*--replace"):
+        site.run("import", tmp_path / "second")
+    assert sum(site.deployment.catalogs["default"].require().documents().values()) == 20
+    assert sum(site.json("import", tmp_path / "second", "--replace")["documents"].values()) == 10
+
+
 def test_python_models_are_served_whole_or_as_counts(site, tmp_path):
     site = site("[models.default]\n[models.frozen]\nlearns = 'default'\n")
     classifier = Classifier()

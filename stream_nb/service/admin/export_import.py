@@ -49,7 +49,7 @@ def import_model(deployment: Deployment, model: str, path: Path, replace: bool, 
     """Replace the model once the whole file has been read. Return whether learning resumes at the file's offsets."""
     archive, catalog, control = Archive(path), deployment.catalogs[model], deployment.control
     header, head = archive.header, catalog.head()
-    if not replace and (head.kept or (head.live and not _is_empty(catalog.build(head.live)))):
+    if not replace and (head.kept or not all(_is_empty(catalog.build(id)) for id in head.builds)):
         raise StreamNBError(f"model {model} is not empty; import into another model, or add --replace to discard it")
     recipe = header.recipe if header.counts_only else deployment.recipe(model)
     if unlisted := [name for name in header.classes if not is_listed(name, recipe.classes)]:
