@@ -457,6 +457,21 @@ def test_an_import_does_not_discard_a_recounted_ledger_that_is_not_yet_live(site
     assert site.digest() == digest_of(LABELS, method="multinomial")
 
 
+def test_a_receipt_says_that_only_drop_deletes_the_kept_ledger_of_a_retired_model(site):
+    site = site(MULTINOMIAL + "[models.trial]\nlearns = 'default'\n", partitions=1)
+    worker = site.start_worker()
+    site.learn(LABELS)
+    worker.stop()
+    site.redis.delete(site.deployment.catalogs["trial"].require().keys.offsets)
+    ModelRepair(site.deployment).run()
+    site.configure(MULTINOMIAL)
+
+    held = site.json("erase", "--id", LABELS[0]["id"], "--yes")["still_held"]
+    assert held["model trial's replaced ledger in Redis"] == "keeps the text until you run `stream-nb drop trial`"
+    site.run("drop", "trial", "--yes")
+    assert not site.redis.keys(f"{{{site.name}:trial}}:*")
+
+
 @pytest.mark.parametrize("removal", ["erasure", "window"])
 def test_a_repair_does_not_miss_a_kept_label_that_no_longer_counts(site, removal):
     site = site(MULTINOMIAL, partitions=1)

@@ -140,10 +140,13 @@ def remaining_copies(deployment: Deployment, purged: bool) -> dict[str, str]:
 
 def kept_ledgers(deployment: Deployment) -> dict[str, str]:
     """Return the same for the damaged ledgers that repairs keep. One may begin during an erasure."""
-    names = [name for name, catalog in _catalogs(deployment).items() if catalog.head().kept]
-    return {
-        f"model {name}'s replaced ledger in Redis": "keeps the text until the model is ready again" for name in names
-    }
+    places = {}
+    for name, catalog in _catalogs(deployment).items():
+        if catalog.head().kept:
+            # No worker finishes the repair of a model that has left the settings.
+            until = "the model is ready again" if name in deployment.catalogs else f"you run `stream-nb drop {name}`"
+            places[f"model {name}'s replaced ledger in Redis"] = f"keeps the text until {until}"
+    return places
 
 
 def _ends(deployment: Deployment) -> dict[str, list[int]]:
