@@ -68,6 +68,19 @@ def test_a_second_import_needs_replace_even_before_a_worker_has_made_the_first_l
     assert sum(site.json("import", tmp_path / "second", "--replace")["documents"].values()) == 10
 
 
+def test_an_export_does_not_overwrite_a_backup_while_a_lost_model_is_relearned(site, tmp_path):
+    site, file = site(), tmp_path / "model.snb"
+    worker = site.start_worker()
+    site.learn(LABELS[:50])
+    site.run("export", file)
+    worker.stop()
+    site.wipe_redis()
+    site.run("rebuild")
+    with pytest.raises(StreamNBError, match="is being relearned"):
+        site.run("export", file)
+    assert sum(Classifier.load(file).documents.values()) == 50
+
+
 def test_python_models_are_served_whole_or_as_counts(site, tmp_path):
     site = site("[models.default]\n[models.frozen]\nlearns = 'default'\n")
     classifier = Classifier()

@@ -21,7 +21,7 @@ from stream_nb.store.page_index import PageIndex
 
 def export_model(deployment: Deployment, model: str, path: Path, counts_only: bool) -> Header:
     catalog, spec = deployment.catalogs[model], deployment.settings.models[model]
-    if catalog.head().kept:  # the file would lack the kept labels, and might overwrite the only backup
+    if _is_being_relearned(deployment, model):  # the file would be partial, and might overwrite the only backup
         raise Unavailable(f"model {model} is being relearned; export it once `stream-nb status` shows it ready")
     build, newest = catalog.require(scoring=True), catalog.require()
     if newest.plan.origin != build.plan.origin:  # after an import or --skip-missing, Kafka continues only the new one
@@ -36,6 +36,16 @@ def export_model(deployment: Deployment, model: str, path: Path, counts_only: bo
         header.horizon, header.offsets = state.fence.horizon, state.offsets
         write_archive(path, header, PageIndex(build).scan(state))
     return header
+
+
+def _is_being_relearned(deployment: Deployment, model: str) -> bool:
+    """Return whether no build is known to be whole. One from an import or --skip-missing is, even before it is live."""
+    head = deployment.catalogs[model].head()
+    if head.live or not head.next:
+        return False
+    deployment.control.refresh()
+    origins = deployment.control.origins
+    return bool(head.kept) or not (model in origins and origins[model][1].needs)
 
 
 def _is_empty(build: Build) -> bool:
