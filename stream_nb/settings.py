@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, get_args
 
 import msgspec
 from msgspec import Meta, field
+from msgspec.structs import fields
 
 from stream_nb.errors import InvalidInput
 from stream_nb.spec import ModelSpec, Positive, Table, milliseconds
@@ -250,10 +251,16 @@ def _override(values: dict[str, Any], variable: str, text: str) -> None:
     if tables == ["sources"]:  # source names are case-sensitive
         written = variable.rpartition("__")[2]
         key = next((name for name in values if name.lower() == key), key if written.isupper() else written)
-    if key not in ("password", "token") and text.startswith(("[", "{")) and key != "brokers":
+    if text.startswith(("[", "{")) and not _is_string(key):
         try:
             values[key] = tomllib.loads(f"value = {text}")["value"]
         except tomllib.TOMLDecodeError as error:
             raise InvalidInput(f"{variable} is not a TOML list or table: {error}") from None
     else:
         values[key] = text
+
+
+def _is_string(key: str) -> bool:
+    """Return whether a setting is free text, such as a secret or an IPv6 address, which may begin with a bracket."""
+    tables = Settings, KafkaSecurity, SchemaRegistry
+    return any(own.name == key and own.type in (str, str | None) for table in tables for own in fields(table))

@@ -124,6 +124,18 @@ def test_bad_settings_are_named(tmp_path, toml, cause):
         load_settings(tmp_path / "settings.toml", {})
 
 
+@pytest.mark.parametrize("secret", ["{abc", "[abc", "[1]", "{}"])
+def test_a_string_in_a_variable_may_begin_with_a_bracket(secret):
+    oauth = {"SASL_MECHANISM": "OAUTHBEARER", "TOKEN_URL": "https://login.example.com/t"}
+    oauth |= dict.fromkeys(["CLIENT_ID", "CLIENT_SECRET", "SCOPE"], secret)
+    variables = {"TOKEN": secret, "BROKERS": "[::1]:9092", **{f"KAFKA__{key}": value for key, value in oauth.items()}}
+    variables |= {"SCHEMA_REGISTRY__USERNAME": secret, "SCHEMA_REGISTRY__PASSWORD": secret}
+    settings = load_settings(None, {f"STREAM_NB_{key}": value for key, value in variables.items()})
+    kafka, registry = settings.kafka, settings.schema_registry
+    assert {settings.token, kafka.client_id, kafka.client_secret, kafka.scope} == {secret}
+    assert (registry.username, registry.password, settings.brokers) == (secret, secret, "[::1]:9092")
+
+
 def test_an_unknown_variable_is_named():
     with pytest.raises(InvalidInput, match="STREAM_NB_BROKRES"):
         load_settings(None, {"STREAM_NB_BROKRES": "x"})
