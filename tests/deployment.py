@@ -5,7 +5,7 @@ import subprocess
 import sys
 import time
 import uuid
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 
 import redis
 from click.testing import CliRunner
@@ -18,6 +18,7 @@ from stream_nb.service.admin.queries import load_model
 from stream_nb.service.admin.status import read_status
 from stream_nb.service.deployment import Deployment
 from stream_nb.settings import load_settings
+from stream_nb.store.build import Superseded
 
 MULTINOMIAL = '[models.default]\nmethod = "multinomial"\n'
 
@@ -141,7 +142,9 @@ class Site:
         return self.settle().models[model].documents
 
     def digest(self, model="default"):
-        return load_model(self.deployment, model).digest()
+        while True:
+            with suppress(Superseded):  # a new build went live during the read
+                return load_model(self.deployment, model).digest()
 
     def wipe_redis(self):
         """In one step, so that no key that a worker makes meanwhile is left."""

@@ -144,5 +144,5 @@ def test_a_long_batch_keeps_each_error_and_passed_field_with_its_record():
     values = [json.dumps({"kind": "ab"[n % 3 == 0], "text": n if n % 7 == 0 else "x", "n": n}) for n in range(1300)]
     decoder = decoder_for(where={"kind": "a"}, pass_fields=["n"])
     _, errors, rows, passed = decoder.decode_all(ListedRecords(list(map(str.encode, values))))
-    assert list(rows) == [json.loads(own)["n"] for own in passed] == [n for n in range(1300) if n % 3]
+    assert list(rows) == [json.loads(own)["n"] for own in passed.splitlines()] == [n for n in range(1300) if n % 3]
     assert [rows[index] for index in sorted(errors)] == [n for n in rows if n % 7 == 0]

@@ -82,7 +82,7 @@ def test_each_format_gives_the_same_messages(client, registry, format, options):
     records = ListedRecords(list(map(serialize, events, contexts)), (), [context.headers for context in contexts])
     decoder = decoder_for(FIELDS, registry, ["post.public"], where={"type": "decision", "post.public": True})
     late = Labeled("p2", label="ham", time=1.7e12)
-    assert decoder.decode_all(records) == ([EXPECTED, late], {}, [0, 2], [b'{"post.public":true}'] * 2)
+    assert decoder.decode_all(records) == ([EXPECTED, late], {}, [0, 2], b'{"post.public":true}\n' * 2)
 
 
 def test_schemas_may_evolve_within_one_batch(client, registry, written):
@@ -159,7 +159,8 @@ def test_protobuf_values_are_as_json_would_give_them(client, registry):
     decoder = decoder_for({"source": "extra.by.0"}, registry, ["replyTo"], where={"@type": "shop.Reviews.Review"})
     messages, errors, rows, passed = decoder.decode_all(ListedRecords(values))
     assert messages == [Labeled(2**60, "", {"a": 1}, label="SPAM", source="ada", time=1.7e12), Labeled(label="HAM")]
-    assert (errors, rows, json.loads(passed[0])) == ({}, [1, 2], {"replyTo": {"label": "HAM", "text": "b"}})
+    assert (errors, rows) == ({}, [1, 2])
+    assert json.loads(passed.splitlines()[0]) == {"replyTo": {"label": "HAM", "text": "b"}}
 
 
 @pytest.mark.parametrize("format", ["avro", "protobuf"])
