@@ -1,9 +1,10 @@
-"""Publishes many keyed records as whole batches, which costs a small fraction of sending them one by one."""
+"""Publishes many records as whole batches, which costs a small fraction of sending them one by one."""
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, suppress
+from itertools import chain
 
 import numpy as np
 from aiokafka import AIOKafkaProducer
@@ -12,61 +13,79 @@ from aiokafka.errors import KafkaError
 from stream_nb.arrays import Ints
 from stream_nb.clock import now
 from stream_nb.kafka.batch_producer import new_batch_producer, stop_at_once
-from stream_nb.kafka.client import Cluster, Outgoing
+from stream_nb.kafka.client import Cluster, Headers, Outgoing
 from stream_nb.kafka.connection import TIMEOUT
 
 BATCH_BYTES = 500_000  # half of a topic's default limit
 _MURMUR_SEED, _MURMUR_FACTOR = 0x9747B28C, np.uint32(0x5BD1E995)
 
 Page = list[tuple[bytes, bytes]]  # keys and values
+Entry = tuple[bytes | None, bytes, Headers]  # a record's key, value and headers
+
+
+class BatchPublisher:
+    """Sends whole batches until one fails, and nothing after that.
+
+    What is left is for `Cluster.publish`, which retries, splits batches and names the cause.
+    """
+
+    def __init__(self, cluster: Cluster, topic: str) -> None:
+        self._cluster, self._topic = cluster, topic
+        self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
+        self._producer: AIOKafkaProducer | None = None
+        self._failed = False
+
+    def send(self, by_partition: Mapping[int, list[Entry]]) -> list[Entry]:
+        """Send each partition's records in order, and return the last ones of each that Kafka did not acknowledge."""
+        if self._failed:
+            return list(chain(*by_partition.values()))
+        unsent = list(chain(*self._runner.run(self._send(by_partition))))
+        if unsent:
+            self.close()  # so that no batch that timed out is sent later
+        return unsent
+
+    def close(self) -> None:
+        if self._producer and not self._failed:
+            self._runner.run(stop_at_once(self._producer))
+        self._failed = True
+        self._runner.close()
+
+    async def _send(self, by_partition: Mapping[int, list[Entry]]) -> Iterable[list[Entry]]:
+        try:
+            if not self._producer:
+                self._producer = new_batch_producer(self._cluster, max_batch_size=BATCH_BYTES)
+                await self._producer.start()
+            known = await self._producer.partitions_for(self._topic)
+        except KafkaError:
+            known = set()
+        if not known or not by_partition.keys() <= known:
+            return by_partition.values()
+        return await asyncio.gather(*(_deliver(self._producer, self._topic, *own) for own in by_partition.items()))
 
 
 def publish_pages(cluster: Cluster, topic: str, pages: Iterator[Page], on_sent: Callable[[int], None]) -> None:
-    """Publish the pages in order, and return once Kafka has acknowledged them all.
-
-    After a failure, the rest goes through `Cluster.publish`, which retries, splits batches and names the cause.
-    """
-
-    def one_by_one(page: Page) -> None:
-        cluster.publish(Outgoing(topic, key, value) for key, value in page)
-        on_sent(len(page))
-
-    one_by_one(asyncio.run(_publish_batches(cluster, topic, pages, on_sent)))
-    for page in pages:
-        one_by_one(page)
-
-
-async def _publish_batches(cluster: Cluster, topic: str, pages: Iterator[Page], on_sent: Callable[[int], None]) -> Page:
-    """Publish pages until a batch fails. Return the records of that page that were not acknowledged."""
-    producer = new_batch_producer(cluster, max_batch_size=BATCH_BYTES)
-    try:
-        try:
-            await producer.start()
-            width = len(await producer.partitions_for(topic))
-        except KafkaError:
-            return []
+    """Publish the pages in order, and return once Kafka has acknowledged them all."""
+    width = cluster.logs([topic])[0].partitions
+    with closing(BatchPublisher(cluster, topic)) as publisher:
         for page in pages:
-            shares: list[Page] = [[] for _ in range(width)]
-            for record, partition in zip(page, partitions_for([key for key, _ in page], width).tolist(), strict=True):
-                shares[partition].append(record)
-            left = await asyncio.gather(*(_deliver(producer, topic, *share) for share in enumerate(shares)))
-            unsent = [record for share in left for record in share]
+            shares: dict[int, list[Entry]] = defaultdict(list)
+            partitions = partitions_for([key for key, _ in page], width).tolist()
+            for (key, value), partition in zip(page, partitions, strict=True):
+                shares[partition].append((key, value, []))
+            unsent = publisher.send(shares)
             on_sent(len(page) - len(unsent))
-            if unsent:
-                return unsent
-        return []
-    finally:
-        await stop_at_once(producer)
+            cluster.publish(Outgoing(topic, *entry) for entry in unsent)
+            on_sent(len(unsent))
 
 
-async def _deliver(producer: AIOKafkaProducer, topic: str, partition: int, records: Page) -> Page:
+async def _deliver(producer: AIOKafkaProducer, topic: str, partition: int, records: list[Entry]) -> list[Entry]:
     """Send one partition's records, a batch at a time to keep their order. Return those that were not acknowledged."""
     sent = 0
     with suppress(KafkaError, TimeoutError):
         while sent < len(records):
             batch, timestamp = producer.create_batch(), now()
-            for key, value in records[sent:]:
-                if batch.append(timestamp=timestamp, key=key, value=value) is None:
+            for key, value, headers in records[sent:]:
+                if batch.append(timestamp=timestamp, key=key, value=value, headers=headers) is None:
                     break
             async with asyncio.timeout(2 * TIMEOUT):
                 await (await producer.send_batch(batch, topic, partition=partition))

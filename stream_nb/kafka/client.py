@@ -24,6 +24,7 @@ ROLES: tuple[Role, ...] = ("labeled", "unlabeled", "predictions", "dead-letters"
 CONTROL_COMPACTION = {"cleanup.policy": "compact,delete", "segment.ms": "86400000", "min.compaction.lag.ms": "3600000"}
 
 Headers = Sequence[tuple[str, bytes | None]]
+Range = tuple[str, int, int]  # a partition's key, an offset, and one past the last offset
 
 
 class MissingTopic(Unavailable):
@@ -194,12 +195,19 @@ class Cluster(Connection):
         self.logs([topic])  # raises if Kafka is away, which says nothing about the size
         return False
 
-    def read(self, ranges: Iterable[tuple[str, int, int]], aborted: bool = False) -> Iterator[tuple[str, Any]]:
-        """Yield (partition key, record) for what Kafka still holds in these (partition key, start, end) ranges."""
+    def read(self, ranges: Iterable[Range]) -> Iterator[tuple[str, Any]]:
+        """Yield (partition key, record) for what Kafka still holds in these ranges."""
+        for (key, _, end), records in self.poll(ranges):
+            yield from ((key, record) for record in records if record.offset < end)
+
+    def poll(
+        self, ranges: Iterable[Range], aborted: bool = False, whole_batches: bool = False
+    ) -> Iterator[tuple[Range, list[Any]]]:
+        """Yield the part of a range that each poll covers, and the poll's records, which may reach outside it."""
         ranges = [(key, start, end) for key, start, end in ranges if start < end]
         if not ranges:
             return
-        with self.consumer(aborted=aborted) as consumer:
+        with self.consumer(aborted=aborted, whole_batches=whole_batches) as consumer:
             for key, position, end in ranges:
                 partition = partition_of(key)
                 if consumer.assignment() != {partition}:
@@ -207,9 +215,10 @@ class Cluster(Connection):
                 consumer.seek(partition, position)
                 deadline = time.monotonic() + TIMEOUT
                 while position < end:
-                    records = consumer.poll(200, max_records=min(end - position, 5000)).get(partition, ())
-                    yield from ((key, record) for record in records if record.offset < end)
+                    records = consumer.poll(200, max_records=min(end - position, 5000)).get(partition)
                     reached = consumer.position(partition, TIMEOUT * 1000) or position
+                    if records:
+                        yield (key, position, min(max(reached, records[-1].offset + 1), end)), records
                     if reached > position:
                         position, deadline = reached, time.monotonic() + TIMEOUT
                     elif time.monotonic() > deadline:
@@ -218,7 +227,7 @@ class Cluster(Connection):
     def read_at(self, requested: Mapping[str, Iterable[int]]) -> Iterator[tuple[str, Any]]:
         """Yield (partition key, record) for these offsets. Offsets that lie close together are fetched together."""
         offsets = {key: set(found) for key, found in requested.items()}
-        ranges: list[tuple[str, int, int]] = []
+        ranges: list[Range] = []
         for key, found in offsets.items():
             for offset in sorted(found):
                 joins = ranges and ranges[-1][0] == key and offset - ranges[-1][2] < 500
@@ -245,7 +254,7 @@ class Cluster(Connection):
                             yield from records
                 starts = dict.fromkeys(map(partition_of, keys), 0) | starts  # partitions were added
 
-    def _ranges(self, topics: Sequence[str], last: int | None) -> list[tuple[str, int, int]]:
+    def _ranges(self, topics: Sequence[str], last: int | None) -> list[Range]:
         logs = self.logs(topics)
         first, ends = self.offsets(logs, "first"), self.offsets(logs, "end")
         return [(key, first[key] if last is None else max(first[key], end - last), end) for key, end in ends.items()]

@@ -8,10 +8,10 @@ from typing import Any
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, errors
 from kafka.consumer.fetcher import Fetcher
 from kafka.protocol.consumer import OffsetForLeaderEpochRequest
-from kafka.record.default_records import DefaultRecordBatch
+from kafka.record.default_records import DefaultRecord, DefaultRecordBatch
 from kafka.record.util import decode_varint
 
-from stream_nb.kafka.decompression import PIECE_BYTES, decompressed, is_compressed
+from stream_nb.kafka.decompression import MAGIC, PIECE_BYTES, decompressed, is_compressed
 
 _read_record = DefaultRecordBatch._read_msg
 
@@ -112,11 +112,14 @@ class Producer(KafkaProducer):  # type: ignore[misc]
 
 
 class Consumer(KafkaConsumer):  # type: ignore[misc]
-    """Returns a bounded number of decompressed bytes from each poll, and reads past empty control batches."""
+    """Returns a bounded number of decompressed bytes from each poll, and reads past empty control batches.
 
-    def __init__(self, **options: Any) -> None:
+    With `whole_batches`, each batch comes as one record: its value is the batch, and its offset the batch's last.
+    """
+
+    def __init__(self, whole_batches: bool = False, **options: Any) -> None:
         super().__init__(**options)
-        self._fetcher.__class__ = _Fetcher
+        self._fetcher.__class__ = _BatchFetcher if whole_batches else _Fetcher
 
 
 class _Fetcher(Fetcher):  # type: ignore[misc]
@@ -125,6 +128,8 @@ class _Fetcher(Fetcher):  # type: ignore[misc]
         return max_records if part.bytes_read > PIECE_BYTES // 8 else taken  # to claim them all ends the poll
 
     class PartitionRecords(Fetcher.PartitionRecords):  # type: ignore[misc]
+        batch_type = DefaultRecordBatch
+
         def take(self, n: int | None = None) -> list[Any]:
             records, limit = [], self.bytes_read + PIECE_BYTES
             for record in islice(self.record_iterator, n):
@@ -134,24 +139,34 @@ class _Fetcher(Fetcher):  # type: ignore[misc]
             return records
 
         def _unpack_records(self, tp: Any, records: Any, *deserializers: Any) -> Any:
-            return super()._unpack_records(tp, _Pieces(records), *deserializers)
+            return super()._unpack_records(tp, _Pieces(records, self.batch_type), *deserializers)
 
         def _contains_abort_marker(self, batch: Any) -> bool:
             """Allow for a control batch that compaction has emptied (KAFKA-7467)."""
             return bool(batch.records_count and super()._contains_abort_marker(batch))
 
 
+class _WholeBatch(DefaultRecordBatch):  # type: ignore[misc]
+    def __iter__(self) -> Iterator[Any]:
+        yield DefaultRecord(self.size_in_bytes, self.last_offset, self.max_timestamp, 0, None, self._buffer, [])
+
+
+class _BatchFetcher(_Fetcher):
+    class PartitionRecords(_Fetcher.PartitionRecords):
+        batch_type = _WholeBatch
+
+
 class _Pieces:
     """Replaces a partition's fetched batches with their decompressed pieces."""
 
-    def __init__(self, records: Any) -> None:
+    def __init__(self, records: Any, batch_type: type) -> None:
+        self._type = batch_type
         self._pieces = (piece for batch in iter(records.next_batch, None) for piece in self._split(batch))
 
     def next_batch(self) -> Any:
         return next(self._pieces, None)
 
-    @staticmethod
-    def _split(batch: Any) -> Iterator[Any]:
+    def _split(self, batch: Any) -> Iterator[Any]:
         if is_compressed(raw := memoryview(batch._buffer)) and batch.validate_crc():
-            return map(DefaultRecordBatch, decompressed(raw))
-        return iter((batch,))
+            return map(self._type, decompressed(raw))
+        return iter((self._type(raw) if batch.magic == MAGIC else batch,))

@@ -106,12 +106,15 @@ class Connection:
         )
 
     @contextmanager
-    def consumer(self, wait_ms: int = 20, aborted: bool = False) -> Iterator[Any]:
+    def consumer(self, wait_ms: int = 20, aborted: bool = False, whole_batches: bool = False) -> Iterator[Any]:
         """Open a consumer outside any group. The caller assigns partitions and seeks."""
         options = {"enable_auto_commit": False, "allow_auto_create_topics": False, "metrics_enabled": False}
         isolation = "read_uncommitted" if aborted else "read_committed"
         reading = {"isolation_level": isolation, "auto_offset_reset": "earliest", "fetch_max_wait_ms": wait_ms}
-        with self.reaching(), closing(Consumer(**self._client_options(), **options, **reading)) as consumer:
+        with (
+            self.reaching(),
+            closing(Consumer(whole_batches, **self._client_options(), **options, **reading)) as consumer,
+        ):
             yield consumer
 
     def close(self) -> None:

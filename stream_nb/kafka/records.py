@@ -11,6 +11,7 @@ from crc32c import crc32c
 from stream_nb.arrays import Ints
 from stream_nb.clock import now
 from stream_nb.errors import StreamNBError
+from stream_nb.kafka.client import Range
 from stream_nb.kafka.decompression import (
     BEFORE_LENGTH_COUNTS,
     CHECKED,
@@ -40,6 +41,7 @@ from stream_nb.kafka.record_kernels import (
 from stream_nb.messages.decoding import Decoded, Decoder
 from stream_nb.messages.inputs import Message
 from stream_nb.messages.raw_records import Headers, Lines
+from stream_nb.partitions import PartitionKey, topic_of
 
 _APPEND_TIME_BIT = 0x08
 _OMITTED = f"the record decompresses to over {MAX_RECORD_BYTES:,} bytes; shorten it"
@@ -78,6 +80,12 @@ class PartitionFetch(NamedTuple):
         raw = memoryview(builder.build())
         raw[:8] = first.offset.to_bytes(8)
         return cls(first.topic, first.partition, first.offset, records[-1].offset + 1, [_Rebuilt(raw)])
+
+    @classmethod
+    def of_batches(cls, span: Range, batches: Sequence[Any]) -> "PartitionFetch":
+        """Build a fetch from what `Cluster.poll` yields with `whole_batches`."""
+        (key, start, end), stored = span, [_Rebuilt(memoryview(batch.value)) for batch in batches]
+        return cls(topic_of(key), PartitionKey.parse(key).partition, start, end, stored)
 
 
 def decompressed_parts(fetches: list[PartitionFetch]) -> Iterator[list[PartitionFetch]]:

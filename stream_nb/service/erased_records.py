@@ -4,10 +4,12 @@ import re
 import sys
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
+import numpy as np
 
+from stream_nb.arrays import Flags
 from stream_nb.errors import InvalidInput
 from stream_nb.kafka.dead_letters import DeadLetter
 from stream_nb.ledger.claim import Claim
@@ -17,7 +19,8 @@ from stream_nb.messages.inputs import Unlabeled, as_name, position_id
 from stream_nb.messages.raw_records import ListedRecords
 from stream_nb.partitions import topic_of
 from stream_nb.service.deployment import Deployment
-from stream_nb.service.learning.copies import Original, first_arrival
+from stream_nb.service.learning.copies import ORIGINAL_HEADER, Original, first_arrivals
+from stream_nb.service.learning.slices import Slice
 
 ERASED = "it has since been erased, so it is not shown"
 _FIELD_VALUES = re.compile(rb""":\s*+(?:"([^"]{1,2000}+)"|'([^']{1,2000}+)'|(-?\d++))""")
@@ -46,11 +49,23 @@ class Identifier:
         self._own_topic = deployment.settings.topic("labeled")
         self._prefixes = {"", *(source.id_prefix for source in deployment.settings.inputs)}
 
-    def of_label(self, key: str, record: Any) -> Identity:
-        """Identify one of kafka-python's records of a labeled topic, given its partition key."""
-        headers = dict(record.headers) if record.topic == self._own_topic else {}
-        arrival = first_arrival(headers, Original.place_of(key, record))
-        return self._identify([self._labeled[record.topic]], arrival, record)
+    def of_labels(self, page: Slice) -> list[Identity]:
+        """Identify each record of a slice of a labeled topic. It must hold no tombstones."""
+        decoder, records = self._labeled[page.log.topic], page.records
+        originals = records.headers_named(ORIGINAL_HEADER) if page.log.topic == self._own_topic else {}
+        messages, errors, rows, _ = decoder.decode_all(records)
+        valid = {row: messages[index] for index, row in enumerate(rows) if index not in errors}
+        return [
+            _identity_of(arrival, message)
+            if (message := valid.get(row)) is not None
+            else self._identify([decoder], arrival, page.dead_letter(row, "", decoder.header_names))
+            for row, arrival in enumerate(first_arrivals(page.arrivals(), originals))
+        ]
+
+    def erased(self, page: Slice) -> Flags:
+        """Return which of those records an erasure covers."""
+        removals = self._deployment.control.removals()
+        return np.array([identity.is_erased(removals) for identity in self.of_labels(page)], bool)
 
     def of_dead_letter(self, letter: DeadLetter, timestamp: int) -> Identity:
         """Identify a record as any input of its topic would."""
@@ -65,7 +80,7 @@ class Identifier:
         topics = {*self._labeled, *self._unlabeled} & cluster.topic_names()
         return {log.topic: log.name for log in cluster.logs(list(topics))} if topics else {}
 
-    def _identify(self, decoders: list[Decoder[Unlabeled]], arrival: Original, record: Any) -> Identity:
+    def _identify(self, decoders: list[Decoder[Unlabeled]], arrival: Original, record: DeadLetter) -> Identity:
         messages, invalid, value = [], False, record.value or b""
         for decoder in decoders:
             try:
@@ -75,8 +90,8 @@ class Identifier:
             except InvalidInput:
                 messages += decoder.decode_all(ListedRecords.of([record])).messages
                 invalid = True
-        ids = [*{as_name(message.id) or _position(arrival) for message in messages}]
-        authors = [*{author for message in messages if (author := as_name(message.author))}]
+        each = [_identity_of(arrival, message) for message in messages]
+        ids, authors = [*{id for one in each for id in one.ids}], [*{name for one in each for name in one.authors}]
         if messages and not invalid:
             return Identity(arrival, ids, authors)
         # Any field of a broken record may be its id or author. Hiding one too many does no harm: it teaches nothing.
@@ -89,6 +104,11 @@ class Identifier:
 def without_content(letter: DeadLetter) -> DeadLetter:
     """Return an erased record's dead letter as it may be shown. Its reason goes too, since that can quote it."""
     return letter._replace(error=ERASED, key=None, value=None, headers=())
+
+
+def _identity_of(arrival: Original, message: Unlabeled) -> Identity:
+    author = as_name(message.author)
+    return Identity(arrival, [as_name(message.id) or _position(arrival)], [author] if author else [])
 
 
 def _position(arrival: Original) -> str:

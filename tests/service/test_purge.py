@@ -8,9 +8,11 @@ from kafka import KafkaProducer
 
 from stream_nb.clock import now
 from stream_nb.errors import Unavailable
+from stream_nb.kafka.bulk import BatchPublisher
 from stream_nb.ledger.exclusions import Erasure
 from stream_nb.local.sample import moderation_sample
 from stream_nb.service.admin.removal import plan_erasure
+from stream_nb.service.learning import stored_labels
 from stream_nb.service.upkeep import purge
 from stream_nb.web.feed import Feed
 from tests.deployment import MULTINOMIAL, digest_of, eventually
@@ -106,18 +108,19 @@ def test_no_label_is_lost_wherever_a_purge_stops(site, monkeypatch):
     worker = site.start_worker()
     site.settle()
     site.deployment.control.publish(plan_erasure(site.deployment, [], ["u7"]))
-    monkeypatch.setattr(purge, "PAGE", 25)
+    monkeypatch.setattr(stored_labels, "PAGE", 25)
 
     def crashing(write):
         def crash(*arguments):
-            write(*arguments)
+            result = write(*arguments)
             if next(countdown) == 0:
                 raise Unavailable("crashed")
+            return result
 
         return crash
 
-    for name in ("publish", "delete_records"):
-        monkeypatch.setattr(cluster, name, crashing(getattr(cluster, name)))
+    for owner, name in ((BatchPublisher, "send"), (cluster, "publish"), (cluster, "delete_records")):
+        monkeypatch.setattr(owner, name, crashing(getattr(owner, name)))
     # The writes are a trial deletion, three pages of copies, the control record and the deletion.
     for last_write in (1, 2, 4, 5):
         assert b"secret" in held(site)
@@ -141,7 +144,7 @@ def test_purges_at_once_keep_labels_that_are_unread_or_arrive_meanwhile(site, mo
     worker.stop()
     spread(site, [*LABELS[50:100], b"broken", *secrets("u7")])
     site.deployment.control.publish(plan_erasure(site.deployment, [], ["u7"]))
-    monkeypatch.setattr(purge, "PAGE", 20)
+    monkeypatch.setattr(stored_labels, "PAGE", 20)
     slow, sent = purge.purge_steps(site.deployment), 100
     for step, _ in enumerate(slow):
         spread(site, LABELS[sent : (sent := sent + 3)])

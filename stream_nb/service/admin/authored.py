@@ -9,6 +9,7 @@ from stream_nb.service.deployment import Deployment
 from stream_nb.service.erased_records import Identifier
 from stream_nb.service.late_labels.authors import possible_authors, scored_with_author
 from stream_nb.service.late_labels.indexer import Indexer
+from stream_nb.service.learning.stored_labels import read_slices
 from stream_nb.service.upkeep.readable import copied_from_inputs
 from stream_nb.store.audit import salvage
 from stream_nb.store.build import Build
@@ -62,10 +63,10 @@ def _in_kafka(deployment: Deployment) -> Iterator[tuple[str, str | None]]:
     # An input's earlier records have a copy in `<name>.labeled`, which is below the `ends` taken after this.
     starts = first | {key: end for key, (_, end) in copied_from_inputs(deployment, first).items()}
     ends = cluster.offsets(logs, "end")
-    labels = cluster.read((key, starts[key], end) for key, end in ends.items())
+    pages = read_slices(deployment, [(key, starts[key], end) for key, end in ends.items()])
     letters = (record for _, record in cluster.latest(deployment.settings.topic("dead-letters"), None))
     for identity in chain(
-        (identifier.of_label(key, record) for key, record in labels),
+        (identity for _, page in pages for identity in identifier.of_labels(page)),
         (
             identifier.of_dead_letter(letter, record.timestamp)
             for record in letters

@@ -2,17 +2,14 @@
 
 from collections.abc import Callable, Collection, Iterator
 from contextlib import nullcontext, suppress
-from itertools import groupby
 
 from stream_nb.errors import Unavailable
-from stream_nb.kafka.paging import in_pages
 from stream_nb.ledger.claim import Claim
 from stream_nb.service.deployment import Deployment
 from stream_nb.service.learning.label_reader import LabelReader
+from stream_nb.service.learning.stored_labels import read_slices
 from stream_nb.store.build import Build
 from stream_nb.store.page_index import PageIndex
-
-READ_AT_ONCE = 2000
 
 
 def known_claims(
@@ -48,10 +45,9 @@ def unread_claims(
     settings, cluster, reader = deployment.settings, deployment.cluster, LabelReader(deployment)
     ends = cluster.offsets(cluster.logs([settings.topic("labeled")]), "end")
     ranges = [(key, min(reached.get(key, 0) for reached in offsets), end) for key, end in ends.items()]
-    for key, pairs in groupby(cluster.read(ranges), key=lambda pair: pair[0]):
-        for records in in_pages((record for _, record in pairs), READ_AT_ONCE):
-            labeling = reader.read_parsed(key, records)
-            for label_key in label_keys:
-                claims = labeling.claims(label_key)[1]
-                claims = claims.where(claims.among(ids))
-                yield from zip(claims.ids, claims, strict=True)
+    for _, page in read_slices(deployment, ranges):
+        _, labeling = reader.read(page)
+        for label_key in label_keys:
+            claims = labeling.claims(label_key)[1]
+            claims = claims.where(claims.among(ids))
+            yield from zip(claims.ids, claims, strict=True)

@@ -12,6 +12,7 @@ from stream_nb.errors import InvalidInput
 from stream_nb.kafka.client import Outgoing, TooLarge
 from stream_nb.kafka.dead_letters import DeadLetter
 from stream_nb.kafka.paging import in_pages
+from stream_nb.kafka.records import PartitionFetch
 from stream_nb.ledger.claim import Claim
 from stream_nb.messages.decoding import SKIPPED
 from stream_nb.messages.inputs import Labeled, Unlabeled, as_name, fields_of, position_id
@@ -20,6 +21,7 @@ from stream_nb.service.deployment import Deployment, Kind
 from stream_nb.service.erased_records import Identifier, without_content
 from stream_nb.service.learning.copies import COPY_HEADER, ORIGINAL_HEADER, Original, parse_copy
 from stream_nb.service.learning.label_reader import LabelReader
+from stream_nb.service.learning.stored_labels import read_slices, slice_of
 from stream_nb.service.publishing import Publisher
 
 PAGE = 500
@@ -149,9 +151,12 @@ class Resender:
     def _moved_to(self, key: str, first: int, end: int) -> dict[int, int]:
         """Return the present offset of each record that a purge moved within this partition, by its first offset."""
         if key not in self._moved:
-            records = (record for _, record in self._deployment.cluster.read([(key, first, end)]))
-            copies = ((parse_copy(dict(record.headers).get(COPY_HEADER)), record.offset) for record in records)
-            self._moved[key] = {copy.offset: offset for copy, offset in copies if copy and copy.key == key}
+            self._moved[key] = {
+                copy.offset: page.offsets.item(row)
+                for _, page in read_slices(self._deployment, [(key, first, end)])
+                for row, copy in page.copies.items()
+                if copy.key == key
+            }
         return self._moved[key]
 
     def _outgoing(self, letter: DeadLetter, kind: Kind, original: tuple[str, Any] | None) -> Outgoing:
@@ -181,7 +186,7 @@ class Resender:
         return Outgoing(mapped.topic, letter.key, value if letter.topic == mapped.topic else mapped.value)
 
     def _label(self, key: str, record: Any) -> Outgoing:
-        labeling = self._reader.read_parsed(key, [record])
+        labeling = self._reader.read(slice_of(self._deployment, key, PartitionFetch.of([record])))[1]
         if not labeling.ids:
             raise InvalidInput(SKIPPED)
         if not labeling.label_keys(0):

@@ -71,9 +71,10 @@ def parse_copy(header: bytes | None) -> Copy | None:
         return None
 
 
-def first_arrival(headers: Mapping[str, bytes | None], place: Original) -> Original:
-    """Return where the label first arrived, given the headers and place of a record in `<name>.labeled`."""
-    if header := headers.get(ORIGINAL_HEADER):
+def first_arrivals(arrivals: list[Original], original_headers: Mapping[int, bytes]) -> list[Original]:
+    """Return where each label first arrived, given where its record did, and the records' headers by row."""
+    first = arrivals.copy()
+    for row, header in original_headers.items():
         with suppress(InvalidInput):
-            return parse_original(header)
-    return parse_copy(headers.get(COPY_HEADER)) or place
+            first[row] = parse_original(header)
+    return first

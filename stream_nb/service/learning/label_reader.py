@@ -1,6 +1,6 @@
 """Records of the labeled topics, read as claims."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from itertools import pairwise
 from typing import Any
@@ -11,15 +11,14 @@ import numpy as np
 from stream_nb.arrays import Ints
 from stream_nb.documents import unpack_vector
 from stream_nb.errors import InvalidInput
-from stream_nb.kafka.client import ENVELOPE_BYTES, Outgoing, TopicInstance
+from stream_nb.kafka.client import ENVELOPE_BYTES, Outgoing
 from stream_nb.kafka.control import ShortLabel
-from stream_nb.kafka.records import PartitionFetch
 from stream_nb.ledger.claim import Claim
 from stream_nb.ledger.claim_batch import PARTITION, TIMESTAMP
 from stream_nb.messages.decoding import Decoded, JsonDecoder
 from stream_nb.messages.inputs import Labeled, position_id
 from stream_nb.messages.labeling import Arrival, Labeling, check_labeled, short_label_key
-from stream_nb.partitions import PartitionKey, topic_of
+from stream_nb.partitions import topic_of
 from stream_nb.service.deployment import Deployment
 from stream_nb.service.learning.copies import ORIGINAL_HEADER, Original, parse_original
 from stream_nb.service.learning.slices import Slice
@@ -86,14 +85,6 @@ class LabelReader:
             return position_id(topic_of(first_logs[row]), *first_numbers[row, PARTITION:TIMESTAMP].tolist())
 
         labeling.add(messages, Arrival(logs, numbers, position, errors, _earlier_meanings(part, meanings)))
-
-    def read_parsed(self, key: str, records: Sequence[Any]) -> Labeling:
-        """Decode kafka-python's records of one partition, leaving out tombstones and skipped records."""
-        part = Slice.merging(
-            TopicInstance(topic_of(key), PartitionKey.parse(key).instance, 0), [PartitionFetch.of(records)]
-        )
-        part = part.with_copies() if part.log.topic == self._own_topic else part
-        return self.read(part.where(part.has_value))[1]
 
     def check_copy(self, copy: Outgoing) -> None:
         """Raise if a learner would find this completed copy invalid."""

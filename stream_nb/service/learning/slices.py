@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
-from itertools import pairwise
+from itertools import pairwise, repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from stream_nb.kafka.dead_letters import DeadLetter
 from stream_nb.kafka.record_kernels import OFFSET, TIMESTAMP, VALUE, VALUE_END
 from stream_nb.kafka.records import NO_RECORDS, PartitionFetch, Records, read_runs
 from stream_nb.partitions import topic_of
-from stream_nb.service.learning.copies import COPY_HEADER, Copy, parse_copy
+from stream_nb.service.learning.copies import COPY_HEADER, Copy, Original, parse_copy
 from stream_nb.store.state import Progress
 
 Place = tuple[str, int]  # a partition's key, and an offset
@@ -98,6 +98,14 @@ class Slice(NamedTuple):
         for row, copy in self.copies.items():
             places[row] = copy.key, copy.offset
         return places
+
+    def arrivals(self) -> list[Original]:
+        """Return where and when each record first arrived."""
+        columns = self.partitions.tolist(), self.offsets.tolist(), self.timestamps.tolist()
+        arrivals = list(map(Original, repeat(self.log.name), *columns))
+        for row, copy in self.copies.items():
+            arrivals[row] = copy
+        return arrivals
 
     def present_place(self, row: int) -> Place:
         return self.log.key(self.partitions.item(row)), self.records.table.item(row, OFFSET)

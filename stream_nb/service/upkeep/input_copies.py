@@ -16,6 +16,7 @@ from stream_nb.documents import unpack_vector
 from stream_nb.errors import InvalidInput, Unavailable
 from stream_nb.kafka.client import Outgoing, TooLarge, TopicInstance, partition_of
 from stream_nb.kafka.control import InputCopies, Span
+from stream_nb.kafka.paging import in_pages
 from stream_nb.kafka.truncation import ReadEpochs, truncated_under
 from stream_nb.messages.inputs import Labeled, as_name, position_id
 from stream_nb.messages.labeling import check_labeled
@@ -24,10 +25,10 @@ from stream_nb.service.deployment import Deployment
 from stream_nb.service.erased_records import Identity
 from stream_nb.service.learning.copies import COPY_HEADER, Original
 from stream_nb.service.upkeep.ledger_copies import copy_deleted
-from stream_nb.service.upkeep.purge import pages
 from stream_nb.service.upkeep.readable import copied_from_inputs
 
 ROUND = 20_000  # records, over all partitions
+PAGE = 2000
 STEP_SECONDS = 2.0
 RECORD_INTERVAL = 3600.0  # seconds
 BACKLOG_DUTY = 20  # while the learners have a backlog, pause this many times as long as a round took
@@ -63,7 +64,7 @@ class InputCopier:
         ranges = [(key, start, min(ends[key], start + ROUND // len(behind) + 1)) for key, start in behind.items()]
         epochs = ReadEpochs(cluster)
         epochs.load(deployment.group("copy"))
-        for page in pages(cluster.read(ranges)):
+        for page in in_pages(cluster.read(ranges), PAGE, lambda pair: pair[1]):
             epochs.note_records(record for _, record in page)
             deployment.control.refresh()
             try:

@@ -9,9 +9,9 @@ from stream_nb.ledger.claim_batch import PARTITION, Claims
 from stream_nb.ledger.exclusions import Exclusions
 from stream_nb.ledger.scans import lack_documents
 from stream_nb.ledger.upkeep import window_start
-from stream_nb.partitions import topic_of
 from stream_nb.service.deployment import Deployment
-from stream_nb.service.learning.copies import COPY_HEADER, ORIGINAL_HEADER, Original, first_arrival, parse_copy
+from stream_nb.service.learning.copies import ORIGINAL_HEADER, first_arrivals
+from stream_nb.service.learning.stored_labels import read_slices
 from stream_nb.store.audit import salvage
 from stream_nb.store.build import Build
 from stream_nb.store.page_index import PageIndex
@@ -97,11 +97,11 @@ class _Arrivals:
 
     def _read(self, ends: Mapping[str, int]) -> Iterator[int]:
         own_topic = self._deployment.settings.topic("labeled")
-        for key, record in self._deployment.cluster.read((key, self._reached[key], end) for key, end in ends.items()):
-            headers = dict(record.headers) if record.headers and topic_of(key) == own_topic else {}
-            copy = parse_copy(headers.get(COPY_HEADER))
-            # A build passes over the copy of a record that it expects to read itself.
-            if record.value is not None and not (copy and copy.offset >= self._starts.get(copy.key, np.inf)):
-                at = first_arrival(headers, Original.place_of(key, record))
-                place = hash((at.log, at.partition, at.offset, at.timestamp))
-                yield from (place, ~place) if ORIGINAL_HEADER in headers else (place,)
+        for _, page in read_slices(self._deployment, [(key, self._reached[key], end) for key, end in ends.items()]):
+            originals = page.records.headers_named(ORIGINAL_HEADER) if page.log.topic == own_topic else {}
+            copies = page.copies
+            for row, at in enumerate(first_arrivals(page.arrivals(), originals)):
+                # A build passes over the copy of a record that it expects to read itself.
+                if not ((copy := copies.get(row)) and copy.offset >= self._starts.get(copy.key, np.inf)):
+                    place = hash((at.log, at.partition, at.offset, at.timestamp))
+                    yield from (place, ~place) if row in originals else (place,)

@@ -11,25 +11,26 @@ import logging
 import time
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
+from contextlib import closing
 
 import msgspec
-from msgspec.structs import astuple, replace
+import numpy as np
 
 from stream_nb.clock import now
 from stream_nb.errors import InvalidInput, StreamNBError, Unavailable
-from stream_nb.kafka.client import Outgoing, TooLarge, partition_of
+from stream_nb.kafka.bulk import BatchPublisher, Entry
+from stream_nb.kafka.client import Outgoing, Range, TooLarge, partition_of
 from stream_nb.kafka.control import Purge
-from stream_nb.kafka.paging import in_pages
 from stream_nb.service.deployment import Deployment
 from stream_nb.service.erased_records import Identifier
-from stream_nb.service.learning.copies import COPY_HEADER, ORIGINAL_HEADER, Copy, Original, parse_copy
+from stream_nb.service.learning.copies import COPY_HEADER, ORIGINAL_HEADER, Copy
 from stream_nb.service.learning.label_reader import LabelReader
+from stream_nb.service.learning.slices import Slice
+from stream_nb.service.learning.stored_labels import read_slices
 from stream_nb.spec import milliseconds
 
 log = logging.getLogger(__name__)
 
-PAGE = 2000
 LONGEST_KEY = 8000  # bytes; a longer key is no id, and could keep its copy from fitting
 IN_FLIGHT = 60_000  # milliseconds after an erasure in which a worker may still publish a copy that it had prepared
 RETRY_SECONDS = 5.0, 3600.0  # after the first failure, and at most
@@ -81,12 +82,11 @@ def purge_steps(deployment: Deployment) -> Iterator[None]:
         first, written = cluster.offsets(logs, "first"), cluster.offsets(logs, "written")
         cuts: dict[str, int] = {}  # by partition, one past its last erased record
         unscanned = [(key, max(first[key], scanned.get(key, 0)), end) for key, end in written.items()]
-        for page in pages(cluster.read(unscanned, aborted=True)):
-            for key, record in page:
-                if record.value and identifier.of_label(key, record).is_erased(control.removals()):
-                    cuts[key] = record.offset + 1
-                elif copy := parse_copy(dict(record.headers).get(COPY_HEADER)):
-                    moved[key].add(copy.previous_offset(key))
+        for key, page in read_slices(deployment, unscanned, aborted=True):
+            if (erased := identifier.erased(page)).any():
+                cuts[key] = page.offsets[erased].item(-1) + 1
+            origins = (copy.previous_offset(key) for copy in page.where(~erased).copies.values())
+            moved[key].update(offset for offset in origins if offset >= first[key])
             yield
         if not cuts:
             return
@@ -102,51 +102,45 @@ def purge_steps(deployment: Deployment) -> Iterator[None]:
         scanned = written
 
 
-def pages(records: Iterator[tuple[str, Any]]) -> Iterator[list[tuple[str, Any]]]:
-    """Group what `Cluster.read` yields into pages of bounded size."""
-    return in_pages(records, PAGE, lambda pair: pair[1])
-
-
 def _copy_survivors(
-    deployment: Deployment, identifier: Identifier, ranges: list[tuple[str, int, int]], moved: dict[str, set[int]]
+    deployment: Deployment, identifier: Identifier, ranges: list[Range], moved: dict[str, set[int]]
 ) -> Iterator[None]:
-    cluster, control = deployment.cluster, deployment.control
+    cluster, topic = deployment.cluster, deployment.settings.topic("labeled")
     read_below = {partition: at.offset for partition, at in cluster.committed(deployment.group("learn")).items()}
-    for page in pages(cluster.read(ranges)):
-        control.refresh()
-        survivors = [
-            (key, record, _copy_of(key, record, record.offset < read_below.get(partition_of(key), 0)))
-            for key, record in page
-            if record.value is not None
-            and record.offset not in moved[key]
-            and not identifier.of_label(key, record).is_erased(control.removals())
-        ]
-        try:
-            cluster.publish(copy for _, _, copy in survivors)
-        except TooLarge:
-            for survivor in survivors:
-                _publish_if_needed(deployment, *survivor)
-        yield
+    with closing(BatchPublisher(cluster, topic)) as publisher:
+        for key, page in read_slices(deployment, ranges):
+            deployment.control.refresh()
+            has_copy = np.fromiter(map(moved[key].__contains__, page.offsets.tolist()), bool)
+            survivors, partition = page.where(~has_copy & ~identifier.erased(page)), partition_of(key)
+            copies = _copies_of(key, survivors, read_below.get(partition, 0))
+            if unsent := publisher.send({partition.partition: copies}):
+                rest = [Outgoing(topic, *copy, partition.partition) for copy in unsent]
+                _publish_those_needed(deployment, survivors.rows(slice(-len(unsent), None)), rest)
+            yield
 
 
-def _copy_of(key: str, record: Any, was_read: bool) -> Outgoing:
-    headers = dict(record.headers)
-    earlier = parse_copy(headers.get(COPY_HEADER)) or Copy(*astuple(Original.place_of(key, record)))
-    copy = replace(earlier, moved_from=(key, record.offset), was_read=earlier.was_read or was_read)
-    kept = [(ORIGINAL_HEADER, headers[ORIGINAL_HEADER])] if ORIGINAL_HEADER in headers else []
-    record_key = record.key if len(record.key or b"") <= LONGEST_KEY else None
-    return Outgoing(
-        record.topic, record_key, record.value, [*kept, (COPY_HEADER, msgspec.json.encode(copy))], record.partition
-    )
+def _copies_of(key: str, page: Slice, read_below: int) -> list[Entry]:
+    originals, copies = page.records.headers_named(ORIGINAL_HEADER), list[Entry]()
+    columns = page.records.keys(), page.records.values(), page.offsets.tolist(), page.arrivals()
+    for row, (record_key, value, offset, at) in enumerate(zip(*columns, strict=True)):
+        was_read = offset < read_below or (isinstance(at, Copy) and at.was_read)
+        copy = Copy(at.log, at.partition, at.offset, at.timestamp, (key, offset), was_read)
+        headers = [(ORIGINAL_HEADER, originals[row])] if row in originals else []
+        headers.append((COPY_HEADER, msgspec.json.encode(copy)))
+        copies.append((record_key if len(record_key or b"") <= LONGEST_KEY else None, value, headers))
+    return copies
 
 
-def _publish_if_needed(deployment: Deployment, key: str, record: Any, copy: Outgoing) -> None:
-    """Publish one copy. If it is too large for the topic, raise, unless no model could learn it anyway."""
+def _publish_those_needed(deployment: Deployment, page: Slice, copies: list[Outgoing]) -> None:
+    """Publish the page's copies. If one is too large for the topic, raise, unless no model could learn it anyway."""
     try:
-        deployment.cluster.publish([copy])
+        deployment.cluster.publish(copies)
     except TooLarge as error:
-        if not LabelReader(deployment).read_parsed(key, [record]).errors:
-            raise InvalidInput(f"cannot copy a label within {record.topic}: {error}") from None
+        if len(copies) > 1:
+            for row, copy in enumerate(copies):
+                _publish_those_needed(deployment, page.rows(slice(row, row + 1)), [copy])
+        elif not LabelReader(deployment).read(page)[1].errors:
+            raise InvalidInput(f"cannot copy a label within {page.log.topic}: {error}") from None
 
 
 def _record(deployment: Deployment, cuts: dict[str, int]) -> None:
