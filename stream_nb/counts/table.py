@@ -82,12 +82,17 @@ class CountTable:
             else:
                 self._double_slots()
 
-    def grow_ahead(self, features: int, lock: AbstractContextManager[object]) -> None:
-        """Make room in a large table for so many more features, while readers that hold `lock` go on using it.
+    def grow_ahead(self, cells: int, lock: AbstractContextManager[object]) -> None:
+        """Make room in a large table for so many more cells, while readers that hold `lock` go on using it.
 
         Only the thread that adds may call this.
         """
-        if len(self.slots) >= _MOVED_AT_ONCE and self._size + features > self._most_features():
+        if len(self.pool) >= _MOVED_AT_ONCE and (needed := self.pool[0] + 2 * cells) > len(self.pool):
+            pool = np.zeros(needed + needed // 4, np.int64)
+            pool[: len(self.pool)] = self.pool
+            with lock:
+                self.pool = pool
+        if len(self.slots) >= _MOVED_AT_ONCE and self._size + cells > self._most_features():
             release_buffers()
             slots = np.zeros(2 * len(self.slots), np.uint64)
             rehash(self.slots, slots, self.salt)

@@ -25,7 +25,7 @@ from stream_nb.model.held_out import HeldOutModel
 from stream_nb.model.model import Scores
 
 FOLDS = 51  # so each score comes from a model with at least about 98% of each class's labels
-_BUFFERED = 30_000_000  # bytes of labels that are read at once
+_BUFFERED = 10_000_000  # bytes of labels that are read at once; making or freeing their objects holds the GIL
 _LARGEST_GROUP = 5_000_000
 _SAMPLE_BYTES = 10_000_000  # of a sample's labels with their near-copies,
 _FEWEST_SAMPLED = 1000  # unless that leaves fewer groups than these

@@ -16,7 +16,7 @@ from stream_nb.store import journal
 from stream_nb.store.build import Build
 from stream_nb.store.damage import Damaged, parsing, require, sum_of_copies, sum_of_counters
 from stream_nb.store.page_checks import checked_claims, has_checksums, require_content, require_hashes
-from stream_nb.store.page_index import PAGES_AT_ONCE, read_pages
+from stream_nb.store.page_index import PAGES_AT_ONCE, READ_BYTES, read_pages
 from stream_nb.store.seal import Seal, sum_of_offsets, sum_of_tallies
 from stream_nb.store.state import State
 
@@ -112,7 +112,7 @@ def _listed_pages(build: Build, state: State) -> Iterator[tuple[int, bytes, byte
     while listed := database.call("ZRANGEBYSCORE", keys.pages, b"(" + after, *listing):
         with parsing(keys.pages):
             names = list(map(int, listed[::2]))
-        pages = read_pages(build, names)
+        pages = read_pages(build, names, READ_BYTES)
         hashes = database.call("HMGET", keys.hashes, *names[: len(pages)])
         for name, page, its_hashes in zip(names, pages, hashes, strict=False):
             if page and its_hashes:

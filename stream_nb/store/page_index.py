@@ -16,6 +16,7 @@ from stream_nb.store.page_checks import checked_claims, require_hashes
 from stream_nb.store.state import State
 
 READ_BYTES, READ_IDS = 2_000_000, 4000
+SCAN_BYTES = 500_000  # decoding a reply holds the GIL, and so keeps predictions waiting
 FEW_IDS = 500  # a smaller commit adds its claims to the unfilled page
 PAGES_AT_ONCE = 1000  # listed or read
 # Deleted ids stay in the index, so it is reloaded once it holds this multiple of the ledger's ids, plus this many.
@@ -36,11 +37,11 @@ class Reading(NamedTuple):
 NOTHING_READ = Reading(np.empty(0, np.uint64), np.empty(0, np.int64), 0, {}, NO_CLAIMS, {})
 
 
-def read_pages(build: Build, names: list[int]) -> list[bytes]:
+def read_pages(build: Build, names: list[int], most_bytes: int) -> list[bytes]:
     """Return as many of the first pages as fit in one reply, and two at least. One that is gone is empty."""
     database, key = build.database, build.keys.ledger
     if len(names) > 2:
-        names = names[: database.run("fit", [key], [READ_BYTES, *names])]
+        names = names[: database.run("fit", [key], [most_bytes, *names])]
     return [page or b"" for page in database.call("HMGET", key, *names)]
 
 
@@ -91,21 +92,20 @@ class PageIndex:
     def read(self, ids: Sequence[str], hashes: Ids | None = None, to_write: bool = False) -> Reading:
         """Read as many of the ids as fit in one reply. A small reading `to_write` also fetches the unfilled page."""
         hashes = hash_ids(ids) if hashes is None else hashes
-        names, indexed, pages = self._fetch(
-            hashes, [self.unfilled] if to_write and self.unfilled and len(ids) < FEW_IDS else []
-        )
+        unfilled = [self.unfilled] if to_write and self.unfilled and len(ids) < FEW_IDS else []
+        names, indexed, pages = self._fetch(hashes, unfilled, READ_BYTES)
         stored = checked_claims(self.build.keys.ledger, pages)
         histories = stored.where(stored.among({ids[row] for row in np.flatnonzero(names).tolist()})).by_id()
         return Reading(hashes[: len(names)], names, indexed, pages, stored, histories)
 
-    def _fetch(self, hashes: Ids, also: list[int]) -> tuple[Ints, int, dict[int, bytes]]:
+    def _fetch(self, hashes: Ids, also: list[int], most_bytes: int) -> tuple[Ints, int, dict[int, bytes]]:
         """Return what `locate` does for as many ids as fit in one reply, and their pages."""
         while True:
             names, indexed = self.locate(hashes)
             needed = list(dict.fromkeys(also + names[names != 0].tolist()))
             if not needed:
                 return names, indexed, {}
-            found = read_pages(self.build, needed[:PAGES_AT_ONCE])
+            found = read_pages(self.build, needed[:PAGES_AT_ONCE], most_bytes)
             if len(found) < len(needed):
                 names = names[: (names == needed[len(found)]).argmax()]
             if all(found) or np.array_equal(self.locate(hashes[: len(names)])[0], names):  # else some have moved
@@ -136,7 +136,7 @@ class PageIndex:
         left, places = left[order], places[order]
         while len(left):
             end = places.searchsorted(places[:READ_IDS][-1], "right")  # of whole pages
-            names, _, pages = self._fetch(left[:end], [])
+            names, _, pages = self._fetch(left[:end], [], SCAN_BYTES)
             stored = checked_claims(self.build.keys.ledger, pages)
             yield stored.where(contains(left[: len(names)], stored.hashes))
             left, places = left[len(names) :], places[len(names) :]

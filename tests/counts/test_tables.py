@@ -177,6 +177,9 @@ def test_a_table_that_grows_ahead_scores_as_before_and_need_not_grow_again(monke
     assert table.slots is slots
     table.grow_ahead(400, model.lock)
     assert len(slots := table.slots) == 4096
+    pool, room = table.pool, len(table.pool)
     assert (model.digest(), model.score(questions).probabilities.tolist()) == before
     classifier.learn([f"new{n}" for n in range(400)], ["ham"] * 400)
     assert table.slots is slots
+    assert table.pool is pool
+    assert len(pool) == room

@@ -148,7 +148,7 @@ def test_ids_with_one_hash_stay_apart(build, monkeypatch):
 
 def test_a_scan_meets_each_entry_once_however_they_move(build, monkeypatch):
     monkeypatch.setattr(page_format, "PAGE_SIZE", 200)
-    monkeypatch.setattr(page_index, "READ_BYTES", 1)
+    monkeypatch.setattr(page_index, "SCAN_BYTES", 1)
     index, ids, met = PageIndex(build), [f"{n:02d}" for n in range(40)], []
     assert prepared(index, claims_on(ids)).commit()
     for number, page in enumerate(PageIndex(build).scan()):
@@ -186,6 +186,7 @@ def test_many_pages_are_listed_and_read_in_several_calls(build, monkeypatch):
     monkeypatch.setattr(page_format, "PAGE_SIZE", 1)
     monkeypatch.setattr(page_index, "PAGES_AT_ONCE", 7)
     monkeypatch.setattr(page_index, "READ_BYTES", 100)
+    monkeypatch.setattr(page_index, "SCAN_BYTES", 100)
     ids = [f"{n:02d}" for n in range(70)]
     ledger = RedisLedger(Follower(build, SPEC), lambda _: Removals())
     for label in ("ham", "spam"):
