@@ -1,7 +1,8 @@
 """Commands and routes on a large ledger, and how long they hold predictions up: python -m benchmarks.commands
 
 While each runs, single documents are scored over HTTP and through Kafka. The longest wait is wall time, which needs a
-quiet machine, so the CPU time that the server or the worker spent during one wait is given as well.
+quiet machine, so the CPU time that the server or the worker spent during one wait is given as well. The first row shows
+the waits that busy cores cause alone.
 """
 
 import os
@@ -29,6 +30,7 @@ from stream_nb.local.process import HOST, free_port
 WORDS = 6  # so that 2 million labels have about 5 million features
 SOURCES, AUTHORS, AT_ONCE = 100, 10_000, 100_000
 PROBE_PAUSE = 0.02
+BUSY_SECONDS = 30
 DOCUMENT = b'{"text": "is this held up"}'
 
 ROUTES = (
@@ -49,6 +51,8 @@ COMMANDS = (
     "sources",
     "suspects",
     "export model.snb",
+    "rebuild --wait",
+    "import model.snb --replace",
     "rollback --source source-1 --yes",
     "erase --author author-1 --now --yes",
 )
@@ -136,6 +140,14 @@ def run_command(site: OurSite, directory: Path, command: str) -> Row:
     return [f"{ended[2].ru_utime + ended[2].ru_stime:.1f} s", peak]
 
 
+def keep_cores_busy() -> Row:
+    """Run a loop on each core, which asks nothing of Kafka, Redis or stream-nb."""
+    loop = f"import time\nend = time.monotonic() + {BUSY_SECONDS}\nwhile time.monotonic() < end: pass"
+    for process in [subprocess.Popen([sys.executable, "-c", loop]) for _ in range(os.cpu_count() or 1)]:
+        process.wait()
+    return ["", ""]
+
+
 def run_route(console: ConsoleProcess, route: str) -> Row:
     """Return the server's CPU time, that of the probes included, and its peak memory so far."""
     before = cpu_seconds(console.pid)
@@ -167,6 +179,7 @@ def measure(servers: Servers, labels: int, only: Sequence[str]) -> Iterator[Row]
                 site.wait(lambda: site.has_read_labels() and site.is_settled("default"), interval=0.2)
                 return [title, *figures, *(probe.longest() for probe in probes)]
 
+            yield row("An unrelated loop on each core", keep_cores_busy)
             for file in ("first.jsonl", "second.jsonl"):
                 yield row(f"`send`, {labels // 2:,} rows", partial(run_command, site, directory, f"send {file}"))
             progress(f"{site.status().features:,} features")

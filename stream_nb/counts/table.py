@@ -18,7 +18,7 @@ MAX_CLASSES = kernels.CLASS_MASK + 1
 
 _FREE_LISTS = 18
 _SPARSE_BELOW = 1 << 22  # slots; a small table is kept emptier, which shortens its probes
-_LARGE = 1 << 22  # 64-bit words; an array this large has its own memory mapping, and grows without a copy
+_LARGE = 1 << 22  # 64-bit words; an array this large has its own memory mapping, so freed buffers are no use to it
 _MOVED_AT_ONCE = 1 << 19  # 64-bit words
 
 
@@ -32,6 +32,13 @@ class CellRows(NamedTuple):
 
 def drop_tickets(slots: Ids) -> None:
     slots[1::2] &= np.uint64(0xFFFFFFFF << 32)
+
+
+def _enlarged(pool: Ints, needed: int) -> Ints:
+    """Return a copy with room to spare. `resize` would hold the GIL while it copies and clears."""
+    larger = np.zeros(needed + needed // 3, np.int64)
+    larger[: len(pool)] = pool
+    return larger
 
 
 class CountTable:
@@ -74,11 +81,8 @@ class CountTable:
             self._size = limit - room
             if done == size:
                 return before, births
-            large = len(self.pool if room else self.slots) >= _LARGE
-            if large:
-                release_buffers()
             if room:
-                self.pool.resize(len(self.pool) + len(self.pool) // (8 if large else 2), refcheck=False)
+                self.pool = _enlarged(self.pool, len(self.pool))
             else:
                 self._double_slots()
 
@@ -88,8 +92,7 @@ class CountTable:
         Only the thread that adds may call this.
         """
         if len(self.pool) >= _MOVED_AT_ONCE and (needed := self.pool[0] + 2 * cells) > len(self.pool):
-            pool = np.zeros(needed + needed // 4, np.int64)
-            pool[: len(self.pool)] = self.pool
+            pool = _enlarged(self.pool, needed)
             with lock:
                 self.pool = pool
         if len(self.slots) >= _MOVED_AT_ONCE and self._size + cells > self._most_features():
@@ -106,6 +109,8 @@ class CountTable:
 
     def _double_slots(self) -> None:
         """Rehash in parts, freeing each old part at once, so that both tables are never in memory together."""
+        if len(self.slots) >= _LARGE:
+            release_buffers()
         old, self.slots = self.slots, np.zeros(2 * len(self.slots), np.uint64)
         for start in reversed(range(0, len(old), _MOVED_AT_ONCE)):
             rehash(old[start:], self.slots, self.salt)
