@@ -45,7 +45,7 @@ def run_server(deployment: Deployment, host: str, port: int) -> None:
         server = uvicorn.Server(config)
         config.load()
         gc.freeze()  # otherwise each full garbage collection walks everything that numba has loaded
-        sys.setswitchinterval(0.001)  # so that a route that scans a ledger never keeps a prediction waiting for long
+        sys.setswitchinterval(0.0002)  # so that a route that scans a ledger never keeps a prediction waiting for long
         log.info("console at http://%s:%d", f"[{host}]" if ":" in host else host, port)
         try:
             server.run([listener])

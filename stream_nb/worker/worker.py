@@ -322,4 +322,5 @@ def _tune_interpreter() -> None:
     # Records are freed by reference counts; a collection would only walk the libraries' objects.
     gc.set_threshold(500_000, 20, 20)
     keep_buffers()
-    sys.setswitchinterval(0.001)  # so that learning never keeps a prediction waiting for long
+    # A prediction gives up the GIL dozens of times, and each time waits this long for every busy thread.
+    sys.setswitchinterval(0.0002)
