@@ -111,6 +111,10 @@ def moment(milliseconds: int) -> str:
     return datetime.fromtimestamp(milliseconds / 1000, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
+def quantity(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def listing(counts: Mapping[str, int], most: int = 12) -> str:
     """Return the counts as text, largest first, such as `ham 4,827, spam 747`."""
     ordered = sorted(counts.items(), key=lambda pair: -pair[1])

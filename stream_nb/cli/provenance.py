@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from stream_nb.cli.common import json_option, listing, moment, progress, say, say_json, with_deployment
+from stream_nb.cli.common import json_option, listing, moment, progress, quantity, say, say_json, with_deployment
 
 if TYPE_CHECKING:
     from stream_nb.ledger.source_records import SourceRecord
@@ -35,7 +35,7 @@ def sources(deployment: Deployment, model: str | None, as_json: bool) -> None:
         return say_json(found)
     for name, records in found.models.items():
         flagged = sum(record.flagged for record in records.values())
-        say(f"Model {name}: {flagged:,} of {len(records):,} sources flagged")
+        say(f"Model {name}: {flagged:,} of {quantity(len(records), 'source')} flagged")
         for line in _source_lines(dict(list(records.items())[: flagged + SHOWN_SOURCES])):
             say(f"  {line}")
         if (hidden := len(records) - flagged - SHOWN_SOURCES) > 0:

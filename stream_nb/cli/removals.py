@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 import msgspec
 
-from stream_nb.cli.common import json_option, listing, progress, say, say_json, with_deployment
+from stream_nb.cli.common import json_option, listing, progress, quantity, say, say_json, with_deployment
 from stream_nb.errors import InvalidInput, StreamNBError
 from stream_nb.messages.inputs import typed_time
 
@@ -122,10 +122,11 @@ def _show(effects: Preview, applied: bool) -> None:
         if effect.counts_only:
             say(f"Model {name} holds only counts, so nothing can be removed from it; import a new export.")
             continue
-        say(f"Model {name}: {'removed' if applied else 'would remove'} {effect.claims:,} claims on {effect.ids:,} ids")
+        removed = f"{quantity(effect.claims, 'claim')} on {quantity(effect.ids, 'id')}"
+        say(f"Model {name}: {'removed' if applied else 'would remove'} {removed}")
         say(f"  No longer counted: {listing(effect.unlearned)}")
         say(f"  Counted again:     {listing(effect.restored)}")
     if effects.unread:
-        say(f"That includes {effects.unread:,} claims that no worker has read yet.")
+        say(f"That includes {quantity(effects.unread, 'claim')} that no worker has read yet.")
     if not applied:
         say("This was a preview. Add --yes to do it.")

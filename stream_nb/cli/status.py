@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from stream_nb.cli.common import json_option, listing, moment, say, say_json, with_deployment
+from stream_nb.cli.common import json_option, listing, moment, quantity, say, say_json, with_deployment
 
 if TYPE_CHECKING:
     from stream_nb.service.admin.status import ModelStatus
@@ -88,7 +88,7 @@ def _policy_lines(policy: PolicyStatus) -> Iterator[str]:
     for what, rate in (("precision of blocks", policy.audited_blocks), ("harm among allows", policy.audited_allows)):
         if rate:
             share = f"{rate.share:.3f} ({rate.low:.3f} to {rate.high:.3f})"
-            yield f"  Audit      {what} {share}, from {rate.labels:,} labels"
+            yield f"  Audit      {what} {share}, from {quantity(rate.labels, 'label')}"
 
 
 def _quality_lines(model: ModelStatus) -> Iterator[str]:
