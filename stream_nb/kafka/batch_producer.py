@@ -3,12 +3,17 @@
 import asyncio
 from collections import Counter
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
-from aiokafka import AIOKafkaProducer
+from aiokafka import AIOKafkaProducer, client
+from aiokafka.protocol.metadata import MetadataRequest
 
 from stream_nb.kafka.connection import MAX_REQUEST_BYTES, TIMEOUT, Connection
 from stream_nb.kafka.tokens import for_aiokafka
+
+# For consumers too. A broker would otherwise make a deleted topic again, without its retention and timestamps.
+client.MetadataRequest = partial(MetadataRequest, allow_auto_topic_creation=False)
 
 
 def new_batch_producer(connection: Connection, **options: Any) -> AIOKafkaProducer:

@@ -4,7 +4,8 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
-from itertools import chain
+from functools import partial
+from itertools import chain, starmap
 
 import numpy as np
 from aiokafka import AIOKafkaProducer
@@ -33,11 +34,11 @@ class BatchPublisher:
         self._cluster, self._topic = cluster, topic
         self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
         self._producer: AIOKafkaProducer | None = None
-        self._failed = False
+        self._closed = False
 
     def send(self, by_partition: Mapping[int, list[Entry]]) -> list[Entry]:
-        """Send each partition's records in order, and return the last ones of each that Kafka did not acknowledge."""
-        if self._failed:
+        """Send each partition's records in order. Return those not acknowledged, which are the end of each list."""
+        if self._closed or not any(by_partition.values()):
             return list(chain(*by_partition.values()))
         unsent = list(chain(*self._runner.run(self._send(by_partition))))
         if unsent:
@@ -45,22 +46,22 @@ class BatchPublisher:
         return unsent
 
     def close(self) -> None:
-        if self._producer and not self._failed:
+        if self._producer and not self._closed:
             self._runner.run(stop_at_once(self._producer))
-        self._failed = True
+        self._closed = True
         self._runner.close()
 
     async def _send(self, by_partition: Mapping[int, list[Entry]]) -> Iterable[list[Entry]]:
-        try:
-            if not self._producer:
-                self._producer = new_batch_producer(self._cluster, max_batch_size=BATCH_BYTES)
-                await self._producer.start()
-            known = await self._producer.partitions_for(self._topic)
-        except KafkaError:
-            known = set()
-        if not known or not by_partition.keys() <= known:
-            return by_partition.values()
-        return await asyncio.gather(*(_deliver(self._producer, self._topic, *own) for own in by_partition.items()))
+        with suppress(KafkaError, TimeoutError):
+            async with asyncio.timeout(2 * TIMEOUT):
+                if not self._producer:
+                    self._producer = new_batch_producer(self._cluster, max_batch_size=BATCH_BYTES)
+                    await self._producer.start()
+                known = await self._producer.partitions_for(self._topic)
+            if by_partition.keys() <= known:
+                deliver = partial(_deliver, self._producer, self._topic)
+                return await asyncio.gather(*starmap(deliver, by_partition.items()))
+        return by_partition.values()
 
 
 def publish_pages(cluster: Cluster, topic: str, pages: Iterator[Page], on_sent: Callable[[int], None]) -> None:

@@ -1,9 +1,9 @@
 """Workarounds for kafka-python. Every use of one of its private names is here."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, errors
 from kafka.consumer.fetcher import Fetcher
@@ -11,7 +11,7 @@ from kafka.protocol.consumer import OffsetForLeaderEpochRequest
 from kafka.record.default_records import DefaultRecord, DefaultRecordBatch
 from kafka.record.util import decode_varint
 
-from stream_nb.kafka.decompression import MAGIC, PIECE_BYTES, decompressed, is_compressed
+from stream_nb.kafka.decompression import MAGIC, PIECE_BYTES, PIECE_RECORDS, decompressed, is_compressed
 
 _read_record = DefaultRecordBatch._read_msg
 
@@ -114,7 +114,7 @@ class Producer(KafkaProducer):  # type: ignore[misc]
 class Consumer(KafkaConsumer):  # type: ignore[misc]
     """Returns a bounded number of decompressed bytes from each poll, and reads past empty control batches.
 
-    With `whole_batches`, each batch comes as one record: its value is the batch, and its offset the batch's last.
+    With `whole_batches`, a poll returns a `FetchedBatch` for each batch, in place of its records.
     """
 
     def __init__(self, whole_batches: bool = False, **options: Any) -> None:
@@ -128,7 +128,9 @@ class _Fetcher(Fetcher):  # type: ignore[misc]
         return max_records if part.bytes_read > PIECE_BYTES // 8 else taken  # to claim them all ends the poll
 
     class PartitionRecords(Fetcher.PartitionRecords):  # type: ignore[misc]
-        batch_type = DefaultRecordBatch
+        @staticmethod
+        def adapt(batch: Any) -> Any:
+            return batch
 
         def take(self, n: int | None = None) -> list[Any]:
             records, limit = [], self.bytes_read + PIECE_BYTES
@@ -139,34 +141,51 @@ class _Fetcher(Fetcher):  # type: ignore[misc]
             return records
 
         def _unpack_records(self, tp: Any, records: Any, *deserializers: Any) -> Any:
-            return super()._unpack_records(tp, _Pieces(records, self.batch_type), *deserializers)
+            return super()._unpack_records(tp, _Pieces(records, self.adapt), *deserializers)
 
         def _contains_abort_marker(self, batch: Any) -> bool:
             """Allow for a control batch that compaction has emptied (KAFKA-7467)."""
             return bool(batch.records_count and super()._contains_abort_marker(batch))
 
 
-class _WholeBatch(DefaultRecordBatch):  # type: ignore[misc]
+class FetchedBatch(NamedTuple):
+    raw: memoryview  # not compressed; a large compressed batch comes in several pieces
+    offset: int  # of its last record
+    fetched_from: int  # records before this offset may have been deleted, though the batch still holds them
+
+
+class _AsOneRecord(DefaultRecordBatch):  # type: ignore[misc]
+    __slots__ = ()
+
     def __iter__(self) -> Iterator[Any]:
-        yield DefaultRecord(self.size_in_bytes, self.last_offset, self.max_timestamp, 0, None, self._buffer, [])
+        size = max(self.size_in_bytes, self.records_count * PIECE_BYTES // PIECE_RECORDS)  # so a poll bounds both
+        yield DefaultRecord(size, self.last_offset, self.max_timestamp, 0, None, self._buffer, [])
 
 
 class _BatchFetcher(_Fetcher):
     class PartitionRecords(_Fetcher.PartitionRecords):
-        batch_type = _WholeBatch
+        @staticmethod
+        def adapt(batch: Any) -> Any:
+            if batch.magic != MAGIC:
+                raise errors.UnsupportedForMessageFormatError("a topic holds records in a format older than Kafka 0.11")
+            batch.__class__ = _AsOneRecord
+            return batch
+
+        def take(self, n: int | None = None) -> list[Any]:
+            return [FetchedBatch(memoryview(one.value), one.offset, self.fetch_offset) for one in super().take(n)]
 
 
 class _Pieces:
     """Replaces a partition's fetched batches with their decompressed pieces."""
 
-    def __init__(self, records: Any, batch_type: type) -> None:
-        self._type = batch_type
-        self._pieces = (piece for batch in iter(records.next_batch, None) for piece in self._split(batch))
+    def __init__(self, records: Any, adapt: Callable[[Any], Any]) -> None:
+        self._pieces = (adapt(piece) for batch in iter(records.next_batch, None) for piece in self._split(batch))
 
     def next_batch(self) -> Any:
         return next(self._pieces, None)
 
-    def _split(self, batch: Any) -> Iterator[Any]:
+    @staticmethod
+    def _split(batch: Any) -> Iterator[Any]:
         if is_compressed(raw := memoryview(batch._buffer)) and batch.validate_crc():
-            return map(self._type, decompressed(raw))
-        return iter((self._type(raw) if batch.magic == MAGIC else batch,))
+            return map(DefaultRecordBatch, decompressed(raw))
+        return iter((batch,))

@@ -12,6 +12,7 @@ from stream_nb.arrays import Ints
 from stream_nb.clock import now
 from stream_nb.errors import StreamNBError
 from stream_nb.kafka.client import Range
+from stream_nb.kafka.compat import FetchedBatch
 from stream_nb.kafka.decompression import (
     BEFORE_LENGTH_COUNTS,
     CHECKED,
@@ -82,10 +83,10 @@ class PartitionFetch(NamedTuple):
         return cls(first.topic, first.partition, first.offset, records[-1].offset + 1, [_Rebuilt(raw)])
 
     @classmethod
-    def of_batches(cls, span: Range, batches: Sequence[Any]) -> "PartitionFetch":
+    def of_batches(cls, span: Range, batches: Sequence[FetchedBatch]) -> "PartitionFetch":
         """Build a fetch from what `Cluster.poll` yields with `whole_batches`."""
-        (key, start, end), stored = span, [_Rebuilt(memoryview(batch.value)) for batch in batches]
-        return cls(topic_of(key), PartitionKey.parse(key).partition, start, end, stored)
+        key, start, end = span
+        return cls(topic_of(key), PartitionKey.parse(key).partition, max(start, batches[0].fetched_from), end, batches)
 
 
 def decompressed_parts(fetches: list[PartitionFetch]) -> Iterator[list[PartitionFetch]]:

@@ -4,7 +4,7 @@ import re
 import sys
 from collections.abc import Iterator
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 import numpy as np
@@ -20,7 +20,9 @@ from stream_nb.messages.raw_records import ListedRecords
 from stream_nb.partitions import topic_of
 from stream_nb.service.deployment import Deployment
 from stream_nb.service.learning.copies import ORIGINAL_HEADER, Original, first_arrivals
-from stream_nb.service.learning.slices import Slice
+
+if TYPE_CHECKING:
+    from stream_nb.service.learning.slices import Slice  # loads numba, which `preview` does without
 
 ERASED = "it has since been erased, so it is not shown"
 _FIELD_VALUES = re.compile(rb""":\s*+(?:"([^"]{1,2000}+)"|'([^']{1,2000}+)'|(-?\d++))""")
@@ -49,7 +51,7 @@ class Identifier:
         self._own_topic = deployment.settings.topic("labeled")
         self._prefixes = {"", *(source.id_prefix for source in deployment.settings.inputs)}
 
-    def of_labels(self, page: Slice) -> list[Identity]:
+    def of_labels(self, page: "Slice") -> list[Identity]:
         """Identify each record of a slice of a labeled topic. It must hold no tombstones."""
         decoder, records = self._labeled[page.log.topic], page.records
         originals = records.headers_named(ORIGINAL_HEADER) if page.log.topic == self._own_topic else {}
@@ -62,7 +64,7 @@ class Identifier:
             for row, arrival in enumerate(first_arrivals(page.arrivals(), originals))
         ]
 
-    def erased(self, page: Slice) -> Flags:
+    def erased(self, page: "Slice") -> Flags:
         """Return which of those records an erasure covers."""
         removals = self._deployment.control.removals()
         return np.array([identity.is_erased(removals) for identity in self.of_labels(page)], bool)

@@ -241,9 +241,13 @@ def test_a_worker_reports_its_health_and_logs_no_text_or_password(servers, tmp_p
     assert [word in log for word in ("Redis", "dead-lettered", "confidential", "hunter2")] == [True, True, False, False]
 
 
-@pytest.mark.parametrize("arguments", [["--help"], ["status"]])
+@pytest.mark.parametrize("arguments", [["--help"], ["status"], ["preview"]])
 def test_light_commands_load_neither_numba_nor_faust(site, arguments):
-    command = [sys.executable, "-X", "importtime", *site().command_line(*arguments)[1:]]
+    site = site()
+    site.admin.create_topics({site.topic("events"): {"num_partitions": 1, "replication_factor": 1}})
+    site.send("events", [{"text": "hello"}])
+    site.configure(f"[[inputs]]\ntopic = '{site.topic('events')}'\nkind = 'unlabeled'\n")
+    command = [sys.executable, "-X", "importtime", *site.command_line(*arguments)[1:]]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     packages = {line.rpartition("|")[2].strip().partition(".")[0] for line in done.stderr.splitlines()}
     assert packages & {"click", "numba", "faust"} == {"click"}

@@ -4,11 +4,16 @@ import itertools
 import json
 
 import pytest
+from aiokafka import AIOKafkaProducer
+from aiokafka.errors import KafkaConnectionError
 from kafka import KafkaProducer
+from kafka.admin import ConfigResource, ConfigResourceType
 
 from stream_nb.clock import now
-from stream_nb.errors import Unavailable
+from stream_nb.errors import StreamNBError, Unavailable
+from stream_nb.kafka import bulk
 from stream_nb.kafka.bulk import BatchPublisher
+from stream_nb.kafka.client import topic_configs
 from stream_nb.ledger.exclusions import Erasure
 from stream_nb.local.sample import moderation_sample
 from stream_nb.service.admin.removal import plan_erasure
@@ -145,13 +150,14 @@ def test_purges_at_once_keep_labels_that_are_unread_or_arrive_meanwhile(site, mo
     spread(site, [*LABELS[50:100], b"broken", *secrets("u7")])
     site.deployment.control.publish(plan_erasure(site.deployment, [], ["u7"]))
     monkeypatch.setattr(stored_labels, "PAGE", 20)
-    slow, sent = purge.purge_steps(site.deployment), 100
-    for step, _ in enumerate(slow):
+    sent, overtaken = 100, False
+    for _ in purge.purge_steps(site.deployment):
         spread(site, LABELS[sent : (sent := sent + 3)])
-        if step == 7:  # it has begun to copy
-            assert b"stream-nb-copy" in repr([record.headers for record in site.records("labeled")]).encode()
+        if not overtaken and any(record.headers for record in site.records("labeled")):  # it has begun to copy
+            assert b"secret" in held(site)
             purge.purge(site.deployment)
-    assert step > 7
+            overtaken = True
+    assert overtaken
     assert b"secret" not in held(site)
     site.start_worker()
     for _ in range(2):
@@ -159,6 +165,63 @@ def test_purges_at_once_keep_labels_that_are_unread_or_arrive_meanwhile(site, mo
         assert site.digest() == digest_of(LABELS[:sent], method="multinomial")
         assert {letter.value for letter in site.records("dead-letters")} == {b"broken"}
         site.wipe_redis()
+
+
+def test_a_purge_of_a_topic_that_takes_only_small_batches_drops_no_label(site):
+    site = site(MULTINOMIAL)
+    site.deployment.cluster.ensure_topics()
+    large = {"id": "large", "text": "word " * 30_000, "label": "ham"}
+    kept = [{"id": str(n), "text": f"word{n} " * 100, "label": "ham"} for n in range(300)]
+    site.send("labeled", [*kept[:150], b"broken " * 30_000, *kept[150:], large, *secrets("u7")], partition=0)
+    site.start_worker()
+    site.settle()
+
+    def limit(size):
+        topic = site.topic("labeled")
+        configs = topic_configs(site.deployment.cluster, [topic])[topic]
+        own = {name: configs[name] for name in ("retention.ms", "message.timestamp.type")}
+        site.admin.alter_configs([ConfigResource(ConfigResourceType.TOPIC, topic, own | {"max.message.bytes": size})])
+        eventually(lambda: topic_configs(site.deployment.cluster, [topic])[topic]["max.message.bytes"] == size)
+
+    limit("100000")
+    with pytest.raises(StreamNBError, match=r"not yet purged.*cannot copy a label.*max.message.bytes"):
+        site.run("erase", "--author", "u7", "--yes", "--now")
+    assert b"secret" in held(site)
+    limit("160000")
+    site.run("erase", "--author", "u7", "--yes", "--now")
+    assert b"secret" not in held(site)
+    assert b"broken" not in held(site)
+    site.wipe_redis()
+    site.settle()
+    assert site.digest() == digest_of([*kept, large], method="multinomial")
+
+
+@pytest.mark.parametrize("fault", ["no connection", "no acknowledgement"])
+def test_a_purge_whose_batches_fail_goes_on_and_counts_each_label_once(site, monkeypatch, fault):
+    site = site(MULTINOMIAL)
+    site.start_worker()
+    spread(site, [*secrets("u7"), *LABELS[:60], *secrets("u7")])
+    site.settle()
+    site.deployment.control.publish(plan_erasure(site.deployment, [], ["u7"]))
+    monkeypatch.setattr(stored_labels, "PAGE", 3)  # so the first page has nothing to copy
+
+    async def refuse(producer):
+        raise KafkaConnectionError
+
+    async def lose_acknowledgement(*arguments, deliver=bulk._deliver):
+        await deliver(*arguments)
+        return arguments[-1]
+
+    if fault == "no connection":
+        monkeypatch.setattr(AIOKafkaProducer, "start", refuse)
+    else:
+        monkeypatch.setattr(bulk, "_deliver", lose_acknowledgement)
+    purge.purge(site.deployment)
+    assert b"secret" not in held(site)
+    assert len(site.records("labeled")) == (60 if fault == "no connection" else 63)
+    site.wipe_redis()
+    site.settle()
+    assert site.digest() == digest_of(LABELS[:60], method="multinomial")
 
 
 def test_workers_purge_by_themselves_within_a_week(site):

@@ -1,6 +1,7 @@
 """`send`: its check of a file's ids, and its batches."""
 
 import json
+from contextlib import closing
 
 import pytest
 from hypothesis import given
@@ -8,9 +9,11 @@ from hypothesis import strategies as st
 from kafka.partitioner import murmur2
 
 from stream_nb.errors import InvalidInput
+from stream_nb.kafka import bulk
 from stream_nb.kafka.bulk import partitions_for
 from stream_nb.local.process import free_port
-from tests.deployment import MULTINOMIAL
+from stream_nb.local.servers import KafkaServer
+from tests.deployment import MULTINOMIAL, Site
 
 
 def numbered(site, name, words, label, rows=30):
@@ -86,3 +89,14 @@ def test_records_arrive_once_and_in_order_where_the_topic_takes_only_small_batch
 @given(st.lists(st.binary(min_size=1, max_size=40), max_size=8), st.integers(1, 100))
 def test_keys_go_to_the_partitions_that_other_clients_choose(keys, partitions):
     assert partitions_for(keys, partitions).tolist() == [(murmur2(key) & 0x7FFFFFFF) % partitions for key in keys]
+
+
+def test_batches_do_not_make_a_missing_topic_where_the_broker_would(servers, tmp_path, monkeypatch):
+    monkeypatch.setattr(bulk, "TIMEOUT", 1)
+    with (
+        KafkaServer(tmp_path / "kafka", properties={"auto.create.topics.enable": "true"}) as kafka,
+        Site(kafka.address, servers.redis_url, tmp_path) as site,
+        closing(bulk.BatchPublisher(site.deployment.cluster, "deleted")) as publisher,
+    ):
+        assert publisher.send({0: [(b"key", b"value", [])]}) == [(b"key", b"value", [])]
+        assert "deleted" not in site.deployment.cluster.topic_names()
