@@ -130,7 +130,10 @@ def write_labels(path: Path, writer: Writer, count: int) -> str:
 def run_command(site: OurSite, directory: Path, command: str) -> Row:
     """Return the CPU time and the peak memory of the command's own process."""
     arguments, variables = [sys.executable, "-m", "stream_nb", *command.split()], os.environ | site.variables
-    with subprocess.Popen(arguments, cwd=directory, env=variables, stdout=subprocess.DEVNULL) as process:
+    # Linux shares the cores out by session. In this one, the command would hold up the probes themselves.
+    with subprocess.Popen(
+        arguments, cwd=directory, env=variables, stdout=subprocess.DEVNULL, start_new_session=True
+    ) as process:
         peak = ""
         while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:  # a child's `ru_maxrss` starts at its parent's
             peak = found if (found := peak_memory(process.pid))[0].isdigit() else peak
@@ -143,7 +146,8 @@ def run_command(site: OurSite, directory: Path, command: str) -> Row:
 def keep_cores_busy() -> Row:
     """Run a loop on each core, which asks nothing of Kafka, Redis or stream-nb."""
     loop = f"import time\nend = time.monotonic() + {BUSY_SECONDS}\nwhile time.monotonic() < end: pass"
-    for process in [subprocess.Popen([sys.executable, "-c", loop]) for _ in range(os.cpu_count() or 1)]:
+    start = partial(subprocess.Popen, [sys.executable, "-c", loop], start_new_session=True)
+    for process in [start() for _ in range(os.cpu_count() or 1)]:
         process.wait()
     return ["", ""]
 
@@ -195,6 +199,7 @@ def measure(servers: Servers, labels: int, only: Sequence[str]) -> Iterator[Row]
 @click.option("--only", multiple=True, help="Only the commands and routes that start so. Repeatable.")
 def main(sizes: Sequence[int], only: Sequence[str]) -> None:
     print_hardware()
+    sys.setswitchinterval(0.0002)  # or the probes would time their own waits for this process's GIL
     headings = ["Command or route", "CPU", "Peak memory", "Longest wait, HTTP (CPU)", "Longest wait, Kafka (CPU)"]
     with local_servers() as servers:
         for size in sizes:
