@@ -33,6 +33,7 @@ from stream_nb.worker.partition_progress import PartitionProgress
 
 TICK = 0.5  # seconds between events that include every partition, even those with no new records
 SLOWEST_PACE = 0.03  # seconds that a small fetch may be held back for the agent
+SPARSE_WAITS = 3  # records are sparse if this many waits pass without one
 LARGE_RECORD_BYTES = 2000  # fetches of such records may be twice as large, since they hold few
 MOST_MERGED = 16  # fetches; even a small one may keep large aborted batches in memory
 HANDOVER_SECONDS = 3  # to finish and commit, when partitions move or the worker stops
@@ -109,6 +110,7 @@ class FetchConsumer(OwnClientConsumer):
         self._queued: Fetch | None = None  # the last that was handed to Faust, until the agent takes it
         self._merged = 0  # later fetches that were added to it
         self._pace = 0.0  # a moving average of the seconds that handling a fetch takes
+        self._last_records = 0.0  # when a fetch last had any
 
     def make_client(self) -> AIOKafkaConsumer:
         session_ms = round(self.deployment.settings.session_timeout * 1000)
@@ -247,11 +249,13 @@ class FetchConsumer(OwnClientConsumer):
 
     def _next_fetching(self, runs: list[PartitionFetch]) -> Fetching:
         least, most, of_partition, wait = self.agent.fetching
-        if not runs:
-            return Fetching(1, most, of_partition, TICK)  # while nothing comes, one long request is enough
-        scale = 2 if _size_of(runs) > LARGE_RECORD_BYTES * sum(run.end - run.start for run in runs) else 1
         # Fetches that came faster than the agent handles them would only take CPU from it.
-        return Fetching(least, scale * most, scale * of_partition, max(wait, self._pace))
+        wait, pause = max(wait, self._pace), time.monotonic() - self._last_records
+        self._last_records += pause if runs else 0
+        scale = 2 if _size_of(runs) > LARGE_RECORD_BYTES * sum(run.end - run.start for run in runs) else 1
+        if not runs or pause > SPARSE_WAITS * wait:
+            least, wait = 1, TICK  # waiting for more would gather nothing, and one long request is enough
+        return Fetching(least, scale * most, scale * of_partition, wait)
 
     def _was_answered(self, partition: TopicPartition, position: int, crowded: bool, tick: bool) -> bool:
         """Return whether the partition's broker has answered since the last tick, and kept no records back.
