@@ -18,7 +18,7 @@ MAX_CLASSES = kernels.CLASS_MASK + 1
 
 _FREE_LISTS = 18
 _SPARSE_BELOW = 1 << 22  # slots; a small table is kept emptier, which shortens its probes
-_LARGE = 1 << 22  # 64-bit words; from this size, free buffers are released before growing, to keep the peak low
+_LARGE = 1 << 22  # 64-bit words; before slots of this size double, free buffers are released, to keep the peak low
 _MOVED_AT_ONCE = 1 << 19  # 64-bit words
 
 

@@ -51,6 +51,15 @@ class Fetching(NamedTuple):
     partition_bytes: int
     wait: float
 
+    def after(self, runs: list[PartitionFetch], waited: float, pace: float) -> "Fetching":
+        """Return the sizes to use after these records, which took `waited` seconds to come."""
+        # Fetches that came faster than the agent's `pace` would only take CPU from it.
+        size, wait = _size_of(runs), max(self.wait, pace)
+        if not runs or (waited > SPARSE_WAITS * wait and size < self.least_bytes):
+            return self._replace(least_bytes=1, wait=TICK)  # waiting for more would gather nothing
+        scale = 2 if size > LARGE_RECORD_BYTES * sum(run.end - run.start for run in runs) else 1
+        return Fetching(self.least_bytes, scale * self.most_bytes, scale * self.partition_bytes, wait)
+
 
 PROMPT = Fetching(200_000, 8_000_000, 4_000_000, 0.003)
 GATHERED = Fetching(200_000, 4_000_000, 1_048_576, 0.06)  # for work that costs as much for one record as for hundreds
@@ -110,7 +119,6 @@ class FetchConsumer(OwnClientConsumer):
         self._queued: Fetch | None = None  # the last that was handed to Faust, until the agent takes it
         self._merged = 0  # later fetches that were added to it
         self._pace = 0.0  # a moving average of the seconds that handling a fetch takes
-        self._last_records = 0.0  # when a fetch last had any
 
     def make_client(self) -> AIOKafkaConsumer:
         session_ms = round(self.deployment.settings.session_timeout * 1000)
@@ -235,8 +243,9 @@ class FetchConsumer(OwnClientConsumer):
             self.thread.client.seek(TopicPartition(*partition), offset)
 
     async def _fetch(self, starts: Mapping[Partition, int], tick: bool) -> tuple[list[PartitionFetch], list[Partition]]:
-        client, runs, served = self.thread.client, [], []
+        client, runs, served, began = self.thread.client, [], [], time.monotonic()
         fetched = await client.getmany(timeout_ms=0 if tick else TICK * 1000)
+        waited = time.monotonic() - began
         for partition, start in starts.items():
             end = await client.position(TopicPartition(*partition))
             if tick or end != start:
@@ -244,18 +253,8 @@ class FetchConsumer(OwnClientConsumer):
             if end != start or self._was_answered(TopicPartition(*partition), end, crowded=bool(fetched), tick=tick):
                 served.append(partition)
         if fetched or not tick:
-            self.thread.set_fetching(*self._next_fetching(runs if fetched else []))
+            self.thread.set_fetching(*self.agent.fetching.after(runs if fetched else [], waited, self._pace))
         return runs, served
-
-    def _next_fetching(self, runs: list[PartitionFetch]) -> Fetching:
-        least, most, of_partition, wait = self.agent.fetching
-        # Fetches that came faster than the agent handles them would only take CPU from it.
-        wait, pause = max(wait, self._pace), time.monotonic() - self._last_records
-        self._last_records += pause if runs else 0
-        scale = 2 if _size_of(runs) > LARGE_RECORD_BYTES * sum(run.end - run.start for run in runs) else 1
-        if not runs or pause > SPARSE_WAITS * wait:
-            least, wait = 1, TICK  # waiting for more would gather nothing, and one long request is enough
-        return Fetching(least, scale * most, scale * of_partition, wait)
 
     def _was_answered(self, partition: TopicPartition, position: int, crowded: bool, tick: bool) -> bool:
         """Return whether the partition's broker has answered since the last tick, and kept no records back.
