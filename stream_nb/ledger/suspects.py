@@ -1,7 +1,6 @@
 """The labels likeliest to be wrong: those that the model would least expect, had it not learned them."""
 
-from collections.abc import Iterable, Iterator
-from itertools import chain
+from collections.abc import Iterator
 from operator import attrgetter
 
 import numpy as np
@@ -59,8 +58,8 @@ def find_suspects(ledger: Ledger, limit: int) -> list[Suspect]:
     return worst
 
 
-def _with_second_opinion(spec: ModelSpec, folds: Iterator[HeldOutFold]) -> Iterable[HeldOutFold]:
-    """Return the folds. For a modest ledger of plain texts, blend those of logistic regression into their scores."""
+def _with_second_opinion(spec: ModelSpec, folds: Iterator[HeldOutFold]) -> Iterator[HeldOutFold]:
+    """Yield the folds. For a modest ledger of plain texts, blend those of logistic regression into their scores."""
     read: list[HeldOutFold] = []
     labels = characters = 0
     for fold in folds:
@@ -69,9 +68,16 @@ def _with_second_opinion(spec: ModelSpec, folds: Iterator[HeldOutFold]) -> Itera
         plain = all(claim.text is not None and not claim.features and not claim.vector for claim in fold.claims)
         same_classes = fold.scores.classes == read[0].scores.classes and 1 < len(fold.scores.classes) <= _MOST_CLASSES
         if labels > _MOST_LABELS or characters > _MOST_CHARACTERS or not plain or not same_classes:
-            return chain(read, folds)
-    if labels < _FEWEST_LABELS:
-        return read
+            break
+    else:
+        if labels >= _FEWEST_LABELS:
+            _blend_second_opinion(spec, read)
+    while read:
+        yield read.pop(0)  # freeing them all at once would hold the GIL for long
+    yield from folds
+
+
+def _blend_second_opinion(spec: ModelSpec, read: list[HeldOutFold]) -> None:
     claims = [claim for fold in read for claim in fold.claims]
     columns = {class_key(name): column for column, name in enumerate(read[0].scores.classes)}
     given = np.array([columns.get(class_key(claim.label or ""), 0) for claim in claims])
@@ -79,4 +85,3 @@ def _with_second_opinion(spec: ModelSpec, folds: Iterator[HeldOutFold]) -> Itera
     for fold, logs in zip(read, np.split(second, np.cumsum([len(fold.claims) for fold in read])), strict=False):
         first = np.log(np.maximum(fold.scores.probabilities, np.finfo(float).tiny))
         softmax((1 - _SECOND_WEIGHT) * first + _SECOND_WEIGHT * logs, fold.scores.probabilities)
-    return read

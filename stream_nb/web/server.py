@@ -1,11 +1,13 @@
 """The process behind `stream-nb serve`."""
 
+import asyncio
 import gc
 import logging
 import socket
 import sys
 
 import uvicorn
+from fastapi.concurrency import run_in_threadpool
 
 from stream_nb.errors import StreamNBError
 from stream_nb.service.background import Background
@@ -44,6 +46,7 @@ def run_server(deployment: Deployment, host: str, port: int) -> None:
         )
         server = uvicorn.Server(config)
         config.load()
+        asyncio.run(run_in_threadpool(int))  # its first use imports modules, which would hold up the event loop
         gc.freeze()  # otherwise each full garbage collection walks everything that numba has loaded
         sys.setswitchinterval(0.0002)  # so that a route that scans a ledger never keeps a prediction waiting for long
         log.info("console at http://%s:%d", f"[{host}]" if ":" in host else host, port)
