@@ -26,6 +26,7 @@ from benchmarks.tables import print_hardware, print_table, progress
 from benchmarks.workload import new_record
 from stream_nb.local.own_process import ConsoleProcess
 from stream_nb.local.process import HOST, free_port
+from stream_nb.service.background import SWITCH_INTERVAL
 
 WORDS = 6  # so that 2 million labels have about 5 million features
 SOURCES, AUTHORS, AT_ONCE = 100, 10_000, 100_000
@@ -199,7 +200,7 @@ def measure(servers: Servers, labels: int, only: Sequence[str]) -> Iterator[Row]
 @click.option("--only", multiple=True, help="Only the commands and routes that start so. Repeatable.")
 def main(sizes: Sequence[int], only: Sequence[str]) -> None:
     print_hardware()
-    sys.setswitchinterval(0.0002)  # or the probes would time their own waits for this process's GIL
+    sys.setswitchinterval(SWITCH_INTERVAL)  # or the probes would time their own waits for this process's GIL
     headings = ["Command or route", "CPU", "Peak memory", "Longest wait, HTTP (CPU)", "Longest wait, Kafka (CPU)"]
     with local_servers() as servers:
         for size in sizes:

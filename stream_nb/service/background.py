@@ -13,6 +13,9 @@ from stream_nb.store.build import Superseded
 from stream_nb.store.follower import Diverged
 from stream_nb.store.replica import Replica
 
+# Seconds, for `sys.setswitchinterval`. A prediction gives up the GIL dozens of times, and each time waits this long for
+# every thread that is busy.
+SWITCH_INTERVAL = 0.0002
 RETRY_INTERVAL = 0.5
 QUIET_RELOADS = 100  # in a row; a few are normal when a build is replaced
 

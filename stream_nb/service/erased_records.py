@@ -16,10 +16,10 @@ from stream_nb.ledger.claim import Claim
 from stream_nb.ledger.exclusions import Removals
 from stream_nb.messages.decoding import Decoder, Skipped
 from stream_nb.messages.inputs import Unlabeled, as_name, position_id
-from stream_nb.messages.raw_records import ListedRecords
+from stream_nb.messages.raw_records import Headers, ListedRecords
 from stream_nb.partitions import topic_of
 from stream_nb.service.deployment import Deployment
-from stream_nb.service.learning.copies import ORIGINAL_HEADER, Original, first_arrivals
+from stream_nb.service.learning.copies import Original
 
 if TYPE_CHECKING:
     from stream_nb.service.learning.slices import Slice  # loads numba, which `preview` does without
@@ -48,20 +48,20 @@ class Identifier:
         self._deployment = deployment
         self._labeled = deployment.decoders("labeled", Unlabeled, sys.maxsize)
         self._unlabeled = deployment.decoders("unlabeled", Unlabeled, sys.maxsize)
-        self._own_topic = deployment.settings.topic("labeled")
         self._prefixes = {"", *(source.id_prefix for source in deployment.settings.inputs)}
 
     def of_labels(self, page: "Slice") -> list[Identity]:
         """Identify each record of a slice of a labeled topic. It must hold no tombstones."""
         decoder, records = self._labeled[page.log.topic], page.records
-        originals = records.headers_named(ORIGINAL_HEADER) if page.log.topic == self._own_topic else {}
         messages, errors, rows, _ = decoder.decode_all(records)
         valid = {row: messages[index] for index, row in enumerate(rows) if index not in errors}
         return [
             _identity_of(arrival, message)
             if (message := valid.get(row)) is not None
-            else self._identify([decoder], arrival, page.dead_letter(row, "", decoder.header_names))
-            for row, arrival in enumerate(first_arrivals(page.arrivals(), originals))
+            else self._identify(
+                [decoder], arrival, records.key(row), records.value(row), records.headers(row, decoder.header_names)
+            )
+            for row, arrival in enumerate(page.claim_arrivals())
         ]
 
     def erased(self, page: "Slice") -> Flags:
@@ -74,7 +74,7 @@ class Identifier:
         log = self._log_names.get(letter.topic, letter.topic)
         arrival = Original(log, max(letter.partition, 0), letter.offset, timestamp)
         decoders = [own[letter.topic] for own in (self._labeled, self._unlabeled) if letter.topic in own]
-        return self._identify(decoders, arrival, letter)
+        return self._identify(decoders, arrival, letter.key, letter.value or b"", letter.headers)
 
     @cached_property
     def _log_names(self) -> dict[str, str]:
@@ -82,22 +82,24 @@ class Identifier:
         topics = {*self._labeled, *self._unlabeled} & cluster.topic_names()
         return {log.topic: log.name for log in cluster.logs(list(topics))} if topics else {}
 
-    def _identify(self, decoders: list[Decoder[Unlabeled]], arrival: Original, record: DeadLetter) -> Identity:
-        messages, invalid, value = [], False, record.value or b""
+    def _identify(
+        self, decoders: list[Decoder[Unlabeled]], arrival: Original, key: bytes | None, value: bytes, headers: Headers
+    ) -> Identity:
+        messages, invalid = [], False
         for decoder in decoders:
             try:
-                messages.append(decoder.decode(record.key, value, record.headers))
+                messages.append(decoder.decode(key, value, headers))
             except Skipped:
                 pass
             except InvalidInput:
-                messages += decoder.decode_all(ListedRecords.of([record])).messages
+                messages += decoder.decode_all(ListedRecords([value], [key], [headers])).messages
                 invalid = True
         each = [_identity_of(arrival, message) for message in messages]
         ids, authors = [*{id for one in each for id in one.ids}], [*{name for one in each for name in one.authors}]
         if messages and not invalid:
             return Identity(arrival, ids, authors)
         # Any field of a broken record may be its id or author. Hiding one too many does no harm: it teaches nothing.
-        found = [record.key or b"", *map(b"".join, _FIELD_VALUES.findall(value)), *_binary_strings(value)]
+        found = [key or b"", *map(b"".join, _FIELD_VALUES.findall(value)), *_binary_strings(value)]
         names = list(map(_unescaped, filter(None, set(found))))
         ids += [prefix + name for prefix in self._prefixes for name in names]
         return Identity(arrival, [_position(arrival), *ids], [*authors, *names])

@@ -10,7 +10,7 @@ import uvicorn
 from fastapi.concurrency import run_in_threadpool
 
 from stream_nb.errors import StreamNBError
-from stream_nb.service.background import Background
+from stream_nb.service.background import SWITCH_INTERVAL, Background
 from stream_nb.service.deployment import Deployment
 from stream_nb.warm_up import warm_up
 from stream_nb.web.app import create_app
@@ -48,7 +48,7 @@ def run_server(deployment: Deployment, host: str, port: int) -> None:
         config.load()
         asyncio.run(run_in_threadpool(int))  # its first use imports modules, which would hold up the event loop
         gc.freeze()  # otherwise each full garbage collection walks everything that numba has loaded
-        sys.setswitchinterval(0.0002)  # so that a route that scans a ledger never keeps a prediction waiting for long
+        sys.setswitchinterval(SWITCH_INTERVAL)
         log.info("console at http://%s:%d", f"[{host}]" if ":" in host else host, port)
         try:
             server.run([listener])

@@ -136,10 +136,10 @@ class _Fetched:
 
     def next_batch(self) -> Any:
         raw, batch = self._batches._next_slice, self._batches.next_batch()
-        return _AsOneRecord(batch, raw) if self.whole else batch
+        return _WholeBatch(batch, raw) if self.whole else batch
 
 
-class _AsOneRecord:
+class _WholeBatch:
     def __init__(self, batch: Any, raw: memoryview) -> None:
         self._batch, self.raw = batch, raw
         self.producer_id, self.base_offset = batch.producer_id, int.from_bytes(raw[:8])

@@ -23,7 +23,7 @@ from stream_nb.kafka.records import Partition, PartitionFetch, warm_up_records
 from stream_nb.kafka.refusal_packing import RefusalPacker
 from stream_nb.native.allocator import keep_buffers
 from stream_nb.service import metrics
-from stream_nb.service.background import Background, Stopped
+from stream_nb.service.background import SWITCH_INTERVAL, Background, Stopped
 from stream_nb.service.deployment import Deployment
 from stream_nb.service.late_labels.authors import AuthorFinder
 from stream_nb.service.late_labels.indexer import Indexer
@@ -322,5 +322,4 @@ def _tune_interpreter() -> None:
     # Records are freed by reference counts; a collection would only walk the libraries' objects.
     gc.set_threshold(500_000, 20, 20)
     keep_buffers()
-    # A prediction gives up the GIL dozens of times, and each time waits this long for every busy thread.
-    sys.setswitchinterval(0.0002)
+    sys.setswitchinterval(SWITCH_INTERVAL)

@@ -4,8 +4,6 @@ A record with `stream-nb-original` is a new version of an earlier claim, such as
 A record with `stream-nb-copy` only stands in for one that Kafka may delete: an input's, or one that a purge moved.
 """
 
-from collections.abc import Mapping
-from contextlib import suppress
 from typing import Annotated, Any
 
 import msgspec
@@ -69,12 +67,3 @@ def parse_copy(header: bytes | None) -> Copy | None:
         return _decode_copy(header) if header else None
     except ValueError:
         return None
-
-
-def first_arrivals(arrivals: list[Original], original_headers: Mapping[int, bytes]) -> list[Original]:
-    """Return where each label first arrived, given where its record did, and the records' headers by row."""
-    first = arrivals.copy()
-    for row, header in original_headers.items():
-        with suppress(InvalidInput):
-            first[row] = parse_original(header)
-    return first

@@ -43,7 +43,6 @@ def claim_record(topic: str, id: str, claim: Claim, labels: Any, header: str) ->
 class LabelReader:
     def __init__(self, deployment: Deployment) -> None:
         self._short_label, self._control = short_label_key(deployment.label_keys), deployment.control
-        self._own_topic = deployment.settings.topic("labeled")
         self._decoders = deployment.decoders("labeled", Labeled)
         self._copies = JsonDecoder(Labeled, deployment.settings.limits.document_bytes + ENVELOPE_BYTES)
 
@@ -68,7 +67,7 @@ class LabelReader:
             _move(logs, numbers, copies)
         first_logs, first_numbers = logs.copy(), numbers.copy()
         originals = {}
-        for row, header in records.headers_named(ORIGINAL_HEADER).items() if topic == self._own_topic else ():
+        for row, header in part.original_headers().items():
             try:
                 originals[row] = parse_original(header)
             except InvalidInput as error:

@@ -80,7 +80,7 @@ class Learner:
             for topic in dict.fromkeys(fetch.topic for fetch in fetches):
                 whole = Slice.merging(self._logs[topic], [fetch for fetch in fetches if fetch.topic == topic])
                 is_own = topic == self._deployment.settings.topic("labeled")
-                self._learn(whole.with_copies() if is_own else whole, still_assigned)
+                self._learn(whole.as_own() if is_own else whole, still_assigned)
             self._preparation.forget()
             keyed = {self._logs[fetch.topic].key(fetch.partition): fetch for fetch in fetches}
             for key, fetch in keyed.items():

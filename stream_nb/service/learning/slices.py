@@ -1,6 +1,7 @@
 """A fetch of labeled records, cut into slices that one commit each can take."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 from itertools import pairwise, repeat
 from typing import NamedTuple
@@ -9,12 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_nb.arrays import Ints
+from stream_nb.errors import InvalidInput
 from stream_nb.kafka.client import TopicInstance
 from stream_nb.kafka.dead_letters import DeadLetter
 from stream_nb.kafka.record_kernels import OFFSET, TIMESTAMP, VALUE, VALUE_END
 from stream_nb.kafka.records import NO_RECORDS, PartitionFetch, Records, read_runs
 from stream_nb.partitions import topic_of
-from stream_nb.service.learning.copies import COPY_HEADER, Copy, Original, parse_copy
+from stream_nb.service.learning.copies import COPY_HEADER, ORIGINAL_HEADER, Copy, Original, parse_copy, parse_original
 from stream_nb.store.state import Progress
 
 Place = tuple[str, int]  # a partition's key, and an offset
@@ -31,6 +33,7 @@ class Slice(NamedTuple):
     records: Records
     partitions: Ints  # of each record
     spans: dict[int, tuple[int, int]]  # by partition, from one position to the next
+    is_own: bool = False  # whether it is of `<name>.labeled`, the only topic whose headers are stream-nb's
     copy_headers: NDArray[np.object_] | None = None  # each record's `Copy` or None; left out if no record is a copy
 
     @classmethod
@@ -48,13 +51,17 @@ class Slice(NamedTuple):
         partitions = np.repeat([fetch.partition for fetch in full], np.diff(ends, prepend=0))
         return cls(log, Records(records.data, records.table.take(order, axis=0)), partitions[order], spans)
 
-    def with_copies(self) -> "Slice":
-        """Return the slice with its copy headers read. Only those in `<name>.labeled` are stream-nb's own."""
+    def as_own(self) -> "Slice":
+        """Return the slice as one of `<name>.labeled`, with its copy headers read."""
         if not (headers := self.records.headers_named(COPY_HEADER)):
-            return self
+            return self._replace(is_own=True)
         column = np.full(self.size, None)
         column[list(headers)] = np.fromiter(map(parse_copy, headers.values()), object, len(headers))
-        return self._replace(copy_headers=column)
+        return self._replace(is_own=True, copy_headers=column)
+
+    def original_headers(self) -> dict[int, bytes]:
+        """Return the header of each record that is a new version of an earlier claim, by row."""
+        return self.records.headers_named(ORIGINAL_HEADER) if self.is_own else {}
 
     @property
     def copies(self) -> dict[int, Copy]:
@@ -105,6 +112,14 @@ class Slice(NamedTuple):
         arrivals = list(map(Original, repeat(self.log.name), *columns))
         for row, copy in self.copies.items():
             arrivals[row] = copy
+        return arrivals
+
+    def claim_arrivals(self) -> list[Original]:
+        """Return where and when each record's claim first arrived, which for a new version is before the record."""
+        arrivals = self.arrivals()
+        for row, header in self.original_headers().items():
+            with suppress(InvalidInput):
+                arrivals[row] = parse_original(header)
         return arrivals
 
     def present_place(self, row: int) -> Place:

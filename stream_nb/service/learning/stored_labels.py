@@ -25,4 +25,4 @@ def slice_of(deployment: Deployment, key: str, fetch: PartitionFetch) -> Slice:
     """Return the records of a fetch from the partition with this key, but for tombstones."""
     whole = Slice.merging(TopicInstance(fetch.topic, PartitionKey.parse(key).instance, 0), [fetch])
     whole = whole.where(whole.has_value)
-    return whole.with_copies() if fetch.topic == deployment.settings.topic("labeled") else whole
+    return whole.as_own() if fetch.topic == deployment.settings.topic("labeled") else whole

@@ -10,7 +10,6 @@ from stream_nb.ledger.exclusions import Exclusions
 from stream_nb.ledger.scans import lack_documents
 from stream_nb.ledger.upkeep import window_start
 from stream_nb.service.deployment import Deployment
-from stream_nb.service.learning.copies import ORIGINAL_HEADER, first_arrivals
 from stream_nb.service.learning.stored_labels import read_slices
 from stream_nb.store.audit import salvage
 from stream_nb.store.build import Build
@@ -96,11 +95,9 @@ class _Arrivals:
             self._reached = ends
 
     def _read(self, ends: Mapping[str, int]) -> Iterator[int]:
-        own_topic = self._deployment.settings.topic("labeled")
         for _, page in read_slices(self._deployment, [(key, self._reached[key], end) for key, end in ends.items()]):
-            originals = page.records.headers_named(ORIGINAL_HEADER) if page.log.topic == own_topic else {}
-            copies = page.copies
-            for row, at in enumerate(first_arrivals(page.arrivals(), originals)):
+            originals, copies = page.original_headers(), page.copies
+            for row, at in enumerate(page.claim_arrivals()):
                 # A build passes over the copy of a record that it expects to read itself.
                 if not ((copy := copies.get(row)) and copy.offset >= self._starts.get(copy.key, np.inf)):
                     place = hash((at.log, at.partition, at.offset, at.timestamp))

@@ -109,7 +109,7 @@ def _copy_survivors(
     read_below = {partition: at.offset for partition, at in cluster.committed(deployment.group("learn")).items()}
     with closing(BatchPublisher(cluster, topic)) as publisher:
         for key, page in read_slices(deployment, ranges):
-            deployment.control.refresh()
+            deployment.control.refresh()  # so that no copy brings back what was erased since the scan
             has_copy = np.fromiter(map(moved[key].__contains__, page.offsets.tolist()), bool)
             survivors, partition = page.where(~has_copy & ~identifier.erased(page)), partition_of(key)
             copies = _copies_of(key, survivors, read_below.get(partition, 0))
@@ -120,7 +120,7 @@ def _copy_survivors(
 
 
 def _copies_of(key: str, page: Slice, read_below: int) -> list[Entry]:
-    originals, copies = page.records.headers_named(ORIGINAL_HEADER), list[Entry]()
+    originals, copies = page.original_headers(), list[Entry]()
     columns = page.records.keys(), page.records.values(), page.offsets.tolist(), page.arrivals()
     for row, (record_key, value, offset, at) in enumerate(zip(*columns, strict=True)):
         was_read = offset < read_below or (isinstance(at, Copy) and at.was_read)
