@@ -33,7 +33,7 @@ from stream_nb.worker.partition_progress import PartitionProgress
 
 TICK = 0.5  # seconds between events that include every partition, even those with no new records
 SLOWEST_PACE = 0.03  # seconds that a small fetch may be held back for the agent
-SPARSE_WAITS = 3  # records are sparse if this many waits pass without one
+SPARSE_WAITS = 3  # records are sparse if a wait brings under one, or if this many pass without any
 LARGE_RECORD_BYTES = 2000  # fetches of such records may be twice as large, since they hold few
 MOST_MERGED = 16  # fetches; even a small one may keep large aborted batches in memory
 HANDOVER_SECONDS = 3  # to finish and commit, when partitions move or the worker stops
@@ -54,10 +54,10 @@ class Fetching(NamedTuple):
     def after(self, runs: list[PartitionFetch], waited: float, pace: float) -> "Fetching":
         """Return the sizes to use after these records, which took `waited` seconds to come."""
         # Fetches that came faster than the agent's `pace` would only take CPU from it.
-        size, wait = _size_of(runs), max(self.wait, pace)
-        if not runs or (waited > SPARSE_WAITS * wait and size < self.least_bytes):
+        size, records, wait = _size_of(runs), sum(run.end - run.start for run in runs), max(self.wait, pace)
+        if not runs or (waited > min(records, SPARSE_WAITS) * wait and size < self.least_bytes):
             return self._replace(least_bytes=1, wait=TICK)  # waiting for more would gather nothing
-        scale = 2 if size > LARGE_RECORD_BYTES * sum(run.end - run.start for run in runs) else 1
+        scale = 2 if size > LARGE_RECORD_BYTES * records else 1
         return Fetching(self.least_bytes, scale * self.most_bytes, scale * self.partition_bytes, wait)
 
 

@@ -20,8 +20,11 @@ def fetch(records, size=100):
         (PROMPT, fetch(30), 0.004, 0.001, (200_000, 0.003)),
         (PROMPT, fetch(300), 0.03, 0.03, (200_000, 0.03)),  # the agent is slow, and traffic is not sparse
         (PROMPT, fetch(5000), 0.4, 0.001, (200_000, 0.003)),  # a backlog after a lull
-        (GATHERED, fetch(1), 0.1, 0.01, (200_000, 0.06)),
-        (GATHERED, fetch(1), 0.4, 0.01, (1, TICK)),
+        (PROMPT, fetch(1), 0.03, 0.02, (1, TICK)),  # the agent is slow, but a wait would gather nothing
+        (GATHERED, fetch(1), 0.02, 0.01, (200_000, 0.06)),
+        (GATHERED, fetch(2), 0.1, 0.01, (200_000, 0.06)),
+        (GATHERED, fetch(1), 0.1, 0.01, (1, TICK)),
+        (GATHERED, fetch(20), 0.4, 0.01, (1, TICK)),
     ],
 )
 def test_only_steady_traffic_is_gathered(fetching, runs, waited, pace, expected):
