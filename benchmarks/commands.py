@@ -1,8 +1,8 @@
 """Commands and routes on a large ledger, and how long they hold predictions up: python -m benchmarks.commands
 
-While each runs, single documents are scored over HTTP and through Kafka. The longest wait is wall time, which needs a
-quiet machine, so the CPU time that the server or the worker spent during one wait is given as well. The first row shows
-the waits that busy cores cause alone.
+While each runs, single documents are scored over HTTP and through Kafka, and the longest waits are kept. A wait through
+Kafka includes the broker's own pauses, so the worker's part is given too: from when another consumer got the document
+until the prediction was written. The first row shows the waits that busy cores cause alone.
 """
 
 import os
@@ -19,6 +19,7 @@ from pathlib import Path
 
 import click
 import msgspec
+from confluent_kafka import Consumer, Message
 
 from benchmarks.rig import PATIENCE, OurSite, Servers, cpu_seconds, local_servers
 from benchmarks.scale import Writer, peak_memory
@@ -32,6 +33,7 @@ WORDS = 6  # so that 2 million labels have about 5 million features
 SOURCES, AUTHORS, AT_ONCE = 100, 10_000, 100_000
 PROBE_PAUSE = 0.02
 BUSY_SECONDS = 30
+NO_WAITS = "", "", ""
 DOCUMENT = b'{"text": "is this held up"}'
 
 ROUTES = (
@@ -62,30 +64,27 @@ Row = list[str]
 
 
 class Probe(threading.Thread):
-    """Asks for one prediction after another, and keeps the longest wait."""
+    """Asks for one prediction after another, and keeps the longest of each wait that `predict` returns."""
 
-    def __init__(self, predict: Callable[[], object], pid: int) -> None:
+    def __init__(self, predict: Callable[[], list[float]]) -> None:
         super().__init__(daemon=True)
-        self._predict, self.pid, self.stopping = predict, pid, threading.Event()
-        self._waits: list[tuple[float, float]] = []
+        self._predict, self.stopping = predict, threading.Event()
+        self._waits: list[list[float]] = []
 
     def run(self) -> None:
         while not self.stopping.wait(PROBE_PAUSE):
-            began, spent = time.monotonic(), cpu_seconds(self.pid)
-            self._predict()
-            wait = time.monotonic() - began
-            self._waits.append((wait, min(wait, cpu_seconds(self.pid) - spent)))
+            waits = self._predict()
+            self._waits.append(waits)
 
-    def longest(self) -> str:
-        """Return the longest wait since the last call, once the prediction that is under way has come."""
+    def longest(self) -> Row:
+        """Return the longest waits since the last call, once the prediction that is under way has come."""
         known = len(self._waits)
         while len(self._waits) == known:
             if not self.is_alive():
                 raise click.ClickException("a prediction failed")
             time.sleep(PROBE_PAUSE)
         waits, self._waits = self._waits, []
-        wall, cpu = map(max, zip(*waits, strict=True))
-        return f"{1000 * wall:.0f} ms ({1000 * cpu:.0f})"
+        return [f"{1000 * max(column):.0f} ms" for column in zip(*waits, strict=True)]
 
 
 def request(connection: HTTPConnection, route: str, body: bytes | None = None) -> None:
@@ -95,18 +94,31 @@ def request(connection: HTTPConnection, route: str, body: bytes | None = None) -
         raise click.ClickException(f"/v1/{route} answered {answer[:300]!r}")
 
 
+def next_record(reader: Consumer) -> Message:
+    if (record := reader.poll(PATIENCE)) is None:
+        raise TimeoutError
+    return record
+
+
 @contextmanager
 def probing(site: OurSite, console: ConsoleProcess) -> Iterator[list[Probe]]:
-    producer = site.producer(linger_ms=0)
-    with site.reader() as reader, closing(HTTPConnection(HOST, console.port)) as connection:
+    producer, connection = site.producer(linger_ms=0), HTTPConnection(HOST, console.port)
+    with site.reader("unlabeled") as documents, site.reader() as predictions, closing(connection):
 
-        def through_kafka() -> None:
+        def over_http() -> list[float]:
+            began = time.time()
+            request(connection, "predict", DOCUMENT)
+            return [time.time() - began]
+
+        def through_kafka() -> list[float]:
+            began = time.time()
             site.send("unlabeled", [new_record(text="is this held up")], producer)
-            if reader.poll(PATIENCE) is None:
-                raise TimeoutError
+            next_record(documents)
+            delivered = time.time()
+            written = next_record(predictions).timestamp()[1] / 1000
+            return [written - delivered, time.time() - began]
 
-        over_http = partial(request, connection, "predict", DOCUMENT)
-        probes = [Probe(over_http, console.pid), Probe(through_kafka, site.processes[0].pid)]
+        probes = [Probe(over_http), Probe(through_kafka)]
         for probe in probes:
             probe.start()
         try:
@@ -170,7 +182,7 @@ def measure(servers: Servers, labels: int, only: Sequence[str]) -> Iterator[Row]
         write_labels(directory / "few.jsonl", writer, 10)
         id = [write_labels(directory / name, writer, labels // 2) for name in ("first.jsonl", "second.jsonl")][-1]
         for command in chosen(["evaluate first.jsonl"]):
-            yield [f"`evaluate`, {labels // 2:,} rows", *run_command(site, directory, command), "", ""]
+            yield [f"`evaluate`, {labels // 2:,} rows", *run_command(site, directory, command), *NO_WAITS]
         worker = site.start_worker()
         console = site.start(ConsoleProcess(site.new_directory(), site.variables, port))
         site.train(writer.usual(20, classes=2))
@@ -182,7 +194,7 @@ def measure(servers: Servers, labels: int, only: Sequence[str]) -> Iterator[Row]
                     probe.longest()
                 figures = run()
                 site.wait(lambda: site.has_read_labels() and site.is_settled("default"), interval=0.2)
-                return [title, *figures, *(probe.longest() for probe in probes)]
+                return [title, *figures, *(wait for probe in probes for wait in probe.longest())]
 
             yield row("An unrelated loop on each core", keep_cores_busy)
             for file in ("first.jsonl", "second.jsonl"):
@@ -192,7 +204,7 @@ def measure(servers: Servers, labels: int, only: Sequence[str]) -> Iterator[Row]
                 yield row(f"`/v1/{route.partition('?')[0]}`", partial(run_route, console, route.format(id=id)))
             for command in chosen(COMMANDS):
                 yield row(f"`{command.format(id='ID')}`", partial(run_command, site, directory, command.format(id=id)))
-        yield ["The worker, in all", f"{cpu_seconds(worker.pid):.1f} s", peak_memory(worker.pid), "", ""]
+        yield ["The worker, in all", f"{cpu_seconds(worker.pid):.1f} s", peak_memory(worker.pid), *NO_WAITS]
 
 
 @click.command(help=__doc__)
@@ -201,7 +213,7 @@ def measure(servers: Servers, labels: int, only: Sequence[str]) -> Iterator[Row]
 def main(sizes: Sequence[int], only: Sequence[str]) -> None:
     print_hardware()
     sys.setswitchinterval(SWITCH_INTERVAL)  # or the probes would time their own waits for this process's GIL
-    headings = ["Command or route", "CPU", "Peak memory", "Longest wait, HTTP (CPU)", "Longest wait, Kafka (CPU)"]
+    headings = ["Command or route", "CPU", "Peak memory", "Longest wait: HTTP", "In the worker", "Through Kafka"]
     with local_servers() as servers:
         for size in sizes:
             rows = []
