@@ -87,17 +87,17 @@ class CountTable:
                 self._double_slots()
 
     def grow_ahead(self, cells: int, lock: AbstractContextManager[object]) -> None:
-        """Make room in a large table for so many more cells, while readers that hold `lock` go on using it.
+        """Make room for so many more cells, while readers that hold `lock` go on using it.
 
         Only the thread that adds may call this.
         """
-        if len(self.pool) >= _MOVED_AT_ONCE and (needed := self.pool[0] + 2 * cells) > len(self.pool):
+        if (needed := self.pool[0] + 2 * cells) > len(self.pool):
             pool = _enlarged(self.pool, needed)
             with lock:
                 self.pool = pool
-        if len(self.slots) >= _MOVED_AT_ONCE and self._size + cells > self._most_features():
-            release_buffers()
-            slots = np.zeros(2 * len(self.slots), np.uint64)
+        # Most cells are of known features. Slots for them all would spread a small table over more of the cache.
+        if self._size + min(cells, self._size // 4) > self._most_features():
+            slots = self._more_slots()
             rehash(self.slots, slots, self.salt)
             drop_tickets(slots)  # readers may have changed them since
             with lock:
@@ -107,11 +107,14 @@ class CountTable:
         capacity = len(self.slots) // 2
         return capacity // 2 if capacity < _SPARSE_BELOW else capacity * 3 // 4
 
-    def _double_slots(self) -> None:
-        """Rehash in parts, freeing each old part at once, so that both tables are never in memory together."""
+    def _more_slots(self) -> Ids:
         if len(self.slots) >= _LARGE:
             release_buffers()
-        old, self.slots = self.slots, np.zeros(2 * len(self.slots), np.uint64)
+        return np.zeros(2 * len(self.slots), np.uint64)
+
+    def _double_slots(self) -> None:
+        """Rehash in parts, freeing each old part at once, so that both tables are never in memory together."""
+        old, self.slots = self.slots, self._more_slots()
         for start in reversed(range(0, len(old), _MOVED_AT_ONCE)):
             rehash(old[start:], self.slots, self.salt)
             old.resize(start, refcheck=False)

@@ -166,8 +166,7 @@ def test_a_full_cache_of_weights_changes_no_score(method, classes, limit, size, 
     np.testing.assert_allclose(cramped.scores(text for text, _ in rows).probabilities, expected, rtol=1e-4)
 
 
-def test_a_table_that_grows_ahead_scores_as_before_and_need_not_grow_again(monkeypatch):
-    monkeypatch.setattr(count_table, "_MOVED_AT_ONCE", 64)
+def test_a_table_that_grows_ahead_scores_as_before_and_need_not_grow_again():
     classifier = Classifier(method="multinomial")
     classifier.learn([f"word{n} and" for n in range(500)], ["ham", "spam"] * 250)
     model, questions = classifier._ledger.model, Batch([Document(text=f"word{n}") for n in range(600)])
