@@ -1,8 +1,9 @@
 """Commands and routes on a large ledger, and how long they hold predictions up: python -m benchmarks.commands
 
 While each runs, single documents are scored over HTTP and through Kafka, and the longest waits are kept. A wait through
-Kafka includes the broker's own pauses, so the worker's part is given too: from when another consumer got the document
-until the prediction was written. The first row shows the waits that busy cores cause alone.
+Kafka includes the broker's own pauses, so the worker's part is estimated too: from when another consumer got the
+document, which may itself be late, until the prediction was ready to send. The first row shows the waits that busy
+cores cause alone.
 """
 
 import os
@@ -73,7 +74,7 @@ class Probe(threading.Thread):
 
     def run(self) -> None:
         while not self.stopping.wait(PROBE_PAUSE):
-            waits = self._predict()
+            waits = self._predict()  # first, since `longest` may replace the list meanwhile
             self._waits.append(waits)
 
     def longest(self) -> Row:
@@ -106,17 +107,17 @@ def probing(site: OurSite, console: ConsoleProcess) -> Iterator[list[Probe]]:
     with site.reader("unlabeled") as documents, site.reader() as predictions, closing(connection):
 
         def over_http() -> list[float]:
-            began = time.time()
+            began = time.monotonic()
             request(connection, "predict", DOCUMENT)
-            return [time.time() - began]
+            return [time.monotonic() - began]
 
         def through_kafka() -> list[float]:
             began = time.time()
             site.send("unlabeled", [new_record(text="is this held up")], producer)
             next_record(documents)
             delivered = time.time()
-            written = next_record(predictions).timestamp()[1] / 1000
-            return [written - delivered, time.time() - began]
+            ready = next_record(predictions).timestamp()[1] / 1000
+            return [ready - delivered, time.time() - began]
 
         probes = [Probe(over_http), Probe(through_kafka)]
         for probe in probes:
@@ -213,7 +214,14 @@ def measure(servers: Servers, labels: int, only: Sequence[str]) -> Iterator[Row]
 def main(sizes: Sequence[int], only: Sequence[str]) -> None:
     print_hardware()
     sys.setswitchinterval(SWITCH_INTERVAL)  # or the probes would time their own waits for this process's GIL
-    headings = ["Command or route", "CPU", "Peak memory", "Longest wait: HTTP", "In the worker", "Through Kafka"]
+    headings = [
+        "Command or route",
+        "CPU",
+        "Peak memory",
+        "Longest wait: HTTP",
+        "In the worker, estimated",
+        "Through Kafka",
+    ]
     with local_servers() as servers:
         for size in sizes:
             rows = []

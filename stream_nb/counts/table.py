@@ -95,8 +95,9 @@ class CountTable:
             pool = _enlarged(self.pool, needed)
             with lock:
                 self.pool = pool
-        # Most cells are of known features. Slots for them all would spread a small table over more of the cache.
-        if self._size + min(cells, self._size // 4) > self._most_features():
+        # A small table counts on growing by a quarter at most. A slot for every cell would spread it over more cache.
+        new_features = cells if len(self.slots) >= _MOVED_AT_ONCE else min(cells, self._size // 4)
+        if self._size + new_features > self._most_features():
             slots = self._more_slots()
             rehash(self.slots, slots, self.salt)
             drop_tickets(slots)  # readers may have changed them since

@@ -33,7 +33,7 @@ from stream_nb.worker.partition_progress import PartitionProgress
 
 TICK = 0.5  # seconds between events that include every partition, even those with no new records
 SLOWEST_PACE = 0.03  # seconds that a small fetch may be held back for the agent
-SPARSE_WAITS = 3  # records are sparse if a wait brings under one, or if this many pass without any
+SPARSE_WAITS = 3  # a fetch is sparse if it took over one wait for each record, or over this many in all
 LARGE_RECORD_BYTES = 2000  # fetches of such records may be twice as large, since they hold few
 MOST_MERGED = 16  # fetches; even a small one may keep large aborted batches in memory
 HANDOVER_SECONDS = 3  # to finish and commit, when partitions move or the worker stops

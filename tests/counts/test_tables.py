@@ -1,6 +1,7 @@
 import subprocess
 import sys
 from collections import Counter
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -164,6 +165,14 @@ def test_a_full_cache_of_weights_changes_no_score(method, classes, limit, size, 
     monkeypatch.setattr(weight_cache, "_LAST_TICKET", 50)
     cramped = Learner(method=method).learn(rows)
     np.testing.assert_allclose(cramped.scores(text for text, _ in rows).probabilities, expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("features", "slots"), [(300, 2**11), (450, 2**12), (70_000, 2**20)])
+def test_only_a_large_table_grows_ahead_as_if_every_cell_were_a_new_feature(features, slots):
+    table, ones = CountTable(), np.ones(features, np.int64)
+    table.add(Cells(np.arange(1, features + 1, dtype=np.uint64), ones, ones))
+    table.grow_ahead(100_000, nullcontext())
+    assert len(table.slots) == slots
 
 
 def test_a_table_that_grows_ahead_scores_as_before_and_need_not_grow_again():

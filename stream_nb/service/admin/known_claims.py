@@ -6,7 +6,7 @@ from contextlib import nullcontext, suppress
 from stream_nb.errors import Unavailable
 from stream_nb.ledger.claim import Claim
 from stream_nb.service.deployment import Deployment
-from stream_nb.service.learning.unread import unread_claims_on
+from stream_nb.service.learning.unread import unread_in_own_topic
 from stream_nb.store.build import Build
 from stream_nb.store.page_index import PageIndex
 
@@ -28,7 +28,7 @@ def known_claims(
     offsets = [build.state().offsets if build else {} for build in builds]
     deployment.control.refresh()
     removals, wanted = deployment.control.removals(), set(ids)
-    for id, claim in unread_claims_on(deployment, wanted, offsets, deployment.label_keys):
+    for id, claim in unread_in_own_topic(deployment, wanted, offsets, deployment.label_keys):
         if not removals.cover(id, claim):
             yield id, claim
     for build in filter(None, builds):

@@ -9,7 +9,7 @@ from stream_nb.ledger.history import ClaimRecord, describe_history
 from stream_nb.ledger.source_records import SourceRecord
 from stream_nb.ledger.suspects import Suspect
 from stream_nb.service.deployment import Deployment
-from stream_nb.service.learning.unread import unread_claims_on
+from stream_nb.service.learning.unread import unread_in_own_topic
 from stream_nb.store import follower
 from stream_nb.store.build import Build
 from stream_nb.store.ledger import RedisLedger
@@ -58,7 +58,7 @@ def read_history(
     for name in models_with_ledgers(deployment, only):
         build = deployment.catalogs[name].require(scoring=True)
         # The offsets are taken first, so a claim that is learned meanwhile is found in one place or the other.
-        unread = list(unread_claims_on(deployment, {id}, [build.state().offsets], {build.plan.recipe.learns}))
+        unread = list(unread_in_own_topic(deployment, {id}, [build.state().offsets], {build.plan.recipe.learns}))
         held = [claim for page in index_of(build).read_all([id]) for claim in page.get(id, [])]
         deployment.control.refresh()
         removals = deployment.control.removals()

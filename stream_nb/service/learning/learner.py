@@ -77,10 +77,10 @@ class Learner:
         with self._working:
             if self._epochs.truncated(self._epochs.with_new_leader(fetches)):
                 raise Behind
+            own_topic = self._deployment.settings.topic("labeled")
             for topic in dict.fromkeys(fetch.topic for fetch in fetches):
-                whole = Slice.merging(self._logs[topic], [fetch for fetch in fetches if fetch.topic == topic])
-                is_own = topic == self._deployment.settings.topic("labeled")
-                self._learn(whole.as_own() if is_own else whole, still_assigned)
+                of_topic = [fetch for fetch in fetches if fetch.topic == topic]
+                self._learn(Slice.merging(self._logs[topic], of_topic, own_topic), still_assigned)
             self._preparation.forget()
             keyed = {self._logs[fetch.topic].key(fetch.partition): fetch for fetch in fetches}
             for key, fetch in keyed.items():

@@ -33,31 +33,25 @@ class Slice(NamedTuple):
     records: Records
     partitions: Ints  # of each record
     spans: dict[int, tuple[int, int]]  # by partition, from one position to the next
-    is_own: bool = False  # whether it is of `<name>.labeled`, the only topic whose headers are stream-nb's
+    is_own: bool  # whether it is of `<name>.labeled`, the only topic whose headers are stream-nb's
     copy_headers: NDArray[np.object_] | None = None  # each record's `Copy` or None; left out if no record is a copy
 
     @classmethod
-    def merging(cls, log: TopicInstance, fetches: Sequence[PartitionFetch]) -> "Slice":
+    def merging(cls, log: TopicInstance, fetches: Sequence[PartitionFetch], own_topic: str) -> "Slice":
         """Return the fetches' records in order of arrival across partitions, as test-then-train should see them."""
         spans, full = (
             {fetch.partition: (fetch.start, fetch.end) for fetch in fetches},
             [fetch for fetch in fetches if fetch.batches],
         )
+        is_own = log.topic == own_topic
         if not full:
-            return cls(log, NO_RECORDS, np.empty(0, np.int64), spans)
+            return cls(log, NO_RECORDS, np.empty(0, np.int64), spans, is_own)
         records, ends = read_runs(full)
         times = (records.table[start:end, TIMESTAMP] for start, end in pairwise([0, *ends]))
         order = np.concatenate(list(map(np.maximum.accumulate, times))).argsort(kind="stable")
         partitions = np.repeat([fetch.partition for fetch in full], np.diff(ends, prepend=0))
-        return cls(log, Records(records.data, records.table.take(order, axis=0)), partitions[order], spans)
-
-    def as_own(self) -> "Slice":
-        """Return the slice as one of `<name>.labeled`, with its copy headers read."""
-        if not (headers := self.records.headers_named(COPY_HEADER)):
-            return self._replace(is_own=True)
-        column = np.full(self.size, None)
-        column[list(headers)] = np.fromiter(map(parse_copy, headers.values()), object, len(headers))
-        return self._replace(is_own=True, copy_headers=column)
+        records = Records(records.data, records.table.take(order, axis=0))
+        return cls(log, records, partitions[order], spans, is_own, _copy_headers(records) if is_own else None)
 
     def original_headers(self) -> dict[int, bytes]:
         """Return the header of each record that is a new version of an earlier claim, by row."""
@@ -190,3 +184,11 @@ class Slice(NamedTuple):
             for partition, (_, end) in self.spans.items()
             if end > before[partition].offset
         }
+
+
+def _copy_headers(records: Records) -> NDArray[np.object_] | None:
+    if not (headers := records.headers_named(COPY_HEADER)):
+        return None
+    column = np.full(records.size, None)
+    column[list(headers)] = np.fromiter(map(parse_copy, headers.values()), object, len(headers))
+    return column

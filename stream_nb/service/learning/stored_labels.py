@@ -23,6 +23,6 @@ def read_slices(deployment: Deployment, ranges: Iterable[Range], aborted: bool =
 
 def slice_of(deployment: Deployment, key: str, fetch: PartitionFetch) -> Slice:
     """Return the records of a fetch from the partition with this key, but for tombstones."""
-    whole = Slice.merging(TopicInstance(fetch.topic, PartitionKey.parse(key).instance, 0), [fetch])
-    whole = whole.where(whole.has_value)
-    return whole.as_own() if fetch.topic == deployment.settings.topic("labeled") else whole
+    log = TopicInstance(fetch.topic, PartitionKey.parse(key).instance, 0)
+    whole = Slice.merging(log, [fetch], deployment.settings.topic("labeled"))
+    return whole.where(whole.has_value)

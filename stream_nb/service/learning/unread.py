@@ -18,7 +18,7 @@ def unread_claims(deployment: Deployment, build: Build) -> Iterator[tuple[str, C
         yield from zip(claims.ids, claims, strict=True)
 
 
-def unread_claims_on(
+def unread_in_own_topic(
     deployment: Deployment, ids: set[str], offsets: Sequence[Mapping[str, int]], label_keys: Collection[str]
 ) -> Iterator[tuple[str, Claim]]:
     """Yield the claims on these ids that `<name>.labeled` holds beyond the lowest of these offsets."""
