@@ -52,7 +52,7 @@ def test_the_page_leads_to_blocks_that_meet_the_target(site, tmp_path, monkeypat
             site.settle()
 
     assert "review" in printed["tail"]
-    assert "moderators" in printed["sources"]
+    assert "ada" in printed["sources"]
     assert "block_precision = " in printed["evaluate"]
     assert sum(site.documents().values()) == len(monday)  # the rollback was a preview
     made = {prediction["id"]: prediction for prediction in site.predictions()}
