@@ -10,7 +10,7 @@ from typing import Any, Self
 import faust
 import uvloop
 from aiokafka import AIOKafkaConsumer, conn
-from aiokafka.consumer import fetcher
+from aiokafka.consumer import consumer, fetcher
 from aiokafka.producer.message_accumulator import BatchBuilder
 from aiokafka.protocol.fetch import FetchRequest
 from aiokafka.protocol.types import Bytes, Int32
@@ -73,10 +73,10 @@ class OwnClientThread(driver.AIOKafkaConsumerThread):
             group.request_rejoin()
         group.check_errors()
 
-    def set_fetching(self, least_bytes: int, most_bytes: int, partition_bytes: int, wait: float) -> None:
-        """Set the sizes of the next fetch requests, and the seconds that they may wait."""
+    def set_fetching(self, most_bytes: int, partition_bytes: int, pause: float) -> None:
+        """Set the sizes of the next fetch requests, and the seconds to pause before each."""
         fetching = self.client._fetcher
-        fetching._fetch_min_bytes, fetching._fetch_max_wait_ms = least_bytes, round(wait * 1000)
+        fetching.pause = pause
         fetching._fetch_max_bytes, fetching._max_partition_fetch_bytes = most_bytes, partition_bytes
 
     async def commit_unassigned(self, offsets: dict[Any, int]) -> None:
@@ -172,6 +172,18 @@ class _PartitionRecords(fetcher.PartitionRecords):  # type: ignore[misc]
         return record if self._records.whole else super()._consumer_record(tp, record)
 
 
+class _PausingFetcher(fetcher.Fetcher):  # type: ignore[misc]
+    pause = 0.0
+
+    async def _proc_fetch_request(self, *arguments: Any) -> Any:
+        try:
+            await asyncio.sleep(self.pause)
+        except asyncio.CancelledError:
+            return False  # as aiokafka's own does, when partitions move or the consumer stops
+        return await super()._proc_fetch_request(*arguments)
+
+
+consumer.Fetcher = _PausingFetcher
 fetcher.MemoryRecords, fetcher.PartitionRecords = _Fetched, _PartitionRecords
 conn.AIOKafkaProtocol = ResponseProtocol
 for _version in FetchRequest._CLASSES:

@@ -32,8 +32,8 @@ from stream_nb.worker.compat import OwnClientConsumer, whole_batches
 from stream_nb.worker.partition_progress import PartitionProgress
 
 TICK = 0.5  # seconds between events that include every partition, even those with no new records
-SLOWEST_PACE = 0.03  # seconds that a small fetch may be held back for the agent
-SPARSE_WAITS = 3  # a fetch is sparse if it took over one wait for each record, or over this many in all
+SLOWEST_PACE = 0.03  # seconds that the fetch after a small one may be held back for the agent
+SMALL_FETCH_BYTES = 200_000  # handling a smaller one is mostly overhead
 LARGE_RECORD_BYTES = 2000  # fetches of such records may be twice as large, since they hold few
 MOST_MERGED = 16  # fetches; even a small one may keep large aborted batches in memory
 HANDOVER_SECONDS = 3  # to finish and commit, when partitions move or the worker stops
@@ -44,25 +44,25 @@ Handler = Callable[[list[PartitionFetch], StillAssigned], Awaitable[Mapping[Part
 
 
 class Fetching(NamedTuple):
-    """Sizes for fetch requests. The broker answers once it has `least_bytes`, or after `wait` seconds."""
+    """Sizes for fetch requests, and the seconds to pause before each, so that steady traffic gathers.
 
-    least_bytes: int
+    Asking the broker to wait for more bytes would make it check every partition at every write.
+    """
+
     most_bytes: int
     partition_bytes: int
-    wait: float
+    pause: float
 
-    def after(self, runs: list[PartitionFetch], waited: float, pace: float) -> "Fetching":
-        """Return the sizes to use after these records, which took `waited` seconds to come."""
-        # Fetches that came faster than the agent's `pace` would only take CPU from it.
-        size, records, wait = _size_of(runs), sum(run.end - run.start for run in runs), max(self.wait, pace)
-        if not runs or (waited > min(records, SPARSE_WAITS) * wait and size < self.least_bytes):
-            return self._replace(least_bytes=1, wait=TICK)  # waiting for more would gather nothing
-        scale = 2 if size > LARGE_RECORD_BYTES * records else 1
-        return Fetching(self.least_bytes, scale * self.most_bytes, scale * self.partition_bytes, wait)
+    def after(self, runs: list[PartitionFetch], pace: float) -> "Fetching":
+        """Return what to use after these records. Fetches faster than the agent's `pace` would only take its CPU."""
+        size = _size_of(runs)
+        scale = 2 if size > LARGE_RECORD_BYTES * sum(run.end - run.start for run in runs) else 1
+        pause = max(self.pause, pace) * (1 - size / SMALL_FETCH_BYTES) if 0 < size < SMALL_FETCH_BYTES else 0
+        return Fetching(scale * self.most_bytes, scale * self.partition_bytes, pause)
 
 
-PROMPT = Fetching(200_000, 8_000_000, 4_000_000, 0.003)
-GATHERED = Fetching(200_000, 4_000_000, 1_048_576, 0.06)  # for work that costs as much for one record as for hundreds
+PROMPT = Fetching(8_000_000, 4_000_000, 0.003)
+GATHERED = Fetching(4_000_000, 1_048_576, 0.06)  # for work that costs as much for one record as for hundreds
 
 
 class Fetch(NamedTuple):
@@ -194,7 +194,7 @@ class FetchConsumer(OwnClientConsumer):
             self._fetched.update({(run.topic, run.partition): run.end for run in runs})
             event, queued = Fetch(epoch, runs, served), self._queued
             # Small fetches that queue up are handled as one, so that the agent catches up at once after a delay.
-            has_room = queued and _size_of(queued.runs) < self.agent.fetching.least_bytes and self._merged < MOST_MERGED
+            has_room = queued and _size_of(queued.runs) < SMALL_FETCH_BYTES and self._merged < MOST_MERGED
             if self._handling and queued and has_room and queued.epoch == epoch:
                 queued.extend(event)
                 self._merged += 1
@@ -243,9 +243,8 @@ class FetchConsumer(OwnClientConsumer):
             self.thread.client.seek(TopicPartition(*partition), offset)
 
     async def _fetch(self, starts: Mapping[Partition, int], tick: bool) -> tuple[list[PartitionFetch], list[Partition]]:
-        client, runs, served, began = self.thread.client, [], [], time.monotonic()
+        client, runs, served = self.thread.client, [], []
         fetched = await client.getmany(timeout_ms=0 if tick else TICK * 1000)
-        waited = time.monotonic() - began
         for partition, start in starts.items():
             end = await client.position(TopicPartition(*partition))
             if tick or end != start:
@@ -253,7 +252,7 @@ class FetchConsumer(OwnClientConsumer):
             if end != start or self._was_answered(TopicPartition(*partition), end, crowded=bool(fetched), tick=tick):
                 served.append(partition)
         if fetched or not tick:
-            self.thread.set_fetching(*self.agent.fetching.after(runs if fetched else [], waited, self._pace))
+            self.thread.set_fetching(*self.agent.fetching.after(runs, self._pace))
         return runs, served
 
     def _was_answered(self, partition: TopicPartition, position: int, crowded: bool, tick: bool) -> bool:

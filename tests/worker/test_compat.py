@@ -26,6 +26,7 @@ from stream_nb.worker import compat
         (driver.AIOKafkaConsumerThread, "_create_worker_consumer"),
         (driver.Consumer, "_new_consumer_thread"),
         (compat._PartitionRecords.__base__, "_consumer_record"),
+        (compat.fetcher.Fetcher, "_proc_fetch_request"),
     ],
 )
 def test_overridden_methods_are_still_called(owner, name):
@@ -33,11 +34,14 @@ def test_overridden_methods_are_still_called(owner, name):
     assert any(f"self.{name}(" in source for source in sources)
 
 
-@pytest.mark.parametrize(
-    "name", ["_fetch_min_bytes", "_fetch_max_wait_ms", "_fetch_max_bytes", "_max_partition_fetch_bytes"]
-)
-def test_each_fetch_request_reads_its_sizes_and_how_long_to_wait(name):
+@pytest.mark.parametrize("name", ["_fetch_max_bytes", "_max_partition_fetch_bytes"])
+def test_each_fetch_request_reads_its_sizes(name):
     assert f"self.{name}" in inspect.getsource(compat.fetcher.Fetcher._get_actions_per_node)
+
+
+def test_consumers_pause_between_fetches():
+    assert "self._fetcher = Fetcher(" in inspect.getsource(compat.AIOKafkaConsumer.start)
+    assert compat.AIOKafkaConsumer.start.__globals__["Fetcher"] is compat._PausingFetcher
 
 
 def fetched(data, position):
