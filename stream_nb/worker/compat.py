@@ -73,10 +73,10 @@ class OwnClientThread(driver.AIOKafkaConsumerThread):
             group.request_rejoin()
         group.check_errors()
 
-    def set_fetching(self, most_bytes: int, partition_bytes: int, pause: float) -> None:
-        """Set the sizes of the next fetch requests, and the seconds to pause before each."""
+    def set_fetching(self, most_bytes: int, partition_bytes: int, pause: float, wait: float) -> None:
+        """Set the sizes of the next fetch requests, the seconds to pause before each, and those that it may wait."""
         fetching = self.client._fetcher
-        fetching.pause = pause
+        fetching.pause, fetching._fetch_max_wait_ms = pause, round(wait * 1000)
         fetching._fetch_max_bytes, fetching._max_partition_fetch_bytes = most_bytes, partition_bytes
 
     async def commit_unassigned(self, offsets: dict[Any, int]) -> None:

@@ -52,13 +52,17 @@ class Fetching(NamedTuple):
     most_bytes: int
     partition_bytes: int
     pause: float
+    wait: float = TICK  # seconds for which the broker holds a request that finds no records
 
     def after(self, runs: list[PartitionFetch], pace: float) -> "Fetching":
         """Return what to use after these records. Fetches faster than the agent's `pace` would only take its CPU."""
         size = _size_of(runs)
         scale = 2 if size > LARGE_RECORD_BYTES * sum(run.end - run.start for run in runs) else 1
-        pause = max(self.pause, pace) * (1 - size / SMALL_FETCH_BYTES) if 0 < size < SMALL_FETCH_BYTES else 0
-        return Fetching(scale * self.most_bytes, scale * self.partition_bytes, pause)
+        sizes = scale * self.most_bytes, scale * self.partition_bytes
+        if size >= SMALL_FETCH_BYTES:
+            # A broker gets one request at a time, so one for idle partitions must not hold up a backlog in the others.
+            return Fetching(*sizes, pause=0, wait=SLOWEST_PACE)
+        return Fetching(*sizes, max(self.pause, pace) * (1 - size / SMALL_FETCH_BYTES) if size else 0)
 
 
 PROMPT = Fetching(8_000_000, 4_000_000, 0.003)

@@ -34,8 +34,8 @@ def test_overridden_methods_are_still_called(owner, name):
     assert any(f"self.{name}(" in source for source in sources)
 
 
-@pytest.mark.parametrize("name", ["_fetch_max_bytes", "_max_partition_fetch_bytes"])
-def test_each_fetch_request_reads_its_sizes(name):
+@pytest.mark.parametrize("name", ["_fetch_max_wait_ms", "_fetch_max_bytes", "_max_partition_fetch_bytes"])
+def test_each_fetch_request_reads_its_sizes_and_how_long_to_wait(name):
     assert f"self.{name}" in inspect.getsource(compat.fetcher.Fetcher._get_actions_per_node)
 
 

@@ -27,6 +27,10 @@ def test_only_a_small_fetch_is_followed_by_a_pause(fetching, runs, pace, pause):
     assert fetching.after(runs, pace).pause == pytest.approx(pause)
 
 
+def test_idle_partitions_are_polled_briefly_beside_a_backlog():
+    assert [PROMPT.after(runs, 0.02).wait for runs in ([], fetch(20), fetch(5000))] == [0.5, 0.5, 0.03]
+
+
 def test_large_records_come_in_larger_fetches():
     assert PROMPT.after(fetch(100), 0).most_bytes == 8_000_000
     assert PROMPT.after(fetch(100, size=3000), 0).most_bytes == 16_000_000
