@@ -183,6 +183,19 @@ class _PausingFetcher(fetcher.Fetcher):  # type: ignore[misc]
         return await super()._proc_fetch_request(*arguments)
 
 
+def _closing_if_broken(send: Callable[..., Any]) -> Callable[..., Any]:
+    """Make a write to a connection that has just broken fail as aiokafka expects. uvloop would raise `RuntimeError`."""
+
+    def checked(connection: Any, *arguments: Any, **options: Any) -> Any:
+        if connection._writer is not None and connection._writer.is_closing():
+            connection.close(reason=conn.CloseReason.CONNECTION_BROKEN)
+        return send(connection, *arguments, **options)
+
+    return checked
+
+
+for _name in ("send", "_send_sasl_token"):
+    setattr(conn.AIOKafkaConnection, _name, _closing_if_broken(getattr(conn.AIOKafkaConnection, _name)))
 consumer.Fetcher = _PausingFetcher
 fetcher.MemoryRecords, fetcher.PartitionRecords = _Fetched, _PartitionRecords
 conn.AIOKafkaProtocol = ResponseProtocol

@@ -1,11 +1,15 @@
 """The private names of Faust and aiokafka that the worker relies on, and the record format."""
 
+import asyncio
 import inspect
 
 import faust
 import numpy as np
 import pytest
+import uvloop
+from aiokafka.errors import KafkaConnectionError
 from aiokafka.protocol.fetch import FetchRequest
+from aiokafka.protocol.metadata import MetadataRequest
 from faust.transport.drivers import aiokafka as driver
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
@@ -42,6 +46,20 @@ def test_each_fetch_request_reads_its_sizes_and_how_long_to_wait(name):
 def test_consumers_pause_between_fetches():
     assert "self._fetcher = Fetcher(" in inspect.getsource(compat.AIOKafkaConsumer.start)
     assert compat.AIOKafkaConsumer.start.__globals__["Fetcher"] is compat._PausingFetcher
+
+
+@pytest.mark.parametrize("method", ["send", "_send_sasl_token"])
+def test_writing_to_a_connection_that_has_just_broken_is_an_error_that_aiokafka_retries(servers, method):
+    host, port = servers.brokers.rsplit(":", 1)
+
+    async def write():
+        connection = await compat.conn.create_conn(host, int(port))
+        connection._writer.transport.abort()
+        await asyncio.sleep(0)  # the socket is gone, but aiokafka has yet to close the connection
+        with pytest.raises(KafkaConnectionError):
+            getattr(connection, method)(MetadataRequest([]) if method == "send" else b"token")
+
+    uvloop.run(write())
 
 
 def fetched(data, position):
