@@ -62,7 +62,7 @@ class Fetching(NamedTuple):
         if size >= SMALL_FETCH_BYTES:
             # A broker gets one request at a time, so one for idle partitions must not hold up a backlog in the others.
             return Fetching(*sizes, pause=0, wait=SLOWEST_PACE)
-        return Fetching(*sizes, max(self.pause, pace) * (1 - size / SMALL_FETCH_BYTES) if size else 0)
+        return Fetching(*sizes, max(self.pause, pace) if size else 0)
 
 
 PROMPT = Fetching(8_000_000, 4_000_000, 0.003)

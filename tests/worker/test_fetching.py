@@ -17,10 +17,10 @@ def fetch(records, size=100):
     [
         (PROMPT, [], 0.02, 0),
         (GATHERED, fetch(0), 0.02, 0),  # a lull
-        (PROMPT, fetch(20), 0.001, 0.00297),
-        (PROMPT, fetch(200), 0.02, 0.018),  # the agent is slow
+        (PROMPT, fetch(20), 0.001, 0.003),
+        (PROMPT, fetch(200), 0.02, 0.02),  # the agent is slow
         (PROMPT, fetch(5000), 0.02, 0),  # a backlog
-        (GATHERED, fetch(1000), 0.01, 0.03),
+        (GATHERED, fetch(1000), 0.01, 0.06),
     ],
 )
 def test_only_a_small_fetch_is_followed_by_a_pause(fetching, runs, pace, pause):
