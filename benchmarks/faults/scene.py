@@ -71,6 +71,7 @@ class Scene:
         warm_up(self.settings.models.values(), refits=True)  # or each worker would compile any changed kernel
         self.workers = stack.enter_context(closing(Workers(directory, self.config, package)))
         self.workers.replenish()
+        self.workers.wait_until_ready()
         self.load = stack.enter_context(closing(Load(self.kafka.address, name, PARTITIONS, seed)))
         self.checker = Checker(self.kafka.address, self.deployment, self.load, self.workers.require_alive)
         stack.callback(self.checker.close)
@@ -78,7 +79,6 @@ class Scene:
         self.checks = 0
         self.snapshot: Snapshot | None = None  # since Kafka last lost labels
         self.needs_import = False  # Kafka alone can no longer rebuild the models
-        self.workers.wait_until_ready()
 
     def delete_data(self) -> None:
         """Delete the stopped deployment's topics and keys, which would slow the servers down."""

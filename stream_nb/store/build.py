@@ -37,6 +37,7 @@ class Build:
         self.keys = Keys(*(f"{prefix}:{id}:{name}" for name in Keys._fields))
         self.recent_key = f"{prefix}:{id}:recent"  # list: the latest quality totals; begun again if damaged
         # Strings, which no commit touches
+        self.lease_key = f"{prefix}:{id}:lease"  # expires
         self._measurement, self._source_check = f"{prefix}:{id}:measurement", f"{prefix}:{id}:sources"
 
     @cached_property

@@ -10,6 +10,7 @@ from stream_nb.ledger.embeddings import with_embeddings
 from stream_nb.ledger.exclusions import Exclusions, Horizon, Removals
 from stream_nb.ledger.revision import Revision
 from stream_nb.model.model import Model
+from stream_nb.store.contention import commit_fairly
 from stream_nb.store.follower import Follower
 from stream_nb.store.transaction import Transaction
 
@@ -94,7 +95,8 @@ class RedisLedger:
     ) -> int:
         """Add a claim for each id, if given, and drop what is excluded. Return the number of ids that changed."""
         pages, start, changed, step = self.follower.pages, 0, 0, len(ids)
-        while start < len(ids):
+
+        def attempt() -> tuple[int, int] | None:
             state = self.build.state()
             reading = pages.read(ids[start : start + step])
             end, transaction = start + len(reading.hashes), Transaction(self.build, state)
@@ -103,8 +105,12 @@ class RedisLedger:
             transaction.revise(pages, reading, revision, self.follower.model.spec)
             if tally:
                 transaction.tallies[tally] = len(revision)
-            if transaction.commit():
-                start, changed, step = end, changed + len(revision), 2 * (end - start)
-            else:  # a smaller commit is less likely to conflict with a learner's
-                step = (end - start + 1) // 2
+            return (end - start, len(revision)) if transaction.commit() else None
+
+        while start < len(ids):
+            if landed := commit_fairly(self.build, attempt):
+                done, revised = landed
+                start, changed, step = start + done, changed + revised, 2 * done
+            else:  # a smaller commit is less likely to outlast its lease
+                step = (step + 1) // 2
         return changed

@@ -177,7 +177,8 @@ class _PausingFetcher(fetcher.Fetcher):  # type: ignore[misc]
 
     async def _proc_fetch_request(self, *arguments: Any) -> Any:
         try:
-            await asyncio.sleep(self.pause)
+            if self.pause:
+                await asyncio.sleep(self.pause)
         except asyncio.CancelledError:
             return False  # as aiokafka's own does, when partitions move or the consumer stops
         return await super()._proc_fetch_request(*arguments)

@@ -33,6 +33,7 @@ from stream_nb.worker.partition_progress import PartitionProgress
 
 TICK = 0.5  # seconds between events that include every partition, even those with no new records
 SLOWEST_PACE = 0.03  # seconds that the fetch after a small one may be held back for the agent
+BRIEF_WAIT = 0.03  # seconds for which the broker holds an empty fetch while other partitions have a backlog
 SMALL_FETCH_BYTES = 200_000  # handling a smaller one is mostly overhead
 LARGE_RECORD_BYTES = 2000  # fetches of such records may be twice as large, since they hold few
 MOST_MERGED = 16  # fetches; even a small one may keep large aborted batches in memory
@@ -43,26 +44,32 @@ StillAssigned = Callable[[], bool]  # false once the partitions have moved
 Handler = Callable[[list[PartitionFetch], StillAssigned], Awaitable[Mapping[Partition, Commit]]]
 
 
+class FetchRequests(NamedTuple):
+    most_bytes: int
+    partition_bytes: int
+    pause: float  # seconds before each
+    wait: float  # seconds for which the broker holds one that finds no records
+
+
 class Fetching(NamedTuple):
-    """Sizes for fetch requests, and the seconds to pause before each, so that steady traffic gathers.
+    """Sizes for fetch requests, and a pause between small ones, so that steady traffic gathers.
 
     Asking the broker to wait for more bytes would make it check every partition at every write.
     """
 
     most_bytes: int
     partition_bytes: int
-    pause: float
-    wait: float = TICK  # seconds for which the broker holds a request that finds no records
+    least_pause: float
 
-    def after(self, runs: list[PartitionFetch], pace: float) -> "Fetching":
+    def after(self, runs: list[PartitionFetch], pace: float) -> FetchRequests:
         """Return what to use after these records. Fetches faster than the agent's `pace` would only take its CPU."""
         size = _size_of(runs)
         scale = 2 if size > LARGE_RECORD_BYTES * sum(run.end - run.start for run in runs) else 1
         sizes = scale * self.most_bytes, scale * self.partition_bytes
         if size >= SMALL_FETCH_BYTES:
             # A broker gets one request at a time, so one for idle partitions must not hold up a backlog in the others.
-            return Fetching(*sizes, pause=0, wait=SLOWEST_PACE)
-        return Fetching(*sizes, max(self.pause, pace) if size else 0)
+            return FetchRequests(*sizes, pause=0, wait=BRIEF_WAIT)
+        return FetchRequests(*sizes, pause=max(self.least_pause, pace) if size else 0, wait=TICK)
 
 
 PROMPT = Fetching(8_000_000, 4_000_000, 0.003)

@@ -19,11 +19,10 @@ from stream_nb.service.learning.slices import Behind, Slice
 from stream_nb.service.upkeep import builds
 from stream_nb.service.upkeep.readable import history_lost, moves_past_deleted, require_same_topics
 from stream_nb.store.build import Build
+from stream_nb.store.contention import commit_fairly
 from stream_nb.store.replica import Replica
 from stream_nb.store.state import Progress, State
 from stream_nb.store.transaction import Transaction
-
-TRIES = 3  # before a slice is made smaller
 
 
 class Learner:
@@ -150,13 +149,11 @@ class Learner:
             raise Unavailable(f"gave up a rebuild: {error}") from None
 
     def _commit_retrying(self, name: str, part: Slice) -> None:
-        for _ in range(TRIES):
-            if self._commit(name, part):
-                return
-        raise Oversized(part.size)
-
-    def _commit(self, name: str, part: Slice) -> bool:
         build = builds.learning_build(self._deployment, name)
+        if not commit_fairly(build, partial(self._commit, name, build, part)):
+            raise Oversized(part.size)
+
+    def _commit(self, name: str, build: Build, part: Slice) -> bool:
         state, plan = build.state(), build.plan
         stored = self._stored(name, state, map(part.log.key, part.spans))
         unread, progress = part.unread(stored)
