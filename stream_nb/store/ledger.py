@@ -96,21 +96,23 @@ class RedisLedger:
         """Add a claim for each id, if given, and drop what is excluded. Return the number of ids that changed."""
         pages, start, changed, step = self.follower.pages, 0, 0, len(ids)
 
-        def attempt() -> tuple[int, int] | None:
+        def attempt() -> bool:
+            nonlocal changed, step
             state = self.build.state()
             reading = pages.read(ids[start : start + step])
-            end, transaction = start + len(reading.hashes), Transaction(self.build, state)
+            step, transaction = len(reading.hashes), Transaction(self.build, state)
             exclusions = Exclusions(state.fence.horizon, self._removals(state.fence.control), abandoned)
-            revision = Revision(reading.histories, claims.part(start, end), self.ranks, exclusions)
+            revision = Revision(reading.histories, claims.part(start, start + step), self.ranks, exclusions)
             transaction.revise(pages, reading, revision, self.follower.model.spec)
             if tally:
                 transaction.tallies[tally] = len(revision)
-            return (end - start, len(revision)) if transaction.commit() else None
+            if landed := transaction.commit():
+                changed += len(revision)
+            return landed
 
         while start < len(ids):
-            if landed := commit_fairly(self.build, attempt):
-                done, revised = landed
-                start, changed, step = start + done, changed + revised, 2 * done
+            if commit_fairly(self.build, attempt):
+                start, step = start + step, 2 * step
             else:  # a smaller commit is less likely to outlast its lease
                 step = (step + 1) // 2
         return changed

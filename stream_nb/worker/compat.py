@@ -74,7 +74,7 @@ class OwnClientThread(driver.AIOKafkaConsumerThread):
         group.check_errors()
 
     def set_fetching(self, most_bytes: int, partition_bytes: int, pause: float, wait: float) -> None:
-        """Set the sizes of the next fetch requests, the seconds to pause before each, and those that it may wait."""
+        """Set the sizes of the next fetch requests, the pause before each, and how long a broker may hold it."""
         fetching = self.client._fetcher
         fetching.pause, fetching._fetch_max_wait_ms = pause, round(wait * 1000)
         fetching._fetch_max_bytes, fetching._max_partition_fetch_bytes = most_bytes, partition_bytes

@@ -44,7 +44,7 @@ StillAssigned = Callable[[], bool]  # false once the partitions have moved
 Handler = Callable[[list[PartitionFetch], StillAssigned], Awaitable[Mapping[Partition, Commit]]]
 
 
-class FetchRequests(NamedTuple):
+class NextFetches(NamedTuple):
     most_bytes: int
     partition_bytes: int
     pause: float  # seconds before each
@@ -61,15 +61,15 @@ class Fetching(NamedTuple):
     partition_bytes: int
     least_pause: float
 
-    def after(self, runs: list[PartitionFetch], pace: float) -> FetchRequests:
+    def after(self, runs: list[PartitionFetch], pace: float) -> NextFetches:
         """Return what to use after these records. Fetches faster than the agent's `pace` would only take its CPU."""
         size = _size_of(runs)
         scale = 2 if size > LARGE_RECORD_BYTES * sum(run.end - run.start for run in runs) else 1
         sizes = scale * self.most_bytes, scale * self.partition_bytes
         if size >= SMALL_FETCH_BYTES:
             # A broker gets one request at a time, so one for idle partitions must not hold up a backlog in the others.
-            return FetchRequests(*sizes, pause=0, wait=BRIEF_WAIT)
-        return FetchRequests(*sizes, pause=max(self.least_pause, pace) if size else 0, wait=TICK)
+            return NextFetches(*sizes, pause=0, wait=BRIEF_WAIT)
+        return NextFetches(*sizes, pause=max(self.least_pause, pace) if size else 0, wait=TICK)
 
 
 PROMPT = Fetching(8_000_000, 4_000_000, 0.003)

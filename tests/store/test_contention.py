@@ -59,22 +59,22 @@ def test_a_slow_worker_commits_while_a_quick_one_keeps_changing_the_same_page(bu
     assert next(attempts) <= 2 * (1 + contention.TRIES_WITH_LEASE)
 
 
-@pytest.mark.parametrize(("outcomes", "result"), [([7], 7), ([None, None, 7], 7), ([None] * 4, None)])
-def test_the_lease_is_held_only_for_the_attempts_after_a_conflict(database, build, outcomes, result):
+@pytest.mark.parametrize("outcomes", [[True], [False, False, True], [False] * 4], ids=str)
+def test_the_lease_is_held_only_for_the_attempts_after_a_conflict(database, build, outcomes):
     held = []
 
     def attempt():
         held.append(database.call("EXISTS", build.lease_key))
         return outcomes[len(held) - 1]
 
-    assert commit_fairly(build, attempt) == result
+    assert commit_fairly(build, attempt) == outcomes[-1]
     assert held == [0] + [1] * (len(outcomes) - 1)
     assert not database.call("EXISTS", build.lease_key)
 
 
 @pytest.mark.parametrize("stray", [("SET", "", "PX", 3_600_000), ("SET", ""), ("LPUSH", "")], ids=str)
 def test_a_lease_that_is_never_given_back_stops_nobody(database, build, monkeypatch, stray):
-    monkeypatch.setattr(contention, "LEASE_SECONDS", 1)
+    monkeypatch.setattr(contention, "LEASE_MS", 100)
     database.call(stray[0], build.lease_key, *stray[1:])
-    assert commit_fairly(build, iter([None, 7]).__next__) == 7
+    assert commit_fairly(build, iter([False, True]).__next__)
     assert not database.call("EXISTS", build.lease_key)

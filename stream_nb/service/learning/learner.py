@@ -150,6 +150,8 @@ class Learner:
 
     def _commit_retrying(self, name: str, part: Slice) -> None:
         build = builds.learning_build(self._deployment, name)
+        if part.size:  # first, since eviction would wait for our lease
+            self._preparation.wait_for_eviction(name, build)
         if not commit_fairly(build, partial(self._commit, name, build, part)):
             raise Oversized(part.size)
 

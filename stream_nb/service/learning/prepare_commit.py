@@ -27,7 +27,6 @@ from stream_nb.service.learning.slice_sizes import Oversized
 from stream_nb.service.learning.slices import Place, Slice
 from stream_nb.service.upkeep import builds
 from stream_nb.store.build import Build
-from stream_nb.store.follower import Follower
 from stream_nb.store.page_index import NOTHING_READ
 from stream_nb.store.replica import Replica
 from stream_nb.store.state import QualityTotals, State
@@ -51,11 +50,20 @@ class Preparation:
         self._shared: Revision | None = None
         self._reported: set[Place] = set()
 
+    def wait_for_eviction(self, name: str, build: Build) -> None:
+        """Wait while the model is far over a budget. Raise `Unavailable` if that lasts."""
+        if build.plan.counts_only:
+            return
+        for _ in range(200):
+            model = self._replicas[name].follower(build).model
+            if max(build.state().labels / model.spec.max_labels, model.features / model.spec.max_features) <= OVERDRAFT:
+                return
+            time.sleep(0.02)
+        raise Unavailable(f"model {name} is over its budget; learning waits until old labels have been evicted")
+
     def fill(self, transaction: Transaction, name: str, build: Build, state: State, unread: Slice) -> None:
         follower, recipe = self._replicas[name].follower(build), build.plan.recipe
         model, present = follower.model, unread.where(unread.has_value)
-        if not build.plan.counts_only:
-            _wait_for_eviction(name, follower, state)
         if self._read is None or self._read[0] is not unread:  # else another model has read them
             self._read, self._shared = (unread, *self._reader.read(present)), None
         _, part, labeling = self._read
@@ -144,13 +152,3 @@ def _tested(model: Model, revision: Revision, stride: int) -> dict[str, int]:
         return {}
     scale = revision.unseen / tested.documents
     return QualityTotals(revision.unseen, round(scale * tested.correct), round(scale * tested.loss))._asdict()
-
-
-def _wait_for_eviction(name: str, follower: Follower, state: State) -> None:
-    model, spec = follower.model, follower.model.spec
-    for _ in range(200):
-        if state.labels <= OVERDRAFT * spec.max_labels and model.features <= OVERDRAFT * spec.max_features:
-            return
-        time.sleep(0.02)
-        follower.reach(state := follower.build.state())
-    raise Unavailable(f"model {name} is over its budget; learning waits until old labels have been evicted")
