@@ -118,14 +118,14 @@ def latencies_until(role: Role, site: OurSite, trial: Trial, seconds: float) -> 
     return traffic.latencies[expected(WARM_SECONDS * trial.rate) :]
 
 
-def prediction_latency(trial: Trial) -> list[Row]:
+def prediction_latency(trial: Trial, detail: str = "") -> list[Row]:
     with trial.site("all") as site:
         whole = latencies_until("predictions", site, trial, trial.seconds)
         site.stop(site.processes[0])
         floor = latencies_until("unlabeled", site, trial, trial.seconds / 3)
     return [
-        *percentiles(f"Input to prediction at {trial.rate:,} a second", whole),
-        *percentiles("Through the broker once, with no worker", floor),
+        *percentiles(f"Input to prediction at {trial.rate:,} a second{detail}", whole),
+        *percentiles(f"Through the broker once, with no worker{detail}", floor),
     ]
 
 
@@ -133,11 +133,7 @@ def production_latency(trial: Trial) -> list[Row]:
     """Return the latency in the production set-up of `benchmarks.setups`, on that set-up's own corpus."""
     setup = SETUPS["production"]._replace(method=trial.setup.method)
     trial = trial._replace(setup=setup, workload=setup.workload(trial.data))
-    with trial.site("all") as site:
-        latencies = latencies_until("predictions", site, trial, trial.seconds)
-    return percentiles(
-        f"Input to prediction at {trial.rate:,} a second, production set-up on {setup.corpus}", latencies
-    )
+    return prediction_latency(trial, f", production set-up on {setup.corpus}")
 
 
 def time_one_label(site: OurSite, traffic: Traffic, name: str, text: str) -> float:
