@@ -1,5 +1,6 @@
 """Keeps a slow or large commit from losing every conflict to other processes' quick ones."""
 
+import secrets
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -21,13 +22,15 @@ def commit_fairly(build: Build, attempt: Callable[[], bool]) -> bool:
     _wait_until(lambda: not 0 <= call("PTTL", key) <= LEASE_MS)  # a longer one is from a server with another clock
     if attempt():
         return True
-    take = "SET", key, "", "PX", LEASE_MS
+    holder = secrets.token_bytes(8)
+    take = "SET", key, holder, "PX", LEASE_MS
     _wait_until(lambda: call(*take, "NX"))
     try:
         return any(call(*take) and attempt() for _ in range(TRIES_WITH_LEASE))
     finally:
         with suppress(Unavailable):  # it then expires
-            call("DEL", key)
+            if call("GET", key) == holder:  # else a slow attempt has outlasted it
+                call("DEL", key)
 
 
 def _wait_until(condition: Callable[[], object]) -> None:

@@ -72,6 +72,16 @@ def test_the_lease_is_held_only_for_the_attempts_after_a_conflict(database, buil
     assert not database.call("EXISTS", build.lease_key)
 
 
+def test_a_caller_that_outlasts_its_lease_leaves_the_next_holder_alone(database, build):
+    def outlasting():
+        yield False
+        database.call("SET", build.lease_key, "another's", "PX", 60_000)
+        yield True
+
+    assert commit_fairly(build, outlasting().__next__)
+    assert database.call("GET", build.lease_key) == b"another's"
+
+
 @pytest.mark.parametrize("stray", [("SET", "", "PX", 3_600_000), ("SET", ""), ("LPUSH", "")], ids=str)
 def test_a_lease_that_is_never_given_back_stops_nobody(database, build, monkeypatch, stray):
     monkeypatch.setattr(contention, "LEASE_MS", 100)

@@ -150,9 +150,12 @@ class Learner:
 
     def _commit_retrying(self, name: str, part: Slice) -> None:
         build = builds.learning_build(self._deployment, name)
-        if part.size:  # first, since eviction would wait for our lease
+        attempt = partial(self._commit, name, build, part)
+        if part.size:  # before any lease, since eviction would wait for it
             self._preparation.wait_for_eviction(name, build)
-        if not commit_fairly(build, partial(self._commit, name, build, part)):
+        elif attempt():  # with no records there is seldom anything to commit, or to wait for
+            return
+        if not commit_fairly(build, attempt):
             raise Oversized(part.size)
 
     def _commit(self, name: str, build: Build, part: Slice) -> bool:
