@@ -13,12 +13,12 @@ from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
 
 from stream_nb import Classifier
 from stream_nb.cli.main import cli
-from stream_nb.local.own_process import WorkerProcess
 from stream_nb.service.admin.queries import load_model
 from stream_nb.service.admin.status import read_status
 from stream_nb.service.deployment import Deployment
 from stream_nb.settings import load_settings
 from stream_nb.store.build import Superseded
+from tests.forked_worker import ForkedWorker
 
 MULTINOMIAL = '[models.default]\nmethod = "multinomial"\n'
 
@@ -75,7 +75,7 @@ class Site:
 
     def start_worker(self, role="all"):
         variables = {"STREAM_NB_CONFIG": str(self.config)}
-        self.workers.append(WorkerProcess(self.directory / f"{self.name}-{len(self.workers)}", variables, role))
+        self.workers.append(ForkedWorker(self.directory / f"{self.name}-{len(self.workers)}", variables, role))
         return self.workers[-1].start()
 
     def worker_error(self):

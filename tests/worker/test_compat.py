@@ -43,9 +43,19 @@ def test_each_fetch_request_reads_its_sizes_and_how_long_to_wait(name):
     assert f"self.{name}" in inspect.getsource(compat.fetcher.Fetcher._get_actions_per_node)
 
 
-def test_consumers_pause_between_fetches():
-    assert "self._fetcher = Fetcher(" in inspect.getsource(compat.AIOKafkaConsumer.start)
-    assert compat.AIOKafkaConsumer.start.__globals__["Fetcher"] is compat._PausingFetcher
+def test_a_consumer_holds_back_its_fetch_for_the_pause(site):
+    site = site(partitions=1)
+    site.send("unlabeled", [b"waiting"])
+
+    async def fetch(pause, seconds):
+        async with compat.AIOKafkaConsumer(bootstrap_servers=site.brokers, auto_offset_reset="earliest") as consumer:
+            consumer._fetcher.pause = pause
+            consumer.subscribe([site.topic("unlabeled")])
+            fetched = await consumer.getmany(timeout_ms=1000 * seconds)
+            return [record.value for records in fetched.values() for record in records]
+
+    assert uvloop.run(fetch(pause=0.01, seconds=30)) == [b"waiting"]
+    assert uvloop.run(fetch(pause=60, seconds=1)) == []
 
 
 @pytest.mark.parametrize("method", ["send", "_send_sasl_token"])

@@ -66,17 +66,21 @@ def test_a_kill_and_a_wipe_lose_nothing(site):
     assert {found["id"] for found in site.predictions()} == {document["id"] for document in documents}
 
 
-def test_two_learners_work_off_a_backlog_of_labels_and_scattered_corrections(site):
+def test_two_learners_work_off_a_backlog_of_labels_and_scattered_corrections_beside_an_erasure(site):
     site, chance = site(MULTINOMIAL), random.Random(0)
     texts = [f"word{n % 97} and {n} " + "filler " * 20 for n in range(16_000)]
     first = [{"id": f"d{n}", "text": text, "label": "ab"[n % 2], "time": 1e12} for n, text in enumerate(texts)]
     corrections = [{**message, "label": "c", "time": 1.1e12} for message in chance.sample(first, 2000)]
+    erased = [{"id": f"e{n}", "text": f"secret {n}", "label": "a", "author": "u7"} for n in range(1000)]
     bad = [b'{"text": "no label %d"}' % n for n in range(8)]
-    records = [*first, *corrections, *bad]
+    records = [*first, *corrections, *erased, *bad]
     chance.shuffle(records)
     site.send("labeled", records)  # with no keys, so the claims on one id meet on different partitions
     for _ in range(2):
         site.start_worker("learn")
+    catalog = site.deployment.catalogs["default"]
+    eventually(lambda: (id := catalog.head().learning) and catalog.build(id).state().labels)
+    site.run("erase", "--author", "u7", "--yes")
     assert sum(site.documents().values()) == len(first)
     assert site.digest() == digest_of(first + corrections, method="multinomial")
     assert {record.value for record in site.records("dead-letters")} == set(bad)
