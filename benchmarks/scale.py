@@ -26,7 +26,7 @@ from stream_nb.service.admin import removal
 WORD_LETTERS, SHORT_WORDS, FLOOD_WORDS = 7, 15, 100
 VOCABULARY = 50_000
 SCRIPTS = Path(store.__file__).with_name("lua")
-CORRECTIONS = 20_000
+BACKLOGS, CORRECTED_PERCENT = 10, 1
 FLOOD_MULTIPLES = (1, 2, 4, 6, 8, 10)
 
 Figures = dict[str, str]
@@ -153,15 +153,15 @@ def many_labels(site: OurSite, size: int) -> Figures:
     site.start_worker()
     site.train(first := writer.usual(20, classes=2))
     while (left := size - site.sent["labeled"]) > 0:
-        learning = learning.plus(site.work_off("learn", writer.usual(min(left, 200_000), classes=2)))
+        learning = learning.plus(site.work_off("learn", writer.usual(min(left, size // BACKLOGS), classes=2)))
     figures = {"CPU a label": each(learning), **footprint(site)}
-    scattered = number_of(first[0][0]) + rng.choice(size, CORRECTIONS, replace=False)
+    scattered = number_of(first[0][0]) + rng.choice(size, size * CORRECTED_PERCENT // 100, replace=False)
     corrections = [record_of(number, text="corrected", label="class-0", source="late") for number in scattered.tolist()]
-    site.corrections += CORRECTIONS
-    figures["CPU a scattered correction"] = each(site.work_off("learn", corrections))
+    site.corrections += len(corrections)
+    figures[f"CPU a correction, of a scattered {CORRECTED_PERCENT}%"] = each(site.work_off("learn", corrections))
     began = time.monotonic()
     removal.remove(site.deployment, removal.plan_rollback(site.deployment, "late", None, None))
-    figures[f"Rolling back {CORRECTIONS:,} takes"] = f"{time.monotonic() - began:.1f} s"
+    figures["Rolling those back takes"] = f"{time.monotonic() - began:.1f} s"
     return figures | footprint(site)
 
 
