@@ -24,11 +24,14 @@ MULTINOMIAL = '[models.default]\nmethod = "multinomial"\n'
 
 
 def eventually(condition, seconds=60):
+    """A costly condition is checked less often, which leaves the cores to the processes that it waits for."""
     deadline = time.monotonic() + seconds
-    while not (result := condition()):
+    while True:
+        cpu_before = time.process_time()
+        if result := condition():
+            return result
         assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.05)
-    return result
+        time.sleep(min(0.05 + 8 * (time.process_time() - cpu_before), 0.5))
 
 
 def digest_of(messages, **settings):
