@@ -429,6 +429,7 @@ def test_commands_allow_for_a_kept_ledger(site, tmp_path):
     worker.stop()
     relearned_without(site, "two")
 
+    assert any("damaged ledger is kept" in found.message for found in examine(site.deployment))
     with pytest.raises(StreamNBError, match="is being relearned"):
         site.run("export", backup)
     with pytest.raises(StreamNBError, match="--replace"):

@@ -216,6 +216,8 @@ def _model(deployment: Deployment, name: str) -> Results:
         yield "warning", "it is not ready, so documents wait; keep a worker running, and watch `stream-nb status`"
     else:
         yield "ok", f"it scores with {sum(status.documents.values()):,} documents in {len(status.documents)} classes"
+    if deployment.catalogs[name].head().kept:
+        yield "warning", "its damaged ledger is kept until the labels are relearned; leave Redis room for both"
     if status.notice:
         yield "problem", status.notice
     learned = set(map(class_key, status.documents))

@@ -2,11 +2,13 @@
 
 import time
 from contextlib import suppress
+from itertools import chain
 
 from msgspec import Struct
 
 from stream_nb.kafka.client import ROLES, MissingTopic, partition_of
 from stream_nb.model.quality import MICRO, Estimate
+from stream_nb.partitions import topic_of
 from stream_nb.service.deployment import Deployment
 from stream_nb.service.upkeep.readable import uncopied_records
 from stream_nb.store.build import Build, Superseded
@@ -159,7 +161,8 @@ def _records(deployment: Deployment) -> Records:
     cluster, settings = deployment.cluster, deployment.settings
     topics = settings.topics_of("labeled"), settings.topics_of("unlabeled")
     groups = (*topics, [settings.topic("predictions")], [settings.topic("dead-letters")])
-    return Records(*(sum(cluster.offsets(cluster.logs(group), "end").values()) for group in groups))
+    ends = cluster.offsets(cluster.logs(sorted(set(chain(*groups)))), "end")
+    return Records(*(sum(end for key, end in ends.items() if topic_of(key) in group) for group in groups))
 
 
 def model_status(deployment: Deployment, name: str) -> ModelStatus:
